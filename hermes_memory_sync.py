@@ -98,6 +98,11 @@ def decode(data: bytes, where: object, encoding: str = "") -> str:
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
+def glance(data: bytes | None) -> str:
+    """Like `decode`, where a bad byte does no harm because the text is never written back."""
+    return (data or b"").decode(errors="replace").lstrip("\ufeff").replace("\r\n", "\n")
+
+
 def digest(value: object, length: int = 16) -> str:
     data = value if isinstance(value, bytes) else json.dumps(value).encode()
     return hashlib.sha256(data).hexdigest()[:length]
@@ -668,7 +673,8 @@ class BodyReader:
         text = "\n".join([piece.text for piece in pieces if piece.text or not piece.asides])
         asides = [*title.asides, *(aside for piece in pieces for aside in piece.asides)]
         typed = "\n".join([*title.asides, *(piece.typed for piece in pieces)])
-        return Block(text.strip(), title.text.rstrip("# \t"), tuple(asides), typed.strip("\n"))
+        label = re.sub(r"^(?=[^\s:])(?![.)] )", " ", title.text.rstrip("# \t"))
+        return Block(text.strip(), label, tuple(asides), typed.strip("\n"))
 
     def check(self, number: int, line: str, opened: int = 0, what: str = "") -> None:
         """Raise if this line is damage, or shows that `what`, opened earlier, was never closed."""
@@ -1456,8 +1462,7 @@ def skill_folders(folder: str, above: tuple[int, ...] = ()) -> Iterator[str]:
 
 def read_skill(folder: str, top: Path, bundled: set[str], from_hub: set[str]) -> Skill:
     data = read_file(Path(folder, "SKILL.md")) or b""
-    head = data[:16384].decode("utf-8-sig", "replace").replace("\r\n", "\n")
-    properties = yaml_map(split_frontmatter(head)[0] or "")
+    properties = yaml_map(split_frontmatter(glance(data[:16384]))[0] or "")
     relative = folder[len(str(top)) + 1 :].replace(os.sep, "/")
     name = yaml_text(properties.get("name", "")) or os.path.basename(folder)
     origin = "hub" if relative in from_hub else "bundled" if name in bundled else "custom"
@@ -1467,7 +1472,7 @@ def read_skill(folder: str, top: Path, bundled: set[str], from_hub: set[str]) ->
 
 def installed_skills(profile: Profile) -> list[Skill]:
     local = profile.home / "skills"
-    manifest = (read_file(local / ".bundled_manifest") or b"").decode(errors="replace")
+    manifest = glance(read_file(local / ".bundled_manifest"))
     bundled = {line.partition(":")[0].strip() for line in manifest.splitlines()}
     installed = read_json(local / ".hub/lock.json").get("installed", {})
     from_hub = {str(skill.get("install_path", "")).strip("/") for skill in installed.values()}
@@ -2387,7 +2392,7 @@ def generated_page(kind: str, body: str, **properties: object) -> bytes:
 
 def page_properties(data: bytes | None) -> dict[str, str]:
     """Return a page's properties, with `intact` if it is ours and its body is as we wrote it."""
-    text = (data or b"").decode("utf-8-sig", "replace").replace("\r\n", "\n")
+    text = glance(data)
     properties = read_properties(text)
     if properties.get("checksum") == f"c{digest(split_frontmatter(text)[1].encode())}":
         properties["intact"] = "yes"
@@ -2671,7 +2676,7 @@ class Folder:
         ours = set(self.generated) - {"overview.md"}
         if "intact" in page_properties(index):
             if not ours:  # The records are lost, but the index links to the copies that we made.
-                links = re.findall(r"\]\((skills/[\w.+-]+\.md)\)", (index or b"").decode())
+                links = re.findall(r"\]\((skills/[\w.+-]+\.md)\)", glance(index))
                 ours = set(links)
             elif self.place.record.data.get("index") == digest(pages["skills-index.md"]):
                 del pages["skills-index.md"]  # It may be another home's: do not take turns on it.
@@ -3008,7 +3013,7 @@ def require_safe_push(repo: Repo, remote: str, folders: Iterable[Path]) -> None:
         version for version in versions if version.new and not is_encrypted(blobs[version.new])
     ]
     for version in plain:
-        old, new = (blobs[blob].decode(errors="replace") for blob in (version.old, version.new))
+        old, new = (glance(blobs[blob]) for blob in (version.old, version.new))
         if (found := find_credentials(new)) and found - find_credentials(old):
             cause = f"not pushed: commit {version.commit} holds a credential"
             remedy = "Rewrite that history, or run git push yourself if it is harmless."
@@ -3101,7 +3106,7 @@ class History:
         """Without our trailer, a later `last_synced` shows that a sync wrote the note."""
         if version.source:
             return version.source
-        texts = (self.blobs[blob].decode(errors="replace") for blob in (version.old, version.new))
+        texts = (glance(self.blobs[blob]) for blob in (version.old, version.new))
         old, new = (read_properties(text).get("last_synced", "") for text in texts)
         return "agent" if new[:16] > old[:16] else "vault"
 
@@ -3500,17 +3505,14 @@ def mark_words(old: str, new: str) -> str:
     import difflib
 
     before, after = (re.findall(rf"\s+|[^\W{UNSPACED}]+|.", text) for text in (old, new))
-    matcher = difflib.SequenceMatcher(lambda word: word == " ", before, after, autojunk=False)
-    whole = [("replace", 0, len(before), 0, len(after))]
-    slow = len(before) * len(after) > 250_000
+    if len(before) * len(after) > 250_000 or not words(old) & words(new):
+        return f"[-{old}-]" * bool(old) + f"{{+{new}+}}" * bool(new)
     marked = []
-    for tag, i, j, k, m in (
-        whole if slow or not alike(words(old), words(new)) else matcher.get_opcodes()
-    ):
+    matcher = difflib.SequenceMatcher(str.isspace, before, after, autojunk=False)
+    for tag, i, j, k, m in matcher.get_opcodes():
         gone, come = "".join(before[i:j]), "".join(after[k:m])
-        marked.append(
-            come if tag == "equal" else f"[-{gone}-]" * bool(gone) + f"{{+{come}+}}" * bool(come)
-        )
+        changed = f"[-{gone}-]" * bool(gone) + f"{{+{come}+}}" * bool(come)
+        marked.append(come if tag == "equal" else changed)
     return "".join(marked)
 
 

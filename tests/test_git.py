@@ -1,0 +1,143 @@
+"""What we commit, and the states of a repository in which we do not."""
+
+import pytest
+from world import FOUR, git, script, shell, snapshot, with_limits
+
+
+def test_the_owners_staged_and_unstaged_work_stays_as_it_was(synced):
+    for name in ("staged.md", "loose.md"):
+        (synced.vault / name).write_text(name)
+    synced.git("add", "staged.md")
+    (synced.vault / "staged.md").write_text("changed again")
+    before = synced.git("status", "--porcelain"), synced.git("diff", "--cached")
+    synced.learn("Owns a cat")
+    synced.forget("nightly", store="MEMORY")
+    synced.run("sync")
+    assert (synced.git("status", "--porcelain"), synced.git("diff", "--cached")) == before
+    assert synced.git("log", "-1", "--format=%B").splitlines() == [
+        "Agent: USER +1, MEMORY -1",
+        "",
+        "Hermes-Sync-Source: agent",
+    ]
+
+
+def test_whole_vault_commits_the_rest_but_no_damaged_note(synced):
+    (synced.vault / "diary [1].md").write_text("x")
+    synced.edit("Lives", "<<<<<<< HEAD\nLives")
+    synced.run("sync", "--whole-vault", code=1)
+    assert synced.git("status", "--porcelain") == "M _hermes/USER.md"
+
+
+def test_a_dotfiles_repository_does_not_get_the_memory(world):
+    git(world.root, "init")
+    world.run("sync")
+    assert (world.vault / ".git").is_dir() and git(world.root, "ls-files") == ""
+
+
+def test_a_repository_that_tracks_the_vault_is_used(world):
+    (world.vault / "a.md").write_text("a")
+    git(world.root, "init")
+    git(world.root, "add", world.vault)
+    git(world.root, "commit", "-m", "a")
+    world.learn("Plays chess")
+    world.run("sync")
+    assert not (world.vault / ".git").exists() and "_hermes/USER.md" in world.git("ls-files")
+    assert "+ Plays chess" in world.run("log").stdout
+
+
+def test_an_ignored_folder_is_an_error(world):
+    (world.vault / ".gitignore").write_text("_*\n")
+    assert "git-ignored" in world.run("sync", code=1).stderr
+
+
+def test_ignored_clutter_in_our_folder_is_not(synced):
+    (synced.vault / ".gitignore").write_text(".DS_Store\n")
+    (synced.folder / ".DS_Store").write_text("x")
+    synced.assert_idle()
+
+
+def test_the_fallback_identity_is_for_that_commit_alone(synced):
+    assert synced.git("log", "-1", "--format=%an") == "hermes-memory-sync"
+    assert "user" not in (synced.vault / ".git/config").read_text()
+    (synced.root / ".gitconfig").write_text("[user]\nname = Me\nemail = me@example.invalid\n")
+    synced.learn("Owns a cat")
+    synced.run("sync")
+    assert synced.git("log", "-1", "--format=%an") == "Me"
+
+
+def test_an_inherited_git_dir_is_ignored(synced):
+    git(synced.root, "init", "other")
+    before = snapshot(synced.root / "other")
+    synced.learn("Owns a cat")
+    other = synced.root / "other/.git"
+    synced.run("sync", env={"GIT_DIR": other, "GIT_INDEX_FILE": other / "index"})
+    assert synced.subjects()[0] == "Agent: USER +1" and snapshot(synced.root / "other") == before
+
+
+def test_a_failing_hook_loses_nothing_and_the_next_run_commits(synced):
+    hook = script(synced.vault / ".git/hooks/pre-commit", "echo not today >&2; exit 1")
+    synced.append("Runs at dawn")
+    typed = synced.note().read_bytes()
+    synced.learn("Owns a cat")
+    assert "not today" in synced.run("sync", code=1).stderr
+    assert typed in snapshot(synced.records).values()
+    hook.unlink()
+    synced.run("sync")
+    assert synced.subjects()[0].startswith("Agent") and len(synced.entries()) == 6
+    synced.assert_idle()
+
+
+def test_a_hook_that_hangs_is_stopped(synced):
+    script(synced.vault / ".git/hooks/pre-commit", "sleep 600")
+    synced.learn("Owns a cat")
+    failed = shell(*with_limits(PROCESS_LIMIT=2), "sync", code=1)
+    assert "git commit: did not finish in 2 s" in failed.stderr
+    assert not list(synced.vault.glob(".git/*.lock"))
+
+
+def test_signing_is_respected(synced):
+    synced.git("config", "commit.gpgsign", "true")
+    synced.git("config", "gpg.program", "false")
+    synced.learn("Owns a cat")
+    assert "sign" in synced.run("sync", code=1).stderr
+
+
+def test_index_lock_is_waited_for_and_never_removed(synced):
+    lock = synced.vault / ".git/index.lock"
+    lock.touch()
+    synced.learn("Owns a cat")
+    assert "index.lock" in shell(*with_limits(INDEX_LOCK_WAIT=0.3), "sync", code=1).stderr
+    assert lock.exists()
+    lock.unlink()
+    synced.run("sync")
+    assert synced.subjects()[0] == "Agent: USER +1"
+
+
+@pytest.mark.parametrize("operation", ["merge", "rebase", "cherry-pick", "bisect", "detached"])
+def test_nothing_changes_while_the_notes_may_be_old(synced, operation):
+    for branch, start in (("theirs", "HEAD"), ("ours", "HEAD~")):
+        synced.git("checkout", "-b", branch, start)
+        (synced.vault / "a.md").write_text(branch)
+        synced.git("add", "a.md")
+        synced.git("commit", "-m", branch)
+    steps = {"bisect": ["bisect", "start"], "detached": ["checkout", "--detach"]}
+    synced.git(*steps.get(operation, [operation, "theirs"]), code=None)
+    synced.append("Runs at dawn")
+    before = snapshot(synced.vault)
+    for command in ("sync", "export", "import"):
+        assert operation in synced.run(command, code=1).stderr
+    assert snapshot(synced.vault) == before and synced.memory() == FOUR
+
+
+def test_commits_by_other_tools_do_not_disturb_the_merge(synced):
+    synced.edit("Plays chess", "")
+    synced.git("commit", "-am", "vault backup")
+    synced.learn("Owns a cat")
+    synced.run("import")
+    assert synced.memory() == [*FOUR[:3], "Owns a cat"]
+
+
+def test_a_symlinked_folder_is_refused(world):
+    (world.root / "elsewhere").mkdir()
+    world.folder.symlink_to(world.root / "elsewhere")
+    assert "symlink" in world.run("sync", code=1).stderr

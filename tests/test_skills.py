@@ -1,0 +1,81 @@
+"""The skills index and the copies of custom skills."""
+
+import json
+import shutil
+
+import pytest
+
+
+def add_skill(top, folder, frontmatter=None, body="Do it.\n"):
+    path = top / folder / "SKILL.md"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(body if frontmatter is None else f"---\n{frontmatter}\n---\n{body}")
+    return path
+
+
+def rows(world):
+    lines = (world.folder / "skills-index.md").read_text().splitlines()
+    return [line[2:-2].split(" | ") for line in lines if line.startswith("| ")][2:]
+
+
+def test_the_index_lists_what_hermes_finds(world):
+    skills = world.home / "skills"
+    add_skill(skills, "media/gif-folder", 'name: gifs\ndescription: "Find \\"GIFs\\""')
+    add_skill(skills, "web/scrape", "name: scrape\ndescription: >\n  Folded\n  text")
+    add_skill(skills, "a/deploy", "name: deploy\ndescription: Use: when <x> | y")
+    add_skill(skills, "b/deep/deploy", "name: deploy\ndescription: 'It''s other'")
+    bare = add_skill(world.root, "shared/bare", body="No frontmatter\r\n")
+    add_skill(world.root, "linked", "name: ../../escape")
+    for hidden in (".archive/old", "a/deploy/references/old", "web/node_modules/x"):
+        add_skill(skills, hidden, "name: hidden")
+    (skills / "link").symlink_to(world.root / "linked")
+    (skills / "a/circle").symlink_to(skills)
+    (skills / ".bundled_manifest").write_text("gifs:0123\n")
+    (skills / ".hub").mkdir()
+    lock = {"installed": {"scrape": {"install_path": "web/scrape"}}}
+    (skills / ".hub/lock.json").write_text(json.dumps(lock))
+    (world.home / "config.yaml").write_text("skills:\n  external_dirs:\n  - ~/shared\n  - /none\n")
+    world.run("sync")
+    assert rows(world) == [
+        ["⭐ [../../escape](skills/escape.md)", "", "", "custom"],
+        ["⭐ [bare](skills/bare.md)", "", "", "custom"],
+        ["⭐ [deploy](skills/a-deploy.md)", "a", r"Use: when \<x\> \| y", "custom"],
+        ["⭐ [deploy](skills/b-deep-deploy.md)", "b/deep", "It's other", "custom"],
+        ["gifs", "media", 'Find "GIFs"', "bundled"],
+        ["scrape", "web", "Folded text", "hub"],
+    ]
+    assert (world.folder / "skills/bare.md").read_bytes() == bare.read_bytes()
+    assert len(list(world.folder.glob("skills/*"))) == 4
+    world.assert_idle()
+
+
+@pytest.mark.parametrize("lose_records", [False, True])
+def test_only_our_copies_are_removed(world, lose_records):
+    skill = add_skill(world.home / "skills", "mine", "name: mine")
+    world.run("sync")
+    (world.folder / "skills/notes.md").write_text("The owner's")
+    shutil.rmtree(skill.parent)
+    if lose_records:
+        shutil.rmtree(world.records)
+    world.run("sync")
+    assert [path.name for path in world.folder.glob("skills/*")] == ["notes.md"]
+
+
+@pytest.mark.parametrize("name", ["skills/mine.md", "skills-index.md"])
+def test_an_edit_to_a_generated_file_is_committed_and_reported_first(world, name):
+    add_skill(world.home / "skills", "mine", "name: mine")
+    world.run("sync")
+    generated = (world.folder / name).read_text()
+    (world.folder / name).write_text(generated + "My edit")
+    assert "your edit was replaced" in world.run("sync").stdout
+    assert world.git("show", f"HEAD~:_hermes/{name}").endswith("My edit")
+    assert (world.folder / name).read_text() == generated
+    world.assert_idle()
+
+
+def test_a_file_of_the_owners_is_never_replaced(world):
+    add_skill(world.home / "skills", "mine", "name: mine")
+    (world.folder / "skills").mkdir(parents=True)
+    (world.folder / "skills/mine.md").write_text("The owner's")
+    assert "not made by us" in world.run("sync", code=3).stdout
+    assert (world.folder / "skills/mine.md").read_text() == "The owner's"
