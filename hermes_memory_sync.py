@@ -2287,9 +2287,9 @@ def standing_notices(plan: Plan) -> Iterator[Notice]:
         )
         yield about(plan, Level.ATTENTION, text)._replace(key=digest([plan.hermes, plan.owner]))
     elif plan.mass_removal:
-        lost = count(len(forgotten(plan.waiting)), "entry")
+        lost = f"{len(forgotten(plan.waiting))} of {count(len(plan.hermes), 'entry')}"
         text = (
-            f"a mass removal is held: the note drops {lost} of {len(plan.hermes)}. Delete the note "
+            f"a mass removal is held: the note drops {lost}. Delete the note "
             f"to undo that, or confirm it: {command('import', store, '--force')}"
         )
         yield about(plan, Level.ATTENTION, text)
@@ -2876,8 +2876,9 @@ class Run:
         if plan.age is Age.STALE and not plan.importing:
             text = "the note was an old copy, and is now up to date. If you meant to go back: "
         elif plan.agent_mass_removal:
-            lost = count(len(set(plan.base) - set(plan.hermes)), "entry")
-            text = f"mass removal: the agent dropped {lost} of {len(plan.base)}. To put them back: "
+            lost = len(set(plan.base) - set(plan.hermes))
+            text = f"mass removal: the agent dropped {lost} of {len(plan.base)} entries. "
+            text += "To put them back: "
         else:
             return
         version = self.folder.repo.resolve("HEAD") if self.folder.repo else backup
@@ -4010,7 +4011,7 @@ def check_scripts(place: Place) -> Iterator[Finding]:
 
 def check_permissions(place: Place) -> Iterator[Finding]:
     owner = place.profile.home.stat().st_uid
-    for store in STORES:
+    for store in MEMORIES:
         memory = place.profile.memory_file(store)
         if memory.exists() and memory.stat().st_uid != owner:
             text = (
