@@ -3203,10 +3203,10 @@ def select(entries: Sequence[str], selector: str, where: str) -> str:
 def select_removed(plan: Plan, selector: str) -> str:
     """Return the entry that `selector` selects among those that are gone or about to go."""
     history = History(require_repo(plan.place), plan.place, [plan.store])
-    changes = find_changes(unique([*plan.hermes, *plan.note.entries]), plan.merged)
+    changes = find_changes(unique([*plan.base, *plan.hermes, *plan.note.entries]), plan.merged)
     changes += [event.change for event in history.events()]
     present = set(plan.merged)
-    gone = unique(old for change in changes for old in change.old if old not in present)
+    gone = unique(e for change in changes for e in change.old + change.new if e not in present)
     found = set(matching(gone, selector))
     # An entry's last wording beats the earlier ones that it replaced.
     last = found.intersection(forgotten(c for c in changes if found.intersection(c.old)))

@@ -32,6 +32,13 @@ def test_an_entry_removed_only_in_the_note_is_put_back_there(synced):
     assert synced.entries() == synced.memory() == FOUR
 
 
+def test_an_entry_that_both_sides_removed_since_the_last_sync_is_restored(synced):
+    synced.edit("Plays chess", "")
+    synced.forget("chess")
+    synced.run("restore", "USER", "--entry", "chess")
+    assert synced.entries() == synced.memory() == FOUR
+
+
 def test_log_says_who_and_filters(synced):
     synced.edit("Surabaya", "Béziers")
     synced.run("import")

@@ -1,0 +1,167 @@
+"""Measures the speed figures of docs/development.md. CI does not run this.
+
+Usage, after tests/run has made .venv:  .venv/bin/python tests/benchmark.py
+"""
+
+import os
+import random
+import runpy
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+
+import test_large_inputs
+from test_skills import add_skill
+from world import ARCHIVE, SYNC, World, shell
+
+import hermes_memory_sync as engine
+
+FLOOR = ["python3", "-c", "import argparse, json, pathlib, subprocess"]
+rng = random.Random(0)
+WORDS = ["".join(rng.choices("abdegiklmnoprstu", k=rng.randrange(3, 9))) for _ in range(3000)]
+
+
+def sentences(number):
+    return [" ".join(rng.choices(WORDS, k=9)) for _ in range(number)]
+
+
+def hold(world, entries, store="USER"):
+    world.memory_file(store).write_text(engine.DELIMITER.join(entries))
+
+
+def usual_world(root, name):
+    """32 entries, 80 skills (7 custom) and a vault of 1,000 notes."""
+    world = World(root / name)
+    os.environ["HOME"] = str(world.root)
+    world.set_limits(USER=10**7, MEMORY=10**7)
+    hold(world, sentences(12))
+    hold(world, sentences(20), "MEMORY")
+    world.memory_file("SOUL").write_text("\n".join(sentences(10)))
+    skills = world.home / "skills"
+    for number, text in enumerate(sentences(80)):
+        add_skill(
+            skills, f"c{number % 9}/s{number}", f"name: s{number}\ndescription: {text}", text * 150
+        )
+    (skills / ".bundled_manifest").write_text("".join(f"s{n}:0\n" for n in range(73)))
+    for number, text in enumerate(sentences(1000)):
+        (world.vault / f"d{number % 20}").mkdir(exist_ok=True)
+        (world.vault / f"d{number % 20}/n{number}.md").write_text(text)
+    time.sleep(1.1)  # Git re-reads files that are as new as its index.
+    world.run("sync", "--whole-vault")
+    return world
+
+
+def seconds(command, before=lambda: None, runs=21):
+    """Return the medians of the command and of the floor, timed in turns."""
+    times = []
+    for _ in range(runs):
+        before()
+        times.append([once(command), once(FLOOR)])
+    return [statistics.median(column) for column in zip(*times)]
+
+
+def once(command):
+    start = time.perf_counter()
+    subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+    return time.perf_counter() - start
+
+
+def peak_megabytes(*command):
+    """Ask from a small process: a child's peak starts at the size of its parent."""
+    ask = "import os, sys; print(os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2][2])"
+    return int(shell("python3", "-S", "-c", ask, *command).stdout.split()[-1]) / 1024
+
+
+def change_one(world):
+    entries = world.memory_file().read_text().split(engine.DELIMITER)
+    hold(world, entries[1:] + sentences(1))
+
+
+def add_commits(world, number):
+    """Give the notes a long history, each commit changing one entry."""
+    stream, stores = [], {store: world.entries(store) for store in engine.MEMORIES}
+    for index in range(number):
+        store = engine.MEMORIES[index % 2]
+        stores[store] = stores[store][1:] + sentences(1)
+        note = engine.render_note(store, engine.Note([], []), stores[store], "r0", (), "").decode()
+        message = f"Agent: {store} ~1\n\n{engine.TRAILER}: agent\n"
+        stream += [
+            f"commit {world.git('symbolic-ref', 'HEAD')}" if not index else stream[0],
+            f"committer A <a@example.invalid> {int(time.time())} +0000",
+            f"data {len(message)}\n{message}",
+            *([] if index else [f"from {world.head()}"]),
+            f"M 100644 inline _hermes/{store}.md\ndata {len(note)}\n{note}",
+        ]
+    world.git("fast-import", "--quiet", input="\n".join(stream))
+    world.git("reset", "-q")
+    world.run("sync")
+    world.git("gc", "-q")
+
+
+def import_time(root, number):
+    world, entries = usual_world(root, f"import{number}"), sentences(number)
+
+    def edit_a_fifth():
+        hold(world, entries)
+        world.run("sync", code=None)
+        world.retype([entry + " now" * (index % 5 == 0) for index, entry in enumerate(entries)])
+
+    return seconds([SYNC, "import"], edit_a_fifth, runs=3)[0]
+
+
+def fill_archive(world, number):
+    render = runpy.run_path(str(ARCHIVE))["render_archived"]
+    (world.folder / "archive").mkdir()
+    for entry in sentences(number):
+        name = f"20260101T000000-USER-{engine.entry_id(entry)}.md"
+        (world.folder / "archive" / name).write_bytes(render("USER", entry, ""))
+
+
+def row(name, measured, reference, unit, target):
+    times = f"{measured * 1000:,.0f} ms against {reference * 1000:,.0f} ms"
+    print(f"| {name} | {measured / reference:.1f} times {unit} ({times}) | {target} |", flush=True)
+
+
+def main(root):
+    shell(sys.executable, "-m", "venv", "--without-pip", root / "bare")
+    os.environ["PATH"] = f"{root}/bare/bin:{Path(sys.executable).parent}:{os.environ['PATH']}"
+    for name in [name for name in os.environ if name.startswith(("HERMES", "OBSIDIAN", "GIT_"))]:
+        del os.environ[name]
+    print("| Case | Measured | Target |\n|---|---|---|")
+    world = usual_world(root, "usual")
+    row("Idle `sync`", *seconds([SYNC, "sync"]), "the floor", 2.5)
+    row(
+        "`sync`, one changed entry",
+        *seconds([SYNC, "sync"], lambda: change_one(world)),
+        "the floor",
+        5,
+    )
+    change_one(world)
+    print(f"| Peak memory of that | {peak_megabytes(SYNC, 'sync'):.0f} MB | 30 |")
+    row("`import`, 5,000 entries", import_time(root, 5000), import_time(root, 500), "500's", 10)
+    times = {}
+    for commits in (50, 5000):
+        add_commits(world := usual_world(root, f"history{commits}"), commits)
+        times[commits, "sync"] = seconds([SYNC, "sync"], lambda w=world: change_one(w))[0]
+        times[commits, "status"] = seconds([SYNC, "status"])[0]
+    for command in ("sync", "status"):
+        row(f"`{command}`, 5,000 commits", times[5000, command], times[50, command], "50's", 1.5)
+    row("`log`, 5,000 commits", *seconds([SYNC, "log"], runs=5), "the floor", 60)
+    fill_archive(world, 10_000)
+    row(
+        "`search`, 10,000 entries", *seconds([ARCHIVE, "search", WORDS[0]], runs=5), "the floor", 60
+    )
+    for number, name in enumerate(test_large_inputs.AWKWARD):
+        os.environ["HOME"] = str(root / f"awkward{number}")
+        test_large_inputs.prepare(World(root / f"awkward{number}"), name)
+        print(f"| `import`, {name} | {once([SYNC, 'import']):.1f} s | a few seconds |", flush=True)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        main(Path(folder).resolve())
