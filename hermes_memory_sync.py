@@ -37,7 +37,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import datetime, timedelta
 from enum import Enum
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
@@ -112,9 +112,10 @@ def unique(items: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(items))
 
 
-def words(text: str) -> set[str]:
+@lru_cache(maxsize=2**15)
+def words(text: str) -> frozenset[str]:
     pattern = r"\w+" if text.isascii() else rf"[{UNSPACED}]|[^\W{UNSPACED}]+"
-    return set(re.findall(pattern, text.casefold()))
+    return frozenset(re.findall(pattern, text.casefold()))
 
 
 def fold(text: str) -> str:
@@ -311,40 +312,40 @@ class Change(NamedTuple):
         return cost(self.new) - cost(self.old)
 
 
-def alike(one: set[str], other: set[str]) -> bool:
+def alike(one: frozenset[str], other: frozenset[str]) -> bool:
     """Tell whether most words of the shorter text are in the longer one."""
     return 2 * len(one & other) > min(len(one), len(other))
 
 
-def likely_edits(
-    removed: list[str], added: list[str], bags: dict[str, set[str]]
-) -> list[tuple[str, str]]:
+def likely_edits(removed: Sequence[str], added: Sequence[str]) -> list[tuple[str, str]]:
     """Return the pairs of a removed and an added entry that are alike, the closest first."""
     holders = defaultdict(list)
     for old in removed:
-        for word in bags[old]:
+        for word in words(old):
             holders[word].append(old)
+    rare = {word for word, olds in holders.items() if len(olds) <= RARE}
     scored = []
     for new in added:
-        rare = (holders[word] for word in sorted(bags[new]) if len(holders[word]) <= RARE)
-        for old, _ in Counter(old for olds in rare for old in olds).most_common(RARE):
-            if alike(bags[old], bags[new]):
-                shared = len(bags[old] & bags[new])
-                scored.append((shared / (len(bags[old]) + len(bags[new]) - shared), old, new))
+        votes = Counter(old for word in sorted(words(new) & rare) for old in holders[word])
+        for old, _ in votes.most_common(RARE):
+            if alike(words(old), words(new)):
+                scored.append(
+                    (len(words(old) & words(new)) / len(words(old) | words(new)), old, new)
+                )
     return [(old, new) for _, old, new in sorted(scored, key=lambda pair: -pair[0])]
 
 
-def link_by_words(removed: list[str], added: list[str]) -> dict[str, str]:
+@lru_cache(maxsize=4)
+def link_by_words(removed: tuple[str, ...], added: tuple[str, ...]) -> dict[str, str]:
     """Map the entries of each edit to one of its removed entries, which stands for the edit.
 
     A third entry joins an edit only if it accounts for words that the others do not. That tells a
     split or a join from entries that merely resemble each other.
     """
-    bags = {entry: words(entry) for entry in removed + added}
     edit: dict[str, str] = {}
     explained: dict[str, set[str]] = defaultdict(set)
-    for old, new in likely_edits(removed, added, bags):
-        shared = bags[old] & bags[new]
+    for old, new in likely_edits(removed, added):
+        shared = words(old) & words(new)
         if (old in edit and new in edit) or shared <= explained[old] or shared <= explained[new]:
             continue
         edit[old] = edit[new] = edit.get(old) or edit.get(new) or old
@@ -371,7 +372,7 @@ def find_changes(before: Sequence[str], after: Sequence[str]) -> list[Change]:
     added = [entry for entry in after if entry not in kept]
     edit: dict[str, str] = {}
     if removed and added:
-        edit = link_by_words(removed, added)
+        edit.update(link_by_words(tuple(removed), tuple(added)))
         for step in (1, -1):  # The same place is after the same entry, or else before it.
             vacated = gaps(before[::step], kept, edit)
             for anchor, entries in gaps(after[::step], kept, edit).items():
@@ -401,7 +402,7 @@ def reordered(before: Sequence[str], after: Iterable[str]) -> bool:
 def forgotten(changes: Iterable[Change]) -> list[str]:
     """Return the removed entries that no similar text replaces."""
     lost = []
-    for change in changes:
+    for change in (change for change in changes if change.old):
         replacement = words(" ".join(change.new))
         lost += [old for old in change.old if not alike(words(old), replacement)]
     return lost
@@ -552,6 +553,7 @@ HEADING = re.compile(
     r"[*_]{0,2}(.*)",
     re.IGNORECASE,
 )
+PLAIN = re.compile(r"(?!source:|revision:|_)\w[^%^]*|")  # A line that holds none of our markup.
 FENCE = re.compile(r"\s*(`{3,}(?=[^`]*$)|~{3,})(.*)")
 BLOCK_ID = re.compile(r"(?:^|\s)(\^[A-Za-z0-9-]{6,})\s*$")
 CONFLICT_MARKER = re.compile(r"(?:<{7}|>{7}|\|{7})(?: |$)")
@@ -577,29 +579,27 @@ class Note(NamedTuple):
     remarks: int = 0  # How many of our own comments it has.
 
 
-class Known:
+class Known(frozenset[str]):
     """The entries that a note may be expected to hold."""
-
-    def __init__(self, entries: Iterable[str]) -> None:
-        self.variants: dict[str, list[str]] = defaultdict(list)
-        for entry in unique(entries):
-            self.variants[self.key(entry)].append(entry)
-        self.exact = {entry for variants in self.variants.values() for entry in variants}
 
     @staticmethod
     def key(text: str) -> str:
+        """Return what is left of a text without blank lines and trailing spaces."""
         return "\n".join(filter(None, map(str.rstrip, text.strip().split("\n"))))
 
-    def __contains__(self, text: str) -> bool:
-        return self.key(text) in self.variants
+    @cached_property
+    def variants(self) -> dict[str, list[str]]:
+        variants = defaultdict(list)
+        for entry in sorted(self):
+            variants[self.key(entry)].append(entry)
+        return dict(variants)
 
     def snap(self, blocks: list[Block]) -> list[Block]:
-        """Give back its known text to each block that differs only in blank space at line ends."""
-        taken, snapped = {block.text for block in blocks}, []
-        seen = set()
+        """Give back its known text to each block that differs from it only in blank space."""
+        taken, seen, snapped = {block.text for block in blocks}, set(), []
         for block in blocks:
             text = block.text
-            if text not in self.exact or text in seen:
+            if text and (text not in self or text in seen):
                 variants = self.variants.get(self.key(text), [text])
                 text = next((entry for entry in variants if entry not in taken), variants[0])
             taken.add(text)
@@ -656,7 +656,9 @@ class BodyReader:
         """Return the text above the first entry, then every entry."""
         sections: list[tuple[Block, list[Block]]] = [(Block(""), [])]
         for number, line in self.lines:
-            if heading := HEADING.match(line):
+            if PLAIN.fullmatch(line):
+                sections[-1][1].append(Block(line, "", (), line))
+            elif heading := HEADING.match(line):
                 sections.append((self.read_prose(number, heading[1]), []))
             elif len(sections) > 1 and is_rule(line):
                 sections.append((Block(""), []))
@@ -700,7 +702,8 @@ class BodyReader:
             inside.append((number, line))
         content = "\n".join(line for _, line in inside)
         verbatim = fence[2].strip().lower() == "verbatim"
-        if not (verbatim and closing and (self.known is None or content in self.known)):
+        known = self.known is None or (verbatim and Known.key(content) in self.known.variants)
+        if not (verbatim and closing and known):
             for number, line in inside:
                 self.check(number, line, opened, "code fence")
         if closing is None:
@@ -765,13 +768,14 @@ def check_frontmatter(text: str, properties: str | None, where: object) -> None:
 def parse_soul(body: str, reader: BodyReader, known: Known | None) -> list[Block]:
     """Return the free text as the only entry. Lines that Hermes has are never damage."""
     if known is not None:
-        familiar = {line for entry in known.exact for line in entry.split("\n")}
+        familiar = {line for entry in known for line in entry.split("\n")}
         for number, line in reader.lines:
             if line not in familiar:
                 reader.check(number, line)
     return [Block(""), Block(body.strip())]
 
 
+@lru_cache(maxsize=6)  # One run asks how a store stands several times.
 def parse_note(store: str, text: str, where: object, known: Known | None) -> Note:
     """Return the note's entries and all that the owner keeps around them, or raise SyncError."""
     properties, body = split_frontmatter(text)
@@ -2094,10 +2098,10 @@ class Plan:
     @property
     def cut_off(self) -> bool:
         """Tell whether the note ends in the beginning of a known entry, or of our markup."""
-        if not self.note.entries or self.note.entries[-1] in self.known.exact:
+        if not self.note.entries or self.note.entries[-1] in self.known:
             return False
         stub = self.note.entries[-1] + "\n" * self.text.endswith("\n")
-        gone = self.known.exact.difference(self.note.entries)
+        gone = self.known.difference(self.note.entries)
         return any(f"{entry}\n\n---".startswith(stub) for entry in [*gone, "## Entry"])
 
     @cached_property

@@ -73,7 +73,8 @@ def once(command):
 
 def peak_megabytes(*command):
     """Ask from a small process: a child's peak starts at the size of its parent."""
-    ask = "import os, sys; print(os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2][2])"
+    child = "os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:])"
+    ask = f"import os, sys; print(os.wait4({child}, 0)[2].ru_maxrss)"
     return int(shell("python3", "-S", "-c", ask, *command).stdout.split()[-1]) / 1024
 
 

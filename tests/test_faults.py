@@ -48,7 +48,7 @@ def check_next_run(world, name):
     assert name != "import" or world.entries() == MERGED
     archive = b"".join(snapshot(world.folder / "archive").values()).decode()
     assert all(entry in memory or entry in archive for entry in (FOUR[0], MOVED))
-    assert not [path for path in world.root.rglob(f"{engine.TEMPORARY}*")]
+    assert not list(world.root.rglob(f"{engine.TEMPORARY}*"))
     assert world.git("status", "--porcelain") == ""
     by_owner = [subject for subject in world.subjects() if subject.startswith("Vault")]
     assert len(by_owner) <= 1, by_owner

@@ -1,4 +1,4 @@
-"""Notes that are not the one we last wrote: late copies, old versions, other tools, lost records."""
+"""Notes that are not the one we last wrote: late copies, old versions, lost records."""
 
 import re
 import shutil
