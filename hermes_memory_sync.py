@@ -100,7 +100,8 @@ def decode(data: bytes, where: object, encoding: str = "") -> str:
 
 def glance(data: bytes | None) -> str:
     """Like `decode`, where a bad byte does no harm because the text is never written back."""
-    return (data or b"").decode(errors="replace").lstrip("\ufeff").replace("\r\n", "\n")
+    text = (data or b"").decode(errors="replace")
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def digest(value: object, length: int = 16) -> str:
@@ -584,8 +585,9 @@ class Known(frozenset[str]):
 
     @staticmethod
     def key(text: str) -> str:
-        """Return what is left of a text without blank lines and trailing spaces."""
-        return "\n".join(filter(None, map(str.rstrip, text.strip().split("\n"))))
+        """Return what is left of a text without blank lines, trailing and no-break spaces."""
+        lines = text.strip().replace("\u00a0", " ").split("\n")
+        return "\n".join(filter(None, map(str.rstrip, lines)))
 
     @cached_property
     def variants(self) -> dict[str, list[str]]:
@@ -830,7 +832,9 @@ def shows_as_typed(entry: str) -> bool:
     prose = "\n".join(map(mask_code, unfenced.split("\n")))
     if "`" in prose or "\\`" in entry or "~~~" in entry:
         prose = entry  # Viewers may differ on where code ends, so none of it counts as code.
-    return not re.search(r"(?m)%%|<[^\s\d=<>-]|!\[|^ {0,3}\[[^\]\n]{1,999}\]:", prose)
+    return not re.search(
+        r"(?m)%%|<[^\s\d=<>-]|!\[|\\[!-/:-@[-`{-~]|^ {0,3}\[[^\]\n]{1,999}\]:", prose
+    )
 
 
 def reads_back(entry: str) -> bool:
@@ -842,7 +846,7 @@ def reads_back(entry: str) -> bool:
 
 
 def render_entry(entry: str) -> str:
-    if re.fullmatch(r"\w[^\n`~<\[%^:]*", entry) and entry[0] != "_":
+    if re.fullmatch(r"\w[^\n\\`~<\[%^:]*", entry) and entry[0] != "_":
         return entry
     if reads_back(entry) and shows_as_typed(entry):
         return entry
@@ -2480,22 +2484,25 @@ def overview_waiting(plans: list[Plan]) -> str:
 
 
 def overview_latest(place: Place) -> str:
-    lines = [
-        f"- {day}, **{store}**, {kind} {actor(source)}: {as_text(text)}"
-        for day, store, source, kind, text in place.record.data.get("latest", [])
-    ]
-    return "\n".join(lines) or "None yet."
+    lines = []
+    for day, rows in groupby(place.record.data.get("latest", []), lambda row: row[0]):
+        lines.append(f"\n**{day}**\n")
+        lines += [f"- {s}, {kind} {actor(by)}: {as_text(text)}" for _, s, by, kind, text in rows]
+    return "\n".join(lines).strip() or "None yet."
 
 
 def overview_chart(days: dict[str, list[int]]) -> str:
     """Chart each day's last fullness: USER as bars and MEMORY as a line, as there is no legend."""
     shown = sorted(days)[:: -max(1, -(-len(days) // 12))][::-1]
-    user, memory = ([days[day][index] for day in shown] for index in (0, 1))
+    points = {day[5:]: days[day] for day in shown}
+    if len(points) == 1:  # A line needs two.
+        points["now"] = days[shown[0]]
+    user, memory = ([point[index] for point in points.values()] for index in (0, 1))
     colours = '{"themeVariables": {"xyChart": {"plotColorPalette": "#7aa6d6, #d9731a"}}, '
     return (
         "USER is the blue bars and MEMORY the orange line, on days when the memory changed.\n\n"
         f'```mermaid\n%%{{init: {colours}"xyChart": {{"height": 300}}}}}}%%\nxychart-beta\n'
-        f"    x-axis {json.dumps([day[5:] for day in shown])}\n"
+        f"    x-axis {json.dumps(list(points))}\n"
         f'    y-axis "% of the limit" 0 --> {max(100, *user, *memory)}\n'
         f"    bar {user}\n    line {memory}\n```"
     )
@@ -2707,8 +2714,6 @@ class Folder:
 # A run: the one path by which memory files and notes change
 # ==================================================================================================
 
-DONE = {"import": "imported", "restore": "restored", "archive": "changed"}
-
 
 class Rewrite(NamedTuple):
     """What a note is to become. With `data` None, it stays as it is."""
@@ -2847,7 +2852,9 @@ class Run:
         self.changed.add(plan.store)
         remember_changes(self.place, plan.store, source, verdict.applied)
         undo = self.place.command("restore", plan.store, "--from", backup.name)
-        self.report.add(*applied_notice(plan, verdict, DONE[source]))
+        grew = len(verdict.entries) > len(plan.hermes)
+        verb = "promoted" if source == "archive" and grew else f"{source.rstrip('e')}ed"
+        self.report.add(*applied_notice(plan, verdict, verb))
         self.report.info(f"To undo: {undo}", key="undo")
 
     def follow(self, plan: Plan, rewrite: Rewrite) -> bool:

@@ -92,7 +92,14 @@ def test_whatever_the_owner_types_is_refused_or_survives_a_rewrite():
             "in /<region>/",
         ],
         *["![x](https://example.invalid/x.png)", "![[Other]]", "```dataviewjs\n1\n```", "<% tp %>"],
-        *["`= this.file`", "`$= dv`", "<!-- x -->", "[ref]: somewhere", "\\`<img>\\`"],
+        *[
+            "`= this.file`",
+            "`$= dv`",
+            "<!-- x -->",
+            "[ref]: somewhere",
+            "C:\\Atlas\\_inbox",
+            "\\`<img>\\`",
+        ],
     ],
 )
 def test_what_a_viewer_would_hide_load_or_run_is_fenced(entry):
@@ -184,6 +191,11 @@ def test_how_an_editor_saves_is_no_edit(synced, form):
     synced.forget("chess")
     assert "Nothing to import" in synced.run("import").stdout
     assert synced.memory() == synced.entries() == FOUR[:3]
+
+
+def test_no_break_spaces_are_no_edit(synced):
+    synced.edit("Plays chess", "Plays\u00a0chess")
+    assert synced.waiting() == 0
 
 
 def test_the_owners_own_text_stays_and_never_reaches_the_agent(synced):

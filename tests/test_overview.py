@@ -19,7 +19,7 @@ def test_it_shows_fullness_what_waits_and_what_changed(synced):
     page = overview(synced)
     assert "90%" in page and "90 of 100" in page and "USER has 10 characters left" in page
     assert "**USER**, edited: Lives in Bandung" in page and "added by the agent: Owns a cat" in page
-    assert "bar [90]" in page
+    assert "bar [90, 90]" in page
     synced.run("import")
     assert "the agent has all your edits" in overview(synced)
     assert "edited by import: Lives in Bandung" in overview(synced)
