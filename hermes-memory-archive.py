@@ -25,6 +25,7 @@ import hermes_memory_sync as engine
 from hermes_memory_sync import (
     MEMORIES,
     Command,
+    Intent,
     Level,
     Notice,
     Place,
@@ -73,7 +74,7 @@ def render_archived(store: str, entry: str, reason: str) -> bytes:
         "archived": engine.timestamp(),
     }
     if reason:
-        properties["reason"] = json.dumps(" ".join(reason.split()), ensure_ascii=False)
+        properties["reason"] = json.dumps(reason, ensure_ascii=False)
     return engine.render_page("archive", properties, f"## Entry\n{engine.render_entry(entry)}")
 
 
@@ -132,7 +133,8 @@ def hand_over(command: str, store: str, entry: str) -> None:
 def write_archived(run: Run, store: str, entries: list[str], reason: str) -> dict[str, Path]:
     """Put each entry on disk, unless an interrupted run already has. Returns their files."""
     archive = read_archive(run.place, [store], Report())
-    paths = {old.entries[0]: old.path for old in archive if len(old.entries) == 1}
+    same = (old for old in archive if old.id == entry_id(old.text) and old.reason == reason)
+    paths = {old.text: old.path for old in same}
     for entry in entries:
         seconds = time.time()
         while entry not in paths:
@@ -154,11 +156,11 @@ def archive_command(options: argparse.Namespace) -> Result:
     )
     with report.guard(), engine.synced_run(place, store, report) as run:
         if run.folder.repo:
-            engine.require_encryption(run.folder.repo, place, place.folder / "archive/any.md")
+            engine.require_encryption(run.folder.repo, place, archive=True)
         for entry in entries if options.pipe else ():
             hand_over(options.pipe, store, entry)
-        paths = write_archived(run, store, entries, options.reason or "")
-        plan, verdict = run.change(store, "archive", engine.entry_policy((), entries, None))
+        paths = write_archived(run, store, entries, " ".join((options.reason or "").split()))
+        plan, verdict = run.change(store, Intent("archive", engine.entry_policy((), entries, None)))
         report.add(*engine.held_notices(plan, verdict))
         for entry, path in paths.items():
             report.info(f"Archived as {entry_id(entry)}: {path}")
@@ -188,7 +190,7 @@ def promote_command(options: argparse.Namespace) -> Result:
     policy = engine.entry_policy(archived.entries, (), screen)
     with report.guard(), engine.synced_run(place, store, report) as run:
         run.folder.preserve(archived.path, archived.data)
-        plan, verdict = run.change(store, "archive", policy, archived.entries)
+        plan, verdict = run.change(store, Intent("archive", policy, archived.entries))
         report.add(*engine.held_notices(plan, verdict, " It stays in the archive."))
         if not verdict.held and not run.folder.replace(archived.path, archived.data, None):
             report.add(
@@ -238,18 +240,16 @@ def listing(found: list[tuple[Place, Archived]], report: Report, nothing: str) -
 
 
 def all_archived(
-    options: argparse.Namespace, stores: Sequence[str], report: Report
-) -> list[tuple[Place, Archived]]:
-    found = []
-    for place in engine.find_places(options, report):
-        with report.guard():
-            found += [(place, archived) for archived in read_archive(place, stores, report)]
-    return found
+    options: argparse.Namespace, stores: Sequence[str]
+) -> tuple[Report, list[tuple[Place, Archived]]]:
+    report, archives = engine.for_each_place(
+        options, lambda place, report: (place, read_archive(place, stores, report))
+    )
+    return report, [(place, archived) for place, archive in archives for archived in archive]
 
 
 def list_command(options: argparse.Namespace) -> Result:
-    report = Report()
-    found = all_archived(options, [options.store] if options.store else MEMORIES, report)
+    report, found = all_archived(options, [options.store] if options.store else MEMORIES)
     return listing(found, report, "The archive is empty.")
 
 
@@ -257,9 +257,10 @@ def search_command(options: argparse.Namespace) -> Result:
     stores, text = engine.store_and_text(options.words, MEMORIES)
     if not text:  # A lone "user" is the text to find.
         stores, text = MEMORIES, " ".join(options.words)
-    phrase, report, ranked = fold(text), Report(), []
+    phrase, ranked = fold(text), []
+    report, archive = all_archived(options, stores)
     terms = search_terms(phrase)
-    for place, archived in all_archived(options, stores, report):
+    for place, archived in archive:
         if rank := relevance(phrase, terms, fold(f"{archived.text} {archived.reason}")):
             ranked.append((rank, (place, archived)))
     ranked.sort(key=lambda pair: pair[0], reverse=True)

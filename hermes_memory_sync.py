@@ -13,7 +13,9 @@ There is no recovery code. A run may be killed at any instant because:
 4. Hermes is written before the note, so a half-done import reads as one change made on both sides.
 5. What to commit, and in whose name, is read from the files and not remembered by the run.
 
-Each section below uses only those above it. Part of hermes-memory-sync (MIT licence).
+Each section uses only those above it, but for `init` and `demo`, which run whole command lines.
+
+Part of hermes-memory-sync (MIT licence).
 """
 
 from __future__ import annotations
@@ -40,7 +42,7 @@ from enum import Enum
 from functools import cached_property, lru_cache, partial
 from itertools import groupby
 from pathlib import Path
-from typing import Any, NamedTuple, TextIO
+from typing import Any, NamedTuple, TextIO, TypeVar
 
 __all__ = ["main", "merge"]
 __version__ = "1.0.0"
@@ -86,11 +88,11 @@ UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 UNSTROKED = str.maketrans("\u0111\u0142\u00f8\u0131", "dloi")  # Unicode does not decompose these.
 
 
-def decode(data: bytes, where: object, encoding: str = "") -> str:
+def decode(data: bytes, where: object, encoding: str = "", errors: str = "strict") -> str:
     """Return the text with `\\n` line ends and no BOM. Without `encoding`, a BOM may say UTF-16."""
     encoding = encoding or ("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8")
     try:
-        text = data.decode(encoding)
+        text = data.decode(encoding, errors)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         cause = f"holds bytes that are not {encoding.upper()} text"
@@ -99,9 +101,8 @@ def decode(data: bytes, where: object, encoding: str = "") -> str:
 
 
 def glance(data: bytes | None) -> str:
-    """Like `decode`, where a bad byte does no harm because the text is never written back."""
-    text = (data or b"").decode(errors="replace")
-    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    """Like `decode`, for text in which a bad byte does no harm."""
+    return decode(data or b"", "", errors="replace")
 
 
 def digest(value: object, length: int = 16) -> str:
@@ -206,7 +207,7 @@ def yaml_flow(raw: str) -> list[str]:
         depth -= token in ("]", "}")
         if token == "," and depth == 1:
             items.append("")
-        elif depth > 0 and token[1:2] + token[:1].strip() != "#":
+        elif depth > 0 and not re.match(r"\s#", token):
             items[-1] += token
         depth += token in ("[", "{")
     return [item.strip() for item in items if item.strip()]
@@ -409,7 +410,8 @@ def forgotten(changes: Iterable[Change]) -> list[str]:
     return lost
 
 
-def is_mass_removal(changes: Iterable[Change], total: int) -> bool:
+def is_mass_removal(changes: Iterable[Change], total: int = 0) -> bool:
+    """Tell whether at least three entries, and more than half of `total`, are forgotten."""
     lost = len(forgotten(changes))
     return lost >= 3 and 2 * lost > total
 
@@ -496,6 +498,7 @@ class Verdict(NamedTuple):
     entries: list[str]  # What Hermes is to hold.
     applied: list[Change]
     held: dict[Change, str]  # With the reason.
+    wanted: list[str]  # What Hermes would hold if nothing were held.
 
 
 def unfit(change: Change, limit: int) -> str:
@@ -522,16 +525,41 @@ def trim(changes: list[Change], room: int) -> list[Change]:
     return left_out
 
 
+def removals_beside(
+    hermes: list[str], changes: list[Change], held: Iterable[Change]
+) -> set[Change]:
+    """Return the removals next to a held edit that only its place ties to an old text.
+
+    Any of them may be the entry that the owner was really editing.
+    """
+    guessed = {change.old[0] for change in held if change.new and forgotten([change])}
+    removals = {change.old[0]: change for change in changes if not change.new}
+    rows = (set(row) for _, row in groupby(hermes, lambda e: e in guessed or e in removals))
+    return {removals[entry] for row in rows if row & guessed for entry in row - guessed}
+
+
+def hold_back(
+    hermes: list[str], changes: list[Change], limit: int, held: dict[Change, str]
+) -> dict[Change, str]:
+    """Return `held`, and all else that cannot go in."""
+    held = {c: reason for c in changes if (reason := unfit(c, limit) or held.get(c))}
+    room = max(limit, size(hermes)) + len(DELIMITER) - cost(hermes)
+    excess = cost(hermes) + sum(c.growth for c in changes if c not in held) - len(DELIMITER) - limit
+    no_room = f"no room within the limit of {limit:,}. Free {count(excess, 'character')}"
+    while True:
+        trimmed = dict.fromkeys(trim([c for c in changes if c not in held], room), no_room)
+        beside = removals_beside(hermes, changes, {**held, **trimmed}).difference(held)
+        if not beside:
+            return {**held, **trimmed}
+        reason = "the held edit beside it may be meant to replace it"
+        held.update({change: reason for change in changes if change in beside})
+
+
 def admit(
     hermes: list[str], wanted: list[str], changes: list[Change], limit: int, held: dict[Change, str]
 ) -> Verdict:
     """Take Hermes as near to `wanted` as the limit allows. A held edit leaves its old text."""
-    held = {c: reason for c in changes if (reason := unfit(c, limit) or held.get(c))}
-    allowed = [change for change in changes if change not in held]
-    room = max(limit, size(hermes)) + len(DELIMITER) - cost(hermes)
-    excess = cost(hermes) + sum(change.growth for change in allowed) - len(DELIMITER) - limit
-    no_room = f"no room within the limit of {limit:,}. Free {count(excess, 'character')}"
-    held.update(dict.fromkeys(trim(allowed, room), no_room))
+    held = hold_back(hermes, changes, limit, held)
     applied = [change for change in changes if change not in held]
     keep = set(hermes).difference(*(c.old for c in applied)).union(*(c.new for c in applied))
     entries = weave(wanted, hermes, keep, successors(changes))
@@ -539,8 +567,8 @@ def admit(
     entries.sort(key=lambda entry: entry.endswith("\n§"))
     if parse_memory("", render_memory("", entries), "") != entries:
         reason = "a stray § line or byte order mark in memory would garble it. Edit that out first"
-        return Verdict(hermes, [], dict.fromkeys(changes, reason))
-    return Verdict(entries, applied, held)
+        return Verdict(hermes, [], dict.fromkeys(changes, reason), wanted)
+    return Verdict(entries, applied, held, wanted)
 
 
 # ==================================================================================================
@@ -643,6 +671,12 @@ def close_up(parts: list[str]) -> str:
     return "".join(joined).rstrip()
 
 
+def check_conflict_marker(where: object, number: int, line: str) -> None:
+    if CONFLICT_MARKER.match(line):
+        remedy = "Keep the text you want and delete the marker lines."
+        raise SyncError(f"{where}:{number}", "holds a conflict marker", remedy)
+
+
 class BodyReader:
     """Splits the Markdown under the frontmatter into blocks. Raises SyncError on damage.
 
@@ -682,9 +716,7 @@ class BodyReader:
 
     def check(self, number: int, line: str, opened: int = 0, what: str = "") -> None:
         """Raise if this line is damage, or shows that `what`, opened earlier, was never closed."""
-        if CONFLICT_MARKER.match(line):
-            remedy = "Keep the text you want and delete the marker lines."
-            raise SyncError(f"{self.where}:{number}", "holds a conflict marker", remedy)
+        check_conflict_marker(self.where, number, line)
         if what and HEADING.match(line):
             raise self.unclosed(opened, what, f"the Entry heading on line {number}")
         if not what and OUR_PROPERTY.match(line):
@@ -763,8 +795,7 @@ def check_frontmatter(text: str, properties: str | None, where: object) -> None:
     for number, line in enumerate((properties or "").split("\n"), 2):
         if HEADING.match(line):
             raise unclosed
-        if CONFLICT_MARKER.match(line):
-            BodyReader("", where, 1, None).check(number, line)
+        check_conflict_marker(where, number, line)
 
 
 def parse_soul(body: str, reader: BodyReader, known: Known | None) -> list[Block]:
@@ -885,13 +916,15 @@ def arrange(note: Note, entries: list[str]) -> list[Block]:
 
 
 def render_blocks(blocks: list[Block], rivals: Collection[str]) -> str:
-    sections, number = [], 1
+    parts, number, separator = [], 1, "\n\n"
     for block in blocks:
         heading = f"## Entry {number}{block.title}" if block.text or block.title else ""
         hint = CONFLICT_HINT if block.text in rivals else ""
-        sections.append("\n".join(filter(None, [heading, render_block(block), hint])))
+        parts += [separator, "\n".join(filter(None, [heading, render_block(block), hint]))]
         number += bool(block.text)
-    return "\n\n---\n\n".join(sections)
+        if heading:  # Above the first heading, a rule would become the owner's text.
+            separator = "\n\n---\n\n"
+    return "".join(parts[1:])
 
 
 def render_page(kind: str, properties: dict[str, object], body: str, more: str = "") -> bytes:
@@ -1090,16 +1123,15 @@ def backups_of(path: Path) -> list[Path]:
 def back_up(path: Path, data: bytes) -> Path:
     """Return a backup beside `path` that holds `data`: the newest if it does, else a new one."""
     backups, moment = backups_of(path), datetime.now()
-    if backups:
-        if read_file(backups[-1]) == data:
-            return backups[-1]
-        newest = datetime.fromisoformat(
-            "{}{}-{}-{}T{}:{}:{}".format(*re.findall(r"\d\d", backups[-1].suffix))
-        )
-        moment = max(moment, newest + timedelta(seconds=1))  # Names stay distinct and in order.
-    backup = path.with_name(f"{path.name}.bak.{moment:{BACKUP_STAMP}}")
+    if backups and read_file(backups[-1]) == data:
+        return backups[-1]
+    for newest in backups[-1:]:
+        with suppress(ValueError, OverflowError):  # Names stay in order, whatever the clock does.
+            moment = max(moment, datetime.strptime(newest.suffix[1:], BACKUP_STAMP))
+    while (backup := path.with_name(f"{path.name}.bak.{moment:{BACKUP_STAMP}}")).exists():
+        moment += timedelta(seconds=1)
     write_file(backup, data)
-    for old in [*backups, backup][:-BACKUPS_KEPT]:
+    for old in backups[: max(len(backups) + 1 - BACKUPS_KEPT, 0)]:
         old.unlink()
     return backup
 
@@ -1311,11 +1343,8 @@ class Profile:
 
 
 def read_env(path: Path) -> str:
-    """Return a `.env` file's text. Like Hermes, mind no stray byte in another key's value."""
-    data = read_file(path) or b""
-    if data[:2] not in (b"\xff\xfe", b"\xfe\xff"):
-        data = data.replace(b"\0", b"").decode(errors="replace").encode()
-    return decode(data, path)
+    """Return a `.env` file's text. Like Hermes, mind no NUL or stray byte in it."""
+    return glance(read_file(path)).replace("\0", "")
 
 
 def default_hermes_home() -> Path:
@@ -1363,6 +1392,9 @@ question = json.load(sys.stdin)
 SCAN = "print(json.dumps([scan_for_threats(text, scope=question[0]) for text in question[1]]))"
 
 
+PARSE = "import yaml\ntry: yaml.safe_load(question); print(1)\nexcept yaml.YAMLError: print(0)"
+
+
 def hermes_pythons(root: Path) -> Iterator[str]:
     """Yield the interpreters that may have Hermes installed, the likeliest first."""
     if command := shutil.which("hermes"):
@@ -1388,6 +1420,15 @@ def ask_hermes(profile: Profile, code: str, question: object) -> Any:
     return None
 
 
+@lru_cache(maxsize=1)
+def require_valid_yaml(profile: Profile) -> None:
+    """Raise if Hermes cannot parse a config.yaml, and so ignores the limits that we read in it."""
+    for config in profile.configs:
+        if config.text and ask_hermes(profile, PARSE, config.text) == 0:
+            cause = "is not valid YAML, so Hermes uses the default limits"
+            raise SyncError(config.path, cause, "Mend it: hermes config edit")
+
+
 def scan(profile: Profile, store: str, texts: Sequence[str]) -> list[list[str]] | None:
     """Return the patterns for which Hermes blocks each text, or None if it cannot be asked."""
     scope = "context" if store == SOUL else "strict"
@@ -1409,18 +1450,24 @@ class Screen:
             blocked = [f"Hermes blocks it as {p}" for p in patterns if "invisible" not in p]
             self.reasons[text] = hidden_text(text) + blocked
 
-    def incoming(self, change: Change) -> Sequence[str]:
-        """Return the text that is new to Hermes: whole entries, or the new lines of SOUL.md."""
-        if self.store != SOUL:
-            return change.new
-        familiar = set("".join(change.old).split("\n"))
-        return ["\n".join(line for line in "".join(change.new).split("\n") if line not in familiar)]
+    def soul_reasons(self, change: Change) -> list[str]:
+        """Return what is wrong with the new lines, alone or together with those that Hermes has."""
+        old, new = "".join(change.old), "".join(change.new)
+        familiar = set(old.split("\n"))
+        added = "\n".join(line for line in new.split("\n") if line not in familiar)
+        self.learn([old, new, added])
+        reasons = self.reasons[added] + [r for r in self.reasons[new] if r not in self.reasons[old]]
+        before, after = ({p.partition("-->")[0] for p in t.split("<!--")[1:]} for t in (old, new))
+        return reasons + ["HTML comment"] * bool(after - before)
 
     def holds(self, changes: list[Change]) -> dict[Change, str]:
-        self.learn(text for change in changes for text in self.incoming(change))
-        found = {c: unique(r for t in self.incoming(c) for r in self.reasons[t]) for c in changes}
+        if self.store == SOUL:
+            found = {change: self.soul_reasons(change) for change in changes}
+        else:
+            self.learn(new for change in changes for new in change.new)
+            found = {c: [why for new in c.new for why in self.reasons[new]] for c in changes}
         remedy = "Read it, and pass --trust if you mean it"
-        return {change: f"{', '.join(why)}. {remedy}" for change, why in found.items() if why}
+        return {c: f"{', '.join(unique(why))}. {remedy}" for c, why in found.items() if why}
 
 
 # ==================================================================================================
@@ -1478,20 +1525,32 @@ def read_skill(folder: str, top: Path, bundled: set[str], from_hub: set[str]) ->
     return Skill(name, relative.rpartition("/")[0], description, origin, data)
 
 
-def installed_skills(profile: Profile) -> list[Skill]:
-    local = profile.home / "skills"
+def hub_folders(local: Path) -> set[str]:
+    installed = read_json(local / ".hub/lock.json").get("installed")
+    skills = installed.values() if isinstance(installed, dict) else ()
+    return {str(s.get("install_path")).strip("/") for s in skills if isinstance(s, dict)}
+
+
+def installed_skills(profile: Profile) -> tuple[list[Skill], list[SyncError]]:
+    """Return the skills, and what kept us from seeing any others."""
+    local = (profile.home / "skills").resolve()
     manifest = glance(read_file(local / ".bundled_manifest"))
     bundled = {line.partition(":")[0].strip() for line in manifest.splitlines()}
-    installed = read_json(local / ".hub/lock.json").get("installed", {})
-    from_hub = {str(skill.get("install_path", "")).strip("/") for skill in installed.values()}
     option = profile.option("skills", "external_dirs")
     external = [os.path.expandvars(expand(text)) for text in yaml_list(option[1] if option else "")]
-    skills = []
-    for top in dict.fromkeys((profile.home / name).resolve() for name in ["skills", *external]):
-        folders = skill_folders(str(top)) if top.is_dir() else ()
-        skills += [read_skill(folder, top, bundled, from_hub) for folder in folders]
-        bundled, from_hub = set(), set()  # Both lists speak of the local folder alone.
-    return sorted(skills, key=lambda skill: (skill.category, skill.name.casefold()))
+    skills, unseen = [], []
+    for top in dict.fromkeys([local, *((profile.home / name).resolve() for name in external)]):
+        lists = (bundled, hub_folders(local)) if top == local else (set(), set())
+        if top != local and not top.is_dir():
+            unseen.append(
+                SyncError(top, "is missing", "Mount it, or take it out of external_dirs.")
+            )
+        for folder in skill_folders(str(top)) if top.is_dir() else ():
+            try:
+                skills.append(read_skill(folder, top, *lists))
+            except (SyncError, OSError) as error:
+                unseen.append(explain(error))
+    return sorted(skills, key=lambda skill: (skill.category, skill.name.casefold())), unseen
 
 
 # ==================================================================================================
@@ -1499,6 +1558,8 @@ def installed_skills(profile: Profile) -> list[Skill]:
 # ==================================================================================================
 
 TRAILER = "Hermes-Sync-Source"
+LOCKED = b".lock': File exists"
+UNIGNORE = "Remove the rule that git check-ignore -v names for it."
 INHERITED = re.compile(
     r"GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|NAMESPACE|PREFIX"
     r"|\w*OBJECT_DIRECTOR\w+|\w+_PATHSPECS)"
@@ -1597,14 +1658,12 @@ class Repo:
         deadline = time.monotonic() + INDEX_LOCK_WAIT
         while True:
             result = run_process(command, f"git {verb}", limit, stdin, **options)
-            if not result.code or b".lock': " not in result.errors or time.monotonic() > deadline:
-                return result
-            if b"File exists" not in result.errors:
+            if not result.code or LOCKED not in result.errors or time.monotonic() > deadline:
                 return result
             time.sleep(0.1)
 
     def checked(self, verb: str, result: Finished) -> bytes:
-        if result.code and b".lock': File exists" in result.errors:
+        if result.code and LOCKED in result.errors:
             remedy = "If no git is running, delete that file."
             raise SyncError(self.git_dir, f"git is locked ({result.complaint})", remedy)
         if result.code:
@@ -1689,7 +1748,11 @@ class Repo:
             pathspecs = b"".join(b":(literal)" + name + b"\0" for name in differing)
             message = f"{subject}\n\n{TRAILER}: {source}"
             only = ("--only", "--pathspec-from-file=-", "--pathspec-file-nul")
-            self.git("commit", "-q", "-m", message, *only, stdin=pathspecs, slow=slow)
+            try:
+                self.git("commit", "-q", "-m", message, *only, stdin=pathspecs, slow=slow)
+            except SyncError:  # Or the owner's next commit would take our files along.
+                self.attempt("reset", "-q", *only[1:], stdin=pathspecs)
+                raise
         return bool(differing)
 
     def show(self, commit: str, path: Path) -> bytes | None:
@@ -1764,6 +1827,7 @@ def merge_lines(base: str, hermes: str, note: str) -> str | None:
 # Places and their records
 # ==================================================================================================
 
+DEFAULT_FOLDER = "_hermes"
 FORMAT = 1
 REVISIONS_KEPT = 1000
 GENERATED_PAGES = ("overview.md", "skills-index.md")
@@ -1822,10 +1886,7 @@ class Place:
         self.folder = self.top / "profiles" / profile.name if self.named else self.top
         self.key = digest(str(self.folder))
         self.revisions = profile.records / "revisions"
-
-    @cached_property
-    def record(self) -> Record:
-        return Record(self.profile.records / f"place-{self.key}.json")
+        self.record = Record(profile.records / f"place-{self.key}.json")
 
     def note(self, store: str) -> Path:
         return self.folder / f"{store}.md"
@@ -1859,13 +1920,24 @@ class Place:
             for name in set(names[:-REVISIONS_KEPT]) - used:
                 (self.revisions / name).unlink()
 
-    def require_folder(self) -> None:
-        if not self.vault.is_dir():
+    def reload(self) -> None:
+        """Read the record again: another run may have changed it."""
+        self.record = Record(self.record.path)
+
+    def require_vault(self) -> None:
+        """Raise if the vault is missing, or is the empty mount point of one that we have synced."""
+        if not self.vault.is_dir() or (self.record.data and not list_folder(self.vault)):
             raise SyncError(self.vault, "the vault is missing", "Mount its disk, or run init.")
-        for folder in (self.folder, self.folder / "skills", self.folder / "archive"):
-            if folder.resolve() != folder or (self.top / ".git").exists():
-                cause = "is behind a symlink or in a repository of its own, so git cannot commit it"
-                raise SyncError(folder, cause, "Make it a plain folder of the vault.")
+
+    def require_folder(self) -> None:
+        self.require_vault()
+        inside = [folder for folder in self.folder.parents if self.vault in folder.parents]
+        for folder in (*inside, self.folder, self.folder / "skills", self.folder / "archive"):
+            if folder.is_symlink() or (folder / ".git").exists():
+                cause = (
+                    "is a symlink or a repository of its own, so git cannot commit what is in it"
+                )
+                raise SyncError(folder, cause, "Make it a plain folder, or use another --folder.")
 
     def conflict_copies(self) -> list[str]:
         copy = r"(?i)(USER|MEMORY|SOUL)(\W.*conflict.*| \d+| ?\(\d+\)|[ -]+copy.*)\.md"
@@ -1905,7 +1977,7 @@ def find_vault(profile: Profile, given: str | None) -> Path:
 
 
 def find_folder(profile: Profile, given: str | None) -> str:
-    folder = Path(given or profile.setting(FOLDER_KEY) or "_hermes")
+    folder = Path(given or profile.setting(FOLDER_KEY) or DEFAULT_FOLDER)
     if folder.anchor or not folder.parts or {"..", ".git"} & set(folder.parts):
         raise SyncError(folder, "is not a folder inside the vault", "Use a name such as _hermes.")
     return folder.as_posix()
@@ -1982,9 +2054,8 @@ class Plan:
         self.age = self.find_age()
         self.base, self.owner = self.choose_sides()
         self.collided = False
-        self.merged, self.new_conflicts = (
-            self.merge_soul() if store == SOUL else self.merge_entries()
-        )
+        merged = self.merge_soul() if store == SOUL else merge(self.base, self.hermes, self.owner)
+        self.merged, self.new_conflicts = merged
 
     def read_note(self) -> None:
         path = self.place.note(self.store)
@@ -2029,9 +2100,6 @@ class Plan:
             return [entry for entry in self.revision.base if entry not in back], self.note.entries
         return self.revision.base, self.note.entries
 
-    def merge_entries(self) -> Merged:
-        return merge(self.base, self.hermes, self.owner)
-
     def merge_soul(self) -> Merged:
         if self.owner == self.base or (not self.owner and self.hermes != self.base):
             return Merged(self.hermes, [])
@@ -2068,44 +2136,47 @@ class Plan:
     def percent(self) -> float:
         return 100 * size(self.hermes) / self.limit
 
-    def open_conflicts(self, hermes: list[str], note: list[str]) -> list[Sequence[str]]:
+    def open_conflicts(self, hermes: list[str], note: Merged) -> list[Sequence[str]]:
         """Return the rival versions of which neither has gone, and Hermes does not have both."""
         earlier = [pair for r in (self.revision, self.latest) if r for pair in r.conflicts]
-        pairs = dict.fromkeys(map(tuple, [*earlier, *self.new_conflicts]))
-        in_note, in_hermes = set(note), set(hermes)
+        pairs = dict.fromkeys(map(tuple, [*earlier, *self.new_conflicts, *note.conflicts]))
+        in_note, in_hermes = set(note.entries), set(hermes)
         return [pair for pair in pairs if set(pair) <= in_note and not set(pair) <= in_hermes]
 
     @cached_property
     def conflicts(self) -> list[Sequence[str]]:
-        return self.open_conflicts(self.hermes, self.merged)
+        return self.open_conflicts(self.hermes, Merged(self.merged, []))
 
     @cached_property
     def mass_removal(self) -> bool:
         """Tell whether the vault removes most entries. The agent's additions do not dilute it."""
         if self.store == SOUL:
             return bool(self.hermes and not self.merged)
-        lost = len(forgotten(self.waiting))
-        if lost < 3 or MASS_REMOVAL in self.last.pauses:
-            return lost >= 3
-        by_owner = find_changes(self.base, self.owner)
-        return 2 * lost > len(self.hermes) or is_mass_removal(by_owner, len(self.base))
+        return is_mass_removal(self.waiting) and (
+            MASS_REMOVAL in self.last.pauses
+            or is_mass_removal(self.waiting, len(self.hermes))
+            or is_mass_removal(find_changes(self.base, self.owner), len(self.base))
+        )
+
+    @cached_property
+    def before(self) -> list[str]:
+        """Return what Hermes held at the last sync, as far as we know."""
+        return self.latest.base if self.latest and self.age is Age.LATE else self.base
 
     @cached_property
     def agent_mass_removal(self) -> bool:
         """Tell whether the note is about to follow the agent in removing most entries."""
-        following = set(self.note.entries) - set(self.merged)
-        if len(following) < 3:
-            return False
-        base = self.latest.base if self.latest and self.age is Age.LATE else self.base
-        return is_mass_removal(find_changes(base, self.hermes), len(base))
+        return is_mass_removal(find_changes(self.before, self.hermes), len(self.before))
 
     @property
     def cut_off(self) -> bool:
-        """Tell whether the note ends in the beginning of a known entry, or of our markup."""
+        """Tell whether the note ends in a heading, or in the start of an entry or of markup."""
+        gone = self.known.difference(self.note.entries)
+        if gone and HEADING.match(self.text.removesuffix("\n").rpartition("\n")[2]):
+            return True
         if not self.note.entries or self.note.entries[-1] in self.known:
             return False
         stub = self.note.entries[-1] + "\n" * self.text.endswith("\n")
-        gone = self.known.difference(self.note.entries)
         return any(f"{entry}\n\n---".startswith(stub) for entry in [*gone, "## Entry"])
 
     @cached_property
@@ -2134,7 +2205,7 @@ Policy = Callable[[Plan], Verdict]
 
 
 def leave(plan: Plan) -> Verdict:
-    return Verdict(plan.hermes, [], {})
+    return Verdict(plan.hermes, [], {}, plan.hermes)
 
 
 def import_policy(screen: Screen | None, force: bool) -> Policy:
@@ -2157,14 +2228,19 @@ def admit_to(
     plan: Plan, wanted: list[str], changes: list[Change], held: dict[Change, str]
 ) -> Verdict:
     if plan.store == SOUL:  # Free text has no limit and no delimiter.
-        return Verdict(plan.hermes, [], held) if held else Verdict(wanted, changes, {})
+        return (
+            Verdict(plan.hermes, [], held, wanted) if held else Verdict(wanted, changes, {}, wanted)
+        )
+    if size(wanted) > max(size(plan.hermes), LIMITS[plan.store][1]) < plan.limit:
+        require_valid_yaml(plan.place.profile)
     return admit(plan.hermes, wanted, changes, plan.limit, held)
 
 
-def version_policy(wanted: list[str], screen: Screen | None) -> Policy:
-    """Make Hermes hold exactly these entries."""
+def version_policy(version: list[str], screen: Screen | None, keep: bool = False) -> Policy:
+    """Make Hermes hold exactly these entries or, with `keep`, these as well as its own."""
 
     def decide(plan: Plan) -> Verdict:
+        wanted = merge([], plan.hermes, version).entries if keep else version
         changes = find_changes(plan.hermes, wanted)
         return admit_to(plan, wanted, changes, screen.holds(changes) if screen else {})
 
@@ -2339,11 +2415,15 @@ def held_notices(plan: Plan, verdict: Verdict, advice: str = "") -> Iterator[Not
         yield about(plan, Level.ATTENTION, text, changes)
 
 
-def applied_notice(plan: Plan, verdict: Verdict, verb: str) -> Iterator[Notice]:
+def applied_notices(plan: Plan, verdict: Verdict, verb: str) -> Iterator[Notice]:
     if verdict.entries != plan.hermes:
         moved = "new order" if reordered(plan.hermes, verdict.entries) else ""
         summary = ", ".join(filter(None, [tally(verdict.applied), moved]))
         yield about(plan, Level.INFO, f"{verb} {summary}", verdict.applied)._replace(key="applied")
+    in_hermes = set(verdict.entries)
+    for pair in filter(in_hermes.issuperset, plan.conflicts):
+        text = "conflict: you and the agent edited one entry differently. Hermes gets both."
+        yield about(plan, Level.ATTENTION, text, [Change((pair[0],), (pair[1],))])
 
 
 def stray_notice(plan: Plan) -> Iterator[Notice]:
@@ -2399,10 +2479,11 @@ def generated_page(kind: str, body: str, **properties: object) -> bytes:
 
 
 def page_properties(data: bytes | None) -> dict[str, str]:
-    """Return a page's properties, with `intact` if it is ours and its body is as we wrote it."""
+    """Return a page's properties, with `intact` if it is as we generated it."""
     text = glance(data)
     properties = read_properties(text)
-    if properties.get("checksum") == f"c{digest(split_frontmatter(text)[1].encode())}":
+    intact = properties.get("checksum") == f"c{digest(split_frontmatter(text)[1].encode())}"
+    if intact and set(properties) <= {"source", "type", "state", "checksum"}:
         properties["intact"] = "yes"
     return properties
 
@@ -2433,7 +2514,8 @@ def skill_pages(skills: list[Skill]) -> dict[str, bytes]:
         "This page and the copies are generated, and edits to them never reach the agent.\n\n"
     ) + table(["Skill", "Category", "Description", "Origin"], *rows)
     copies = {name: skill.data for skill, name in names.items()}
-    return {**copies, "skills-index.md": generated_page("skills-index", body)}
+    state = f"s{digest([body, *map(digest, copies.values())])}"
+    return {**copies, "skills-index.md": generated_page("skills-index", body, state=state)}
 
 
 def remember_changes(place: Place, store: str, source: str, changes: list[Change]) -> None:
@@ -2544,10 +2626,10 @@ def lenient_entries(store: str, data: bytes | None) -> list[str] | None:
     return None
 
 
-def require_encryption(repo: Repo, place: Place, *others: Path) -> None:
+def require_encryption(repo: Repo, place: Place, archive: bool = False) -> None:
     """Raise unless git will filter every file that quotes entries, or none of them."""
     notes = [place.note(store) for store in MEMORIES]
-    paths = [*notes, place.folder / "overview.md", *others]
+    paths = [*notes, place.folder / "overview.md", *[place.folder / "archive/*.md"] * archive]
     repo.require_filters([*paths, place.note(SOUL)])
     plain = [path for path in paths[len(notes) :] if not repo.filters[path]]
     if plain and any(repo.filters[note] for note in notes):
@@ -2610,8 +2692,7 @@ class Folder:
         for path, status in repo.changed(self.place.folder).items():
             if path not in skip and (found := self.source(repo, path, status)):
                 if status == "!!":
-                    remedy = "Remove the rule that git check-ignore -v names for it."
-                    raise SyncError(path, "is git-ignored, so it would have no history", remedy)
+                    raise SyncError(path, "is git-ignored, so it would have no history", UNIGNORE)
                 groups[found[0]][path] = found[1]
         order = sorted(filter(None, groups), key=lambda source: source != "vault") or ["agent"]
         groups[order[-1]].update(groups[""])
@@ -2639,7 +2720,12 @@ class Folder:
         """Get a file's present text into git or, returning it, into a backup."""
         self.commit(skip=self.written - {path})
         if self.repo:
-            return None
+            with self.report.guard():
+                if glance(self.repo.show("HEAD", path)) == glance(data):
+                    return None
+                if read_vault_file(path) == data:
+                    remedy = "Check git ls-files -v for assume-unchanged and skip-worktree."
+                    raise SyncError(path, "git does not commit changes to this file", remedy)
         return back_up(self.place.profile.records / "notes" / f"{self.place.key}-{path.name}", data)
 
     def replace(self, path: Path, old: bytes | None, new: bytes | None) -> bool:
@@ -2682,21 +2768,20 @@ class Folder:
             del self.generated[name]
 
     def generate_skills(self) -> None:
-        pages = skill_pages(installed_skills(self.place.profile))
+        skills, unseen = installed_skills(self.place.profile)
+        self.report.add(*(Notice(Level.ADVICE, f"Skills: {e}", key=e.where) for e in unseen))
+        pages, record = skill_pages(skills), self.place.record.data
         index = read_vault_file(self.place.folder / "skills-index.md")
-        ours = set(self.generated) - {"overview.md"}
-        if "intact" in page_properties(index):
-            if not ours:  # The records are lost, but the index links to the copies that we made.
-                links = re.findall(r"\]\((skills/[\w.+-]+\.md)\)", glance(index))
-                ours = set(links)
-            elif self.place.record.data.get("index") == digest(pages["skills-index.md"]):
-                del pages["skills-index.md"]  # It may be another home's: do not take turns on it.
-                ours.discard("skills-index.md")
-        for name in [*sorted(ours - set(pages)), *pages]:
+        found, state = page_properties(index), page_properties(pages["skills-index.md"])["state"]
+        if "intact" in found and found.get("state") != state == record.get("skills"):
+            return  # Another home wrote these, and ours have not changed: do not take turns.
+        gone = [] if unseen else sorted(set(self.generated) - {*pages, *GENERATED_PAGES})
+        for name in [*gone, *pages]:
+            # Without records, the index's links still tell which copies were generated.
+            linked = "intact" in found and f"]({name})".encode() in (index or b"")
             with self.report.guard():
-                self.generate(name, pages.get(name), name in ours)
-                if name == "skills-index.md":
-                    self.place.record.data["index"] = digest(pages[name])
+                self.generate(name, pages.get(name), linked or name in self.generated)
+        record["skills"] = state
 
     def generate_overview(self, plans: list[Plan]) -> None:
         facts = [
@@ -2724,14 +2809,31 @@ class Rewrite(NamedTuple):
     data: bytes | None
 
 
-def plan_rewrite(plan: Plan, verdict: Verdict, source: str, revived: Collection[str]) -> Rewrite:
-    """Return the note that goes with this verdict. `revived` entries return to it in any case."""
-    hermes, entries = verdict.entries, plan.merged
-    if plan.store == SOUL and hermes != plan.hermes:
-        entries = soul_after(plan, hermes)
-    elif hermes != plan.hermes or revived:
-        entries = merge([e for e in plan.hermes if e not in revived], hermes, entries).entries
-    conflicts = plan.open_conflicts(hermes, entries)
+class Intent(NamedTuple):
+    """What a command wants of a store. The default leaves Hermes alone."""
+
+    source: str = "agent"
+    policy: Policy = leave
+    revived: Collection[
+        str
+    ] = ()  # Entries that return to the note, even if Hermes never lost them.
+    importing: bool = False
+    files: Collection[Path] = ()  # Already written, to be committed with this change.
+
+
+def note_after(plan: Plan, verdict: Verdict, intent: Intent) -> Merged:
+    """Return the note's entries after this verdict. What a restore had to hold waits among them."""
+    if plan.store == SOUL:
+        return Merged(soul_after(plan, verdict.entries), [])
+    base = [entry for entry in plan.hermes if entry not in intent.revived]
+    return merge(
+        base, verdict.wanted if intent.source == "restore" else verdict.entries, plan.merged
+    )
+
+
+def plan_rewrite(plan: Plan, verdict: Verdict, intent: Intent) -> Rewrite:
+    hermes, note = verdict.entries, note_after(plan, verdict, intent)
+    entries, conflicts = note.entries, plan.open_conflicts(hermes, note)
     rivals = {pair[1] for pair in conflicts}
     fresh = Revision(hermes, plan.last.revision, conflicts=conflicts)
     if entries == plan.note.entries and plan.note.remarks <= len(rivals) + (not entries):
@@ -2743,6 +2845,8 @@ def plan_rewrite(plan: Plan, verdict: Verdict, source: str, revived: Collection[
     name = f"r{os.urandom(5).hex()}"
     data = render_note(plan.store, plan.note, entries, name, rivals, timestamp())
     check_rewrite(plan, data, entries)
+    discarded = plan.age is Age.NONE and plan.latest and plan.latest.base == hermes
+    source = "vault" if discarded else intent.source
     fresh = fresh._replace(written=digest(data), source=source, summary=tally(verdict.applied))
     return Rewrite(name, having_seen(fresh, entries), entries, data)
 
@@ -2751,6 +2855,8 @@ def soul_after(plan: Plan, hermes: list[str]) -> list[str]:
     """Return the SOUL note's text once Hermes holds `hermes`, with waiting edits still in it."""
     if plan.merged in (plan.hermes, hermes):
         return hermes
+    if hermes == plan.hermes:
+        return plan.merged
     text = merge_lines("".join(plan.hermes), "".join(hermes), "".join(plan.merged))
     if text is None:
         remedy = "Import it, or delete the note to discard it."
@@ -2780,67 +2886,61 @@ class Run:
         self.place, self.report = place, report
         self.folder = Folder(place, repo, report)
         self.failed: set[str] = set()
-        self.changed: set[str] = set()  # The stores whose memory file this run has replaced.
+        self.changed = False  # Whether this run has replaced a memory file.
 
     def export(self, stores: Iterable[str] = STORES, importing: bool = False) -> None:
         """Bring the agent's changes into the notes."""
         for store in stores:
             self.failed.add(store)
             with self.report.guard():
-                self.update(store, importing=importing)
+                self.update(store, Intent(importing=importing))
                 self.failed.remove(store)
 
-    def change(
-        self, store: str, source: str, policy: Policy, revived: Collection[str] = ()
-    ) -> tuple[Plan, Verdict]:
+    def change(self, store: str, intent: Intent) -> tuple[Plan, Verdict]:
         """Change a memory file. Returns what was found and what was done."""
-        policy(Plan(self.place, store))  # Asks the scanner now, rather than under Hermes's lock.
-        return self.update(store, source, policy, revived, importing=source == "import")
+        plan = Plan(self.place, store, intent.importing)
+        preview = intent.policy(plan)  # Asks the scanner now, not under Hermes's lock.
+        if preview.entries != plan.hermes and not self.changed:
+            self.folder.commit(skip=intent.files)  # What came before is a commit of its own.
+        return self.update(store, intent)
 
-    def update(
-        self,
-        store: str,
-        source: str = "agent",
-        policy: Policy = leave,
-        revived: Collection[str] = (),
-        importing: bool = False,
-    ) -> tuple[Plan, Verdict]:
+    def update(self, store: str, intent: Intent) -> tuple[Plan, Verdict]:
         """Merge one store, give Hermes what the policy admits, and make the note follow."""
-        with self.place.profile.lock(store):
-            plan = self.plan(store, importing)
-            verdict = policy(plan)
+        with self.locked(store):
+            plan = Plan(self.place, store, intent.importing)
+            verdict = intent.policy(plan)
             if plan.frozen and verdict.entries == plan.hermes:
                 self.place.set_last(store, plan.last._replace(pauses=plan.pauses))
                 return plan, verdict
-            rewrite = self.prepare(plan, verdict, source, revived)
+            rewrite = self.prepare(plan, verdict, intent)
             if verdict.entries != plan.hermes:
-                self.give_to_hermes(plan, verdict, source)
+                self.give_to_hermes(plan, verdict, intent.source)
         again = plan
         for _ in range(5):
             if self.follow(again, rewrite):
                 return plan, verdict
-            with self.place.profile.lock(store):
-                again = self.plan(store, False)
-            if again.frozen:
-                break
-            rewrite = self.prepare(again, leave(again), "agent", revived)
+            with self.locked(store):
+                again = Plan(self.place, store)
+                if again.frozen:
+                    break
+                rewrite = self.prepare(again, leave(again), Intent(revived=intent.revived))
         raise SyncError(self.place.note(store), "kept changing while we merged", "Run again.")
 
-    def plan(self, store: str, importing: bool) -> Plan:
-        """Return the plan. While the note is damaged, back up Hermes's side instead."""
-        try:
-            return Plan(self.place, store, importing)
-        except (SyncError, OSError) as error:
-            memory = self.place.profile.memory_file(store)
-            if explain(error).where.startswith(str(self.place.note(store))) and memory.exists():
-                back_up(memory, read_file(memory) or b"")
-            raise
+    @contextmanager
+    def locked(self, store: str) -> Iterator[None]:
+        """Hold Hermes's lock. If the note stops the work, back up Hermes's side instead."""
+        memory = self.place.profile.memory_file(store)
+        with self.place.profile.lock(store):
+            try:
+                yield
+            except (SyncError, OSError) as error:
+                if explain(error).where.startswith(str(self.place.note(store))) and memory.exists():
+                    back_up(memory, read_file(memory) or b"")
+                raise
 
-    def prepare(
-        self, plan: Plan, verdict: Verdict, source: str, revived: Collection[str]
-    ) -> Rewrite:
+    def prepare(self, plan: Plan, verdict: Verdict, intent: Intent) -> Rewrite:
         """Record all that must be known before either side changes."""
-        rewrite = plan_rewrite(plan, verdict, source, revived)
+        rewrite = plan_rewrite(plan, verdict, intent)
         if plan.pauses:
             self.place.set_last(plan.store, plan.last._replace(pauses=plan.pauses))
         self.place.set_revision(plan.store, rewrite.name, rewrite.revision)
@@ -2849,52 +2949,55 @@ class Run:
     def give_to_hermes(self, plan: Plan, verdict: Verdict, source: str) -> None:
         data = render_memory(plan.store, verdict.entries)
         backup = write_memory(self.place.profile, plan.store, plan.raw, data)
-        self.changed.add(plan.store)
+        self.changed = True
         remember_changes(self.place, plan.store, source, verdict.applied)
         undo = self.place.command("restore", plan.store, "--from", backup.name)
         grew = len(verdict.entries) > len(plan.hermes)
         verb = "promoted" if source == "archive" and grew else f"{source.rstrip('e')}ed"
-        self.report.add(*applied_notice(plan, verdict, verb))
+        self.report.add(*applied_notices(plan, verdict, verb))
         self.report.info(f"To undo: {undo}", key="undo")
 
     def follow(self, plan: Plan, rewrite: Rewrite) -> bool:
         """Replace the note and record it as the last. Returns False if it changed meanwhile."""
-        path, store = self.place.note(plan.store), plan.store
-        if rewrite.data is not None:
-            backup = self.folder.preserve(path, plan.data or b"") if plan.text.strip() else None
-            notices = [*age_notices(plan), *self.way_back(plan, backup)]
-            if not self.folder.replace(path, plan.data, rewrite.data):
-                return False
-            self.report.add(*notices)
-            if not self.folder.repo and plan.unsynced:
-                self.report.add(about(plan, Level.INFO, f"note updated, {tally(plan.unsynced)}"))
-            if plan.age is not Age.UNKNOWN and (plan.latest or plan.age is Age.NONE):
-                before = plan.latest.base if plan.latest else []
-                remember_changes(self.place, store, "agent", find_changes(before, plan.hermes))
-            self.place.prune_revisions()
-        else:
-            self.report.add(*age_notices(plan))
-        if plan.name and plan.age is not Age.NONE:
-            found = self.place.revision(store, plan.name)
-            if found:
-                self.place.set_revision(store, plan.name, having_seen(found, plan.note.entries))
+        if rewrite.data is not None and not self.replace_note(plan, rewrite.data):
+            return False
+        self.report.add(*age_notices(plan))
+        if found := self.place.revision(plan.store, plan.name):
+            self.place.set_revision(plan.store, plan.name, having_seen(found, plan.note.entries))
         pauses = plan.pauses if rewrite.entries != rewrite.revision.base else []
-        self.place.set_last(store, Last(rewrite.name, rewrite.entries, pauses))
+        self.place.set_last(plan.store, Last(rewrite.name, rewrite.entries, pauses))
         return True
 
-    def way_back(self, plan: Plan, backup: Path | None) -> Iterator[Notice]:
+    def replace_note(self, plan: Plan, data: bytes) -> bool:
+        path = self.place.note(plan.store)
+        backup = self.folder.preserve(path, plan.data or b"") if plan.text.strip() else None
+        notices = list(self.ways_back(plan, backup))
+        if not self.folder.replace(path, plan.data, data):
+            return False
+        self.report.add(*notices)
+        if not self.folder.repo and plan.unsynced:
+            self.report.add(about(plan, Level.INFO, f"note updated, {tally(plan.unsynced)}"))
+        if plan.latest or plan.age is Age.NONE:
+            before = plan.latest.base if plan.latest else []
+            remember_changes(self.place, plan.store, "agent", find_changes(before, plan.hermes))
+        self.place.prune_revisions()
+        return True
+
+    def ways_back(self, plan: Plan, backup: Path | None) -> Iterator[Notice]:
         """Where the note is about to lose much of its text, say how to get that into Hermes."""
+        restore, texts = partial(self.place.command, "restore", plan.store, "--from"), []
         if plan.age is Age.STALE and not plan.importing:
+            version = backup or (self.folder.repo and self.folder.repo.resolve("HEAD"))
             text = "the note was an old copy, and is now up to date. If you meant to go back: "
-        elif plan.agent_mass_removal:
-            lost = len(set(plan.base) - set(plan.hermes))
-            text = f"mass removal: the agent dropped {lost} of {len(plan.base)} entries. "
-            text += "To put them back: "
-        else:
-            return
-        version = self.folder.repo.resolve("HEAD") if self.folder.repo else backup
-        text += self.place.command("restore", plan.store, "--from", version)
-        yield about(plan, Level.ATTENTION, text)._replace(key=digest(text))
+            texts.append(text + restore(version))
+        if plan.agent_mass_removal:
+            memory = self.place.profile.memory_file(plan.store)
+            name = back_up(memory, render_memory(plan.store, plan.before)).name
+            lost = f"{len(set(plan.before) - set(plan.hermes))} of {len(plan.before)} entries"
+            text = f"mass removal: the agent dropped {lost}. To put them back: "
+            texts.append(text + restore(name, "--keep"))
+        for text in texts:
+            yield about(plan, Level.ATTENTION, text)._replace(key=digest(text))
 
     def finish(self, stores: Collection[str] = STORES) -> list[Plan]:
         """Generate the other files, commit, and return how `stores` stand now."""
@@ -2915,7 +3018,8 @@ def open_vault(places: Sequence[Place], commit: bool = True) -> Iterator[Repo | 
     """Take our turn on the vault of these places, and yield its repository if we are to commit."""
     vault = places[0].vault
     with lock_folder(vault):
-        places[0].require_folder()
+        for place in places:
+            place.require_vault()
         repo = Repo.find(vault) or (Repo.create(vault) if commit else None)
         if repo:
             repo.require_settled()
@@ -2930,7 +3034,7 @@ def open_run(place: Place, repo: Repo | None, report: Report, commit: bool = Tru
         require_encryption(repo, place)
     profile = place.profile
     with take_turn(profile):
-        place.__dict__.pop("record", None)  # Another run may have changed it while we waited.
+        place.reload()
         memory_files = [profile.memory_file(store) for store in STORES]
         sweep({path.parent for file in memory_files for path in (file, file.resolve())})
         sweep([profile.records, place.revisions, profile.records / "notes"])
@@ -2946,9 +3050,8 @@ def take_turn(profile: Profile) -> AbstractContextManager[None]:
 def synced_run(place: Place, store: str, report: Report) -> Iterator[Run]:
     """Sync before and after a change to one store. Raises if that store cannot be read."""
     with open_vault([place]) as repo, open_run(place, repo, report) as run:
-        run.update(store)
+        run.update(store, Intent())
         run.export(other for other in STORES if other != store)
-        run.folder.commit()
         try:
             yield run
         finally:
@@ -2958,6 +3061,9 @@ def synced_run(place: Place, store: str, report: Report) -> Iterator[Run]:
 # ==================================================================================================
 # The remote
 # ==================================================================================================
+
+
+MAKE_PRIVATE = "Make it private, or encrypt the folder with git-crypt."
 
 
 def find_upstream(repo: Repo) -> tuple[str, str]:
@@ -3031,8 +3137,7 @@ def require_safe_push(repo: Repo, remote: str, folders: Iterable[Path]) -> None:
             remedy = "Rewrite that history, or run git push yourself if it is harmless."
             raise SyncError(version.path, cause, remedy)
     if plain and public_address(repo, remote):
-        remedy = "Make it private, or encrypt the folder with git-crypt."
-        raise SyncError(remote, "not pushed: this remote is public, anyone can read it", remedy)
+        raise SyncError(remote, "not pushed: this remote is public", MAKE_PRIVATE)
 
 
 def push(repo: Repo, folders: Iterable[Path], report: Report) -> None:
@@ -3216,8 +3321,10 @@ def select_removed(plan: Plan, selector: str) -> str:
     history = History(require_repo(plan.place), plan.place, [plan.store])
     changes = find_changes(unique([*plan.base, *plan.hermes, *plan.note.entries]), plan.merged)
     changes += [event.change for event in history.events()]
-    present = set(plan.merged)
-    gone = unique(e for change in changes for e in change.old + change.new if e not in present)
+    in_note = set(plan.merged)
+    in_both = in_note.intersection(plan.hermes)
+    removed = [old for change in changes for old in change.old if old not in in_both]
+    gone = unique(removed + [new for change in changes for new in change.new if new not in in_note])
     found = set(matching(gone, selector))
     # An entry's last wording beats the earlier ones that it replaced.
     last = found.intersection(forgotten(c for c in changes if found.intersection(c.old)))
@@ -3280,6 +3387,9 @@ class Alerts:
 # ==================================================================================================
 
 
+Found = TypeVar("Found")
+
+
 class Result(NamedTuple):
     """What a command returns for `show` to print."""
 
@@ -3297,6 +3407,18 @@ def find_places(options: argparse.Namespace, report: Report) -> list[Place]:
         with report.guard():
             places.append(find_place(profile, options))
     return places
+
+
+def for_each_place(
+    options: argparse.Namespace, work: Callable[[Place, Report], Found]
+) -> tuple[Report, list[Found]]:
+    """Do the work in every chosen profile, whichever of them fail."""
+    report, found = Report(), []
+    with report.guard():
+        for place in find_places(options, report):
+            with report.guard():
+                found.append(work(place, report))
+    return report, found
 
 
 def one_place(options: argparse.Namespace) -> Place:
@@ -3330,10 +3452,20 @@ def import_unattended(run: Run, store: str) -> None:
         run.report.add(about(plan, Level.ATTENTION, f"two-way sync is paused {why}.{by_hand}"))
         return
     policy = import_policy(Screen(place.profile, store), force=False)
-    if policy(plan).entries != plan.hermes:
-        run.folder.commit(skip=[place.note(other) for other in run.changed])
-    plan, verdict = run.change(store, "import", lambda now: (leave if now.pauses else policy)(now))
+    unless_in_doubt = Intent("import", lambda now: leave(now) if now.pauses else policy(now))
+    plan, verdict = run.change(store, unless_in_doubt)
     run.report.add(*held_notices(plan, verdict, by_hand))
+
+
+class SyncOptions(NamedTuple):
+    commit: bool = True
+    two_way: bool = False
+    pull: bool = False
+    push: bool = False
+    whole_vault: bool = False
+    quiet: bool = False
+    defer_alerts: bool = False
+    warn_at: float = FILLING
 
 
 class Synced(NamedTuple):
@@ -3342,19 +3474,20 @@ class Synced(NamedTuple):
     plans: list[Plan]  # How the stores stand afterwards.
 
 
-def sync_place(place: Place, repo: Repo | None, options: argparse.Namespace) -> Synced:
+def sync_place(place: Place, repo: Repo | None, options: SyncOptions) -> Synced:
     report, plans = Report(), []
     with report.guard(), open_run(place, repo, report, options.commit) as run:
         run.export()
         for store in MEMORIES if options.two_way else ():
-            with report.guard():
-                import_unattended(run, store)
+            if store not in run.failed:
+                with report.guard():
+                    import_unattended(run, store)
         plans = run.finish()
     return Synced(place, report, plans)
 
 
 def sync_vault(
-    places: list[Place], options: argparse.Namespace, before: Report, after: Report
+    places: list[Place], options: SyncOptions, before: Report, after: Report
 ) -> list[Synced]:
     """Sync the places that share a vault. Trouble with the remote never stops the local part."""
     folders, pulled = {place.top for place in places}, not options.pull
@@ -3377,11 +3510,10 @@ def sync_vault(
     return synced
 
 
-def tell(synced: Synced, options: argparse.Namespace, failed: bool) -> list[Notice]:
+def tell(synced: Synced, options: SyncOptions, failed: bool) -> list[Notice]:
     """Return what to print about a place. A failed run's alerts stay due: its message is cut."""
     place, report, plans = synced
-    warn_at = options.warn_at or FILLING
-    notices = [*report.notices, *attention(plans, warn_at), *copy_notices(place)]
+    notices = [*report.notices, *attention(plans, options.warn_at), *copy_notices(place)]
     with take_turn(place.profile):
         alerts = Alerts(place)
         alerts.rearm(plans)
@@ -3389,15 +3521,17 @@ def tell(synced: Synced, options: argparse.Namespace, failed: bool) -> list[Noti
         if options.defer_alerts or (options.quiet and failed):
             alerts.unsaid = alerts.due(report.notices)
         elif options.quiet:
-            alerts.mark_said(notices, warn_at)
+            alerts.mark_said(notices, options.warn_at)
         alerts.save()
     return [] if options.defer_alerts else due if options.quiet else notices
 
 
-def sync_command(options: argparse.Namespace) -> Result:
+def sync_command(arguments: argparse.Namespace, commit: bool = True) -> Result:
+    given = {key: getattr(arguments, key, None) for key in SyncOptions._fields}
+    options = SyncOptions(commit, **{key: value for key, value in given.items() if value})
     before, after, report = Report(), Report(), Report()
     vaults, done = defaultdict(list), []
-    for place in find_places(options, before):
+    for place in find_places(arguments, before):
         vaults[place.vault].append(place)
     for places in vaults.values():
         with before.guard():
@@ -3414,14 +3548,9 @@ def sync_command(options: argparse.Namespace) -> Result:
     return conclude(report, "")
 
 
-def export_command(options: argparse.Namespace) -> Result:
-    plain = parse_arguments(["sync"])
-    return sync_command(argparse.Namespace(**{**vars(plain), **vars(options), "commit": False}))
-
-
 def preview(plan: Plan, policy: Policy, verb: str, report: Report) -> None:
     verdict = policy(plan)
-    report.add(*applied_notice(plan, verdict, f"would {verb}"), *held_notices(plan, verdict))
+    report.add(*applied_notices(plan, verdict, f"would {verb}"), *held_notices(plan, verdict))
 
 
 def conclude(report: Report, nothing: str) -> Result:
@@ -3434,21 +3563,16 @@ def conclude(report: Report, nothing: str) -> Result:
 
 
 def import_store(run: Run, store: str, policy: Policy) -> None:
-    plan, verdict = Plan(run.place, store, importing=True), None
+    plan, pauses = Plan(run.place, store, importing=True), []
     if plan.waiting_count:
-        plan, verdict = run.change(store, "import", policy)
+        plan, verdict = run.change(store, Intent("import", policy, importing=True))
         run.report.add(*held_notices(plan, verdict))
-        for pair in plan.conflicts:
-            if set(pair) <= set(verdict.entries):
-                text = "conflict: you and the agent edited one entry differently. Hermes has both."
-                run.report.add(about(plan, Level.ATTENTION, text, [Change((pair[0],), (pair[1],))]))
+        pauses = [MASS_REMOVAL] if plan.mass_removal and is_mass_removal(verdict.held) else []
     run.report.add(*stray_notice(plan))
-    still_held = verdict and plan.mass_removal and len(forgotten(verdict.held)) >= 3
-    pauses = [MASS_REMOVAL] if still_held else []
     run.place.set_last(store, run.place.last(store)._replace(pauses=pauses))
 
 
-def import_place(place: Place, options: argparse.Namespace, report: Report) -> None:
+def import_place(options: argparse.Namespace, place: Place, report: Report) -> None:
     stores = [options.store] if options.store else list(STORES)
     screens = {store: None if options.trust else Screen(place.profile, store) for store in stores}
     policies = {store: import_policy(screens[store], options.force) for store in stores}
@@ -3460,7 +3584,6 @@ def import_place(place: Place, options: argparse.Namespace, report: Report) -> N
         return
     with open_vault([place]) as repo, open_run(place, repo, report) as run:
         run.export(stores, importing=True)
-        run.folder.commit()
         for store in stores:
             with report.guard():
                 if store not in run.failed:
@@ -3471,39 +3594,38 @@ def import_place(place: Place, options: argparse.Namespace, report: Report) -> N
 
 
 def import_command(options: argparse.Namespace) -> Result:
-    report = Report()
-    for place in find_places(options, report):
-        with report.guard():
-            import_place(place, options, report)
+    report, _ = for_each_place(options, partial(import_place, options))
     return conclude(report, "Nothing to import.")
 
 
+def restore_intent(plan: Plan, options: argparse.Namespace) -> Intent:
+    version, selector = getattr(options, "from"), options.entry
+    entries, own = read_version(plan.place, plan.store, version) if version else ([], False)
+    screen = None if own or options.trust else Screen(plan.place.profile, plan.store)
+    if not selector:
+        return Intent("restore", version_policy(entries, screen, options.keep))
+    entry = select(entries, selector, version) if version else select_removed(plan, selector)
+    return Intent("restore", entry_policy([entry], (), screen), revived=[entry])
+
+
 def restore_command(options: argparse.Namespace) -> Result:
-    store, version, selector = options.store, getattr(options, "from"), options.entry
-    if not (version or selector) or (selector and store == SOUL):
-        raise UsageError("give --from, or for USER and MEMORY --entry, or both")
+    if not (getattr(options, "from") or options.entry):
+        raise UsageError("give --from, --entry or both")
+    if options.store == SOUL and (options.entry or options.keep):
+        raise UsageError("SOUL has no entries: give --from alone")
     place, report = one_place(options), Report()
     place.require_folder()
-    entries, own = read_version(place, store, version) if version else ([], False)
-    screen = None if own or options.trust else Screen(place.profile, store)
-    policy, revived = version_policy(entries, screen), []
-    if selector:
-        plan = Plan(place, store)
-        revived = [
-            select(entries, selector, version) if version else select_removed(plan, selector)
-        ]
-        policy = entry_policy(revived, (), screen)
-        if revived[0] in plan.hermes and revived[0] not in plan.merged:
-            text = (
-                f"{'would put' if options.dry_run else 'put'} back in the note; Hermes still has it"
-            )
-            notice = about(plan, Level.INFO, text, [Change((), tuple(revived))])
-            report.add(notice._replace(key="applied"))
+    plan = Plan(place, options.store)
+    intent = restore_intent(plan, options)
+    for entry in set(plan.hermes).intersection(intent.revived).difference(plan.merged):
+        text = "Hermes still has this, so it only returns to the note"
+        report.add(about(plan, Level.INFO, text, [Change((), (entry,))])._replace(key="applied"))
     if options.dry_run:
-        preview(Plan(place, store), policy, "restore", report)
+        preview(plan, intent.policy, "restore", report)
     else:
-        with report.guard(), synced_run(place, store, report) as run:
-            report.add(*held_notices(*run.change(store, "restore", policy, revived)))
+        advice = "" if plan.store == SOUL else " It waits in the note."
+        with report.guard(), synced_run(place, plan.store, report) as run:
+            report.add(*held_notices(*run.change(plan.store, intent), advice))
     return conclude(report, "Hermes already holds that.")
 
 
@@ -3632,16 +3754,6 @@ def status_lines(status: dict[str, Any]) -> Iterator[str]:
     yield f"  Last sync: {(status['last_sync'] or 'never')[:16].replace('T', ' ')}"
     yield from (f"  {commit}" for commit in status["commits"])
     yield ""
-
-
-def for_each_place(
-    options: argparse.Namespace, read: Callable[[Place, Report], dict[str, Any]]
-) -> tuple[Report, list[dict[str, Any]]]:
-    report, found = Report(), []
-    for place in find_places(options, report):
-        with report.guard():
-            found.append(read(place, report))
-    return report, found
 
 
 def status_command(options: argparse.Namespace) -> Result:
@@ -3923,22 +4035,35 @@ def schedule_job(
     report.add(*(Notice(Level.ADVICE, " ".join(trouble)) for trouble in job_troubles(profile, job)))
 
 
+def set_up_vault(profile: Profile, pinned: argparse.Namespace, report: Report) -> None:
+    """Create and record the vault, and say where commands by hand would look elsewhere."""
+    vault = Path(pinned.vault)
+    make_folder(vault / pinned.folder)
+    report.info(f"Vault: {vault}")
+    keeper = Profile(profile.root, "default") if pinned.all_profiles else profile
+    record_setting(keeper, VAULT_KEY, str(vault), report)
+    if pinned.folder != DEFAULT_FOLDER and expand(keeper.recorded(VAULT_KEY)).resolve() == vault:
+        record_setting(keeper, FOLDER_KEY, pinned.folder, report)
+    for each in all_profiles(profile.root) if pinned.all_profiles else [profile]:
+        with report.guard():
+            usual = find_vault(each, None) / find_folder(each, None)
+            if usual != vault / pinned.folder:
+                options = shlex.join(["--vault", str(vault), "--folder", pinned.folder])
+                report.info(
+                    f"Commands by hand use {usual} ({each.name}). For this one, add {options}"
+                )
+
+
 def init_command(options: argparse.Namespace) -> Result:
     profile, report = choose_profile(options.hermes_home, options.profile), Report()
     vault = find_vault(profile, options.path or options.vault)
     arguments = pinned_arguments(profile, vault, options)
-    pinned = parse_arguments(arguments)
-    make_folder(vault)
-    report.info(f"Vault: {vault}")
-    keeper = Profile(profile.root, "default") if pinned.all_profiles else profile
-    record_setting(keeper, VAULT_KEY, str(vault), report)
-    if options.folder and expand(keeper.recorded(VAULT_KEY)).resolve() == vault:
-        record_setting(keeper, FOLDER_KEY, pinned.folder, report)
+    pinned = parse_arguments([argument for argument in arguments if argument != "--quiet"])
+    set_up_vault(profile, pinned, report)
     wrapper, scripts = wrapper_path(profile, vault), script_files()
     for name, data in {**scripts, wrapper.name: render_wrapper(arguments)}.items():
         install_script(wrapper.with_name(name), data, report)
     report.info(f"Installed in {wrapper.parent}: {', '.join([*scripts, wrapper.name])}")
-    pinned.quiet = False
     report.add(*sync_command(pinned).report.notices)
     with report.guard():
         schedule_job(profile, vault, options, report)
@@ -4037,7 +4162,8 @@ def mend_memory(profile: Profile, store: str) -> None:
     with take_turn(profile), profile.lock(store):
         path = profile.memory_file(store)
         raw = read_file(path)
-        write_memory(profile, store, raw, render_memory(store, parse_memory(store, raw, path)))
+        if (mended := render_memory(store, parse_memory(store, raw, path))) != raw:
+            write_memory(profile, store, raw, mended)
 
 
 def check_memory_file(profile: Profile, store: str) -> Iterator[Finding]:
@@ -4077,14 +4203,11 @@ def check_memory(place: Place) -> Iterator[Finding]:
         yield from as_findings(check_memory_file, place.profile, store)
 
 
-def check_limits(place: Place) -> Iterator[Finding]:
+def check_limits(place: Place) -> Iterable[Finding]:
     for store in MEMORIES:
         place.profile.limit(store)
-    parse = "import yaml\ntry: yaml.safe_load(question); print(1)\nexcept yaml.YAMLError: print(0)"
-    for config in place.profile.configs:
-        if config.text and ask_hermes(place.profile, parse, config.text) == 0:
-            text = f"{config.path} is not valid YAML, so Hermes uses the default limits."
-            yield Finding("fail", text, "Mend it: hermes config edit")
+    require_valid_yaml(place.profile)
+    return ()
 
 
 def check_notes(place: Place) -> Iterator[Finding]:
@@ -4132,21 +4255,25 @@ def check_repository(place: Place) -> Iterator[Finding]:
     if (lock := repo.git_dir / "index.lock").exists():
         yield Finding("fail", f"{lock} blocks every commit.", "If no git is running, delete it.")
     if repo.ask("check-ignore", "--no-index", repo.relative(place.note("USER"))):
-        remedy = "Remove the rule that git check-ignore -v names for it."
-        yield Finding("fail", f"{place.folder} is git-ignored.", remedy)
+        yield Finding("fail", f"{place.folder} is git-ignored.", UNIGNORE)
+
+
+def count_plain(repo: Repo, paths: list[Path]) -> int:
+    """Return how many versions of these files history holds unencrypted."""
+    blobs = repo.blobs(version.new for version in repo.versions(paths)) if paths else {}
+    return sum(not is_encrypted(blob) for blob in blobs.values() if blob)
 
 
 def check_filter(place: Place) -> Iterator[Finding]:
     repo = Repo.find(place.vault) if place.vault.is_dir() else None
     if repo:
-        require_encryption(repo, place, place.folder / "archive/any.md")
+        require_encryption(repo, place, archive=True)
         filtered = [place.note(store) for store in MEMORIES if repo.filters[place.note(store)]]
-        blobs = repo.blobs(version.new for version in repo.versions(filtered)) if filtered else {}
-        if plain := sum(not is_encrypted(blob) for blob in blobs.values() if blob):
+        if plain := count_plain(repo, filtered):
             text = (
                 f"The notes have a filter, but history has {count(plain, 'version')} in plain text."
             )
-            yield Finding("warn", text, "Start a new repository, as docs/security.md describes.")
+            yield Finding("warn", text, "Start a new history, as docs/security.md describes.")
 
 
 def check_remote(place: Place) -> Iterator[Finding]:
@@ -4154,11 +4281,8 @@ def check_remote(place: Place) -> Iterator[Finding]:
     if repo and repo.ask("remote"):
         remote, _ = find_upstream(repo)
         repo.git("ls-remote", remote, "HEAD")
-        blobs = repo.blobs(version.new for version in repo.versions([place.top], "-20"))
-        plain = any(blob and not is_encrypted(blob) for blob in blobs.values())
-        if plain and (address := public_address(repo, remote)):
-            remedy = "Make it private, or encrypt the folder with git-crypt."
-            yield Finding("fail", f"The remote is public: anyone can read {address}", remedy)
+        if count_plain(repo, [place.top]) and (address := public_address(repo, remote)):
+            yield Finding("fail", f"The remote is public: anyone can read {address}", MAKE_PRIVATE)
 
 
 def check_copies(place: Place) -> Iterator[Finding]:
@@ -4295,7 +4419,9 @@ def result_lines(result: Result) -> Iterator[str]:
             yield from (line for change in notice.changes for line in change_lines(change))
 
 
-def emit(text: str, stream: TextIO) -> None:
+def emit(text: str, stream: TextIO | None) -> None:
+    if stream is None:  # Closed by whoever started us.
+        return
     text = printable(text.rstrip("\n"))
     if "utf" not in (stream.encoding or "").lower():
         text = text.replace("█", "#").replace("░", ".")
@@ -4321,7 +4447,7 @@ def show(result: Result, options: argparse.Namespace) -> int:
         output, complaints = (for_cron(text, bool(errors)) for text in (output, complaints))
     try:
         emit(output, sys.stdout)
-    except BrokenPipeError:  # As in `log | head`. Spare Python the same error when it exits.
+    except OSError:  # As in `log | head`. Spare Python the same error when it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     emit(complaints, sys.stderr)
     return 0 if quiet and not errors else report.exit_code
@@ -4406,7 +4532,9 @@ COMMANDS = {
         },
         ["sync", "sync --all-profiles --vault ~/Notes", "sync --pull --two-way --push --quiet"],
     ),
-    "export": Command(export_command, "like sync, without the commit", {}, ["export"]),
+    "export": Command(
+        partial(sync_command, commit=False), "like sync, without the commit", {}, ["export"]
+    ),
     "import": Command(
         import_command,
         "give the vault's edits to the agent",
@@ -4450,6 +4578,7 @@ COMMANDS = {
             "store": store_argument(STORES),
             "--entry": valued("TEXT", "a unique piece of the entry, or its id"),
             "--from": valued("VERSION", "a commit, a date or a backup file"),
+            "--keep": switch("with --from: add that version's entries, and remove none"),
             **DRY_RUN,
             **TRUST,
         },
@@ -4522,7 +4651,7 @@ class Program(NamedTuple):
                 )
                 if options.profile and options.all_profiles:
                     parser.error("give --profile or --all-profiles, not both")
-                options.run, options.parser, options.commit = self.commands[word].run, parser, True
+                options.run, options.parser = self.commands[word].run, parser
                 return options
         parser = self.parser()
         unknown = parser.parse_known_args(arguments)[1]

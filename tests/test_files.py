@@ -41,6 +41,11 @@ def test_our_newest_fifty_backups_are_kept_and_all_of_hermess(world):
     assert hermess.exists()
 
 
+def test_a_backup_with_an_impossible_date_does_no_harm(synced):
+    synced.memory_file().with_name("USER.md.bak.20991301T000000").touch()
+    assert engine.back_up(synced.memory_file(), b"a") != engine.back_up(synced.memory_file(), b"b")
+
+
 def test_a_symlinked_memory_file_is_written_through(synced):
     target = synced.memory_file().rename(synced.root / "dotfiles.md")
     synced.memory_file().symlink_to(target)

@@ -81,6 +81,7 @@ def test_a_failing_hook_loses_nothing_and_the_next_run_commits(synced):
     synced.learn("Owns a cat")
     assert "not today" in synced.run("sync", code=1).stderr
     assert typed in snapshot(synced.records).values()
+    assert synced.git("diff", "--cached") == ""
     hook.unlink()
     synced.run("sync")
     assert synced.subjects()[0].startswith("Agent") and len(synced.entries()) == 6
@@ -141,3 +142,17 @@ def test_a_symlinked_folder_is_refused(world):
     (world.root / "elsewhere").mkdir()
     world.folder.symlink_to(world.root / "elsewhere")
     assert "symlink" in world.run("sync", code=1).stderr
+
+
+def test_a_folder_inside_a_nested_repository_is_refused(world):
+    world.git("init", "Sub")
+    assert "of its own" in world.run("sync", "--folder", "Sub/_hermes", code=1).stderr
+
+
+def test_a_note_that_git_overlooks_is_backed_up_and_reported(synced):
+    synced.git("update-index", "--skip-worktree", "_hermes/USER.md")
+    synced.learn("Owns a cat")
+    synced.run("sync")
+    synced.forget("cat")
+    assert "git does not commit" in synced.run("sync", code=1).stderr
+    assert b"Owns a cat" in b"".join(snapshot(synced.records / "notes").values())

@@ -110,6 +110,20 @@ def test_restore_trims_and_screens(synced):
     synced.set_limits(USER=80)
     output = synced.run("restore", "USER", "--from", synced.head(), code=3).stdout
     assert "U+200B" in output and "Free 10 characters" in output and synced.memory() == FOUR
+    assert synced.entries() == [*FOUR, "Likes\u200b tea", "Owns a cat"]
+    synced.set_limits(USER=1000)
+    synced.run("restore", "USER", "--entry", "cat")
+    assert synced.memory() == [*FOUR, "Owns a cat"]
+
+
+def test_a_restore_that_meets_a_waiting_edit_is_a_conflict(synced):
+    first = synced.head()
+    synced.revise("Surabaya", "Lives in Jakarta")
+    synced.run("sync")
+    synced.edit("Jakarta", "Bandung")
+    synced.run("restore", "USER", "--from", first)
+    assert "conflict" in synced.run("sync", "--two-way", code=3).stdout
+    assert synced.memory() == FOUR
 
 
 @pytest.mark.parametrize("command", ["import", "restore", "archive", "promote"])

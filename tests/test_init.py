@@ -21,7 +21,7 @@ def test_two_vaults_get_two_jobs_that_work_under_another_home(world):
     (world.home / ".env").chmod(0o640)
     output = first.run("init").stdout
     assert "reach nobody" in output and "No gateway" in output and "hush" not in output
-    second.run("init")
+    assert f"For this one, add --vault {second.vault}" in second.run("init").stdout
     first.run("init")
     assert [job["schedule"]["expr"] for job in world.jobs()] == ["0 */6 * * *"] * 2
     assert world.json("status")["folder"] == str(first.folder)

@@ -215,6 +215,11 @@ def test_the_owners_own_text_stays_and_never_reaches_the_agent(synced):
     assert "## Entry 4\nOwns a cat" in synced.text()
 
 
+def test_a_loose_comment_at_the_top_does_not_close_a_second_frontmatter():
+    note = read("---\nStatus: reviewed\n\n## Entry 1\none %%why%%\n## Entry 2\ntwo")
+    assert engine.parse_note("USER", write(["two"], note), "", None).entries == ["two"]
+
+
 def test_a_title_without_a_body_is_pointed_out_and_kept(synced):
     synced.note().write_text(synced.text() + "\n## Entry 5: Likes jazz\n")
     synced.learn("Owns a cat")

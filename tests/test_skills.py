@@ -49,16 +49,44 @@ def test_the_index_lists_what_hermes_finds(world):
     world.assert_idle()
 
 
-@pytest.mark.parametrize("lose_records", [False, True])
-def test_only_our_copies_are_removed(world, lose_records):
+def test_only_our_copies_are_removed(world):
     skill = add_skill(world.home / "skills", "mine", "name: mine")
     world.run("sync")
     (world.folder / "skills/notes.md").write_text("The owner's")
+    shutil.rmtree(world.records)
+    skill.write_text("Changed")
+    world.run("sync")
+    assert (world.folder / "skills/mine.md").read_text() == "Changed"
     shutil.rmtree(skill.parent)
-    if lose_records:
-        shutil.rmtree(world.records)
     world.run("sync")
     assert [path.name for path in world.folder.glob("skills/*")] == ["notes.md"]
+
+
+def test_a_skill_that_cannot_be_read_keeps_its_copy_and_stops_no_other(world):
+    add_skill(world.root, "disk/far")
+    near = add_skill(world.home / "skills", "near")
+    (world.home / "config.yaml").write_text("skills: {external_dirs: [~/disk]}\n")
+    world.run("sync")
+    shutil.rmtree(world.root / "disk")
+    near.unlink()
+    near.symlink_to("gone")
+    (world.home / "skills/.hub").mkdir()
+    (world.home / "skills/.hub/lock.json").write_text('{"installed": []}')
+    add_skill(world.home / "skills", "new")
+    output = world.run("sync").stdout
+    assert "disk: is missing" in output and "links to a missing file" in output
+    assert sorted(path.stem for path in world.folder.glob("skills/*")) == ["far", "near", "new"]
+
+
+def test_two_homes_do_not_take_turns_on_the_copies(world):
+    other = world.but(home="other")
+    add_skill(world.home / "skills", "only-here")
+    for each in (world, other):
+        add_skill(each.home / "skills", "both", body=str(each.home))
+        each.run("sync")
+    for each in (world, other):
+        each.assert_idle()
+    assert (world.folder / "skills/only-here.md").exists()
 
 
 @pytest.mark.parametrize("name", ["skills/mine.md", "skills-index.md"])

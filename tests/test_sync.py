@@ -96,7 +96,8 @@ def test_a_conflict_keeps_both_until_one_goes(synced):
 def test_importing_a_conflict_gives_hermes_both(synced):
     synced.edit("Surabaya", "Bandung")
     synced.revise("Surabaya", "Lives in Malang")
-    assert "Hermes has both" in synced.run("import", code=3).stdout
+    assert "Hermes gets both" in synced.run("import", "--dry-run", code=3).stdout
+    assert "Hermes gets both" in synced.run("import", code=3).stdout
     assert synced.memory()[1:3] == ["Lives in Malang", "Lives in Bandung"]
     assert "%%" not in synced.text()
     synced.assert_idle()
@@ -116,6 +117,7 @@ def test_a_deleted_or_blank_note_is_written_again(synced, discard):
     discard(synced.note())
     synced.run("import")
     assert synced.entries() == synced.memory() == FOUR
+    assert synced.subjects()[0] == "Vault: USER -1"
 
 
 def test_a_new_home_gets_notes_that_are_ready_to_add_to(world):
@@ -152,12 +154,14 @@ def test_mass_removal_in_the_vault_is_held_until_forced(synced):
     assert synced.memory() == [f"word{n}" for n in range(6)]
 
 
-def test_mass_removal_by_the_agent_names_the_way_back(synced):
+def test_mass_removal_by_the_agent_names_a_way_back_that_only_adds(synced):
+    synced.append("Runs at dawn")
     synced.forget("short", "Surabaya", "coffee")
     output = synced.run("sync", code=3).stdout
-    assert synced.entries() == ["Plays chess"]
+    assert synced.entries() == ["Plays chess", "Runs at dawn"]
+    synced.learn("Owns a cat")
     shell("sh", "-c", printed_command(output, "To put them back"))
-    assert synced.memory() == FOUR
+    assert synced.memory() == [*FOUR, "Owns a cat"] and synced.waiting() == 1
 
 
 def test_an_edit_imported_from_one_vault_reaches_the_other(synced):
@@ -185,3 +189,7 @@ def test_a_missing_vault_is_an_error_and_is_not_created(synced):
     shutil.rmtree(synced.vault)
     assert "the vault is missing" in synced.run("sync", code=1).stderr
     assert not synced.vault.exists()
+    synced.vault.mkdir()  # A mount point without its disk.
+    assert "the vault is missing" in synced.run("sync", code=1).stderr
+    synced.run("init", "--no-cron")
+    assert synced.entries() == FOUR

@@ -4,7 +4,7 @@ import re
 import shutil
 
 import pytest
-from world import FOUR
+from world import FOUR, script
 
 
 def two_way(world):
@@ -58,6 +58,16 @@ def test_a_stale_copy_is_not_imported(synced):
     assert "old copy" in two_way(synced) and synced.memory() == [*FOUR, "Owns a cat"]
 
 
+def test_nor_is_one_that_arrives_in_the_middle_of_the_run(synced):
+    (synced.root / "old.md").write_text(synced.text())
+    synced.learn("Owns a cat")
+    synced.run("sync")
+    synced.append("Runs at dawn")
+    script(synced.vault / ".git/hooks/post-commit", 'cp ~/old.md _hermes/USER.md; rm "$0"')
+    two_way(synced)
+    assert synced.memory() == [*FOUR, "Owns a cat", "Runs at dawn"]
+
+
 DOUBTS = {
     "conflict": lambda w: (w.edit("Surabaya", "Bandung"), w.revise("Surabaya", "Lives in Malang")),
     "unknown revision": lambda w: (w.edit("chess", "go"), shutil.rmtree(w.records)),
@@ -65,6 +75,7 @@ DOUBTS = {
     "missing file": lambda w: w.memory_file().unlink(),
     "cut off": lambda w: w.note().write_text(w.text().split("ack coffee")[0]),
     "cut in a heading": lambda w: w.note().write_text(w.text().split("try 4")[0]),
+    "cut after a heading": lambda w: w.note().write_text(w.text().split("Drinks")[0]),
     "agent's removal": lambda w: (w.append("Swims"), w.forget("short", "coffee", "chess")),
 }
 
