@@ -160,7 +160,8 @@ def archive_command(options: argparse.Namespace) -> Result:
         for entry in entries if options.pipe else ():
             hand_over(options.pipe, store, entry)
         paths = write_archived(run, store, entries, " ".join((options.reason or "").split()))
-        plan, verdict = run.change(store, Intent("archive", engine.entry_policy((), entries, None)))
+        policy = engine.entry_policy((), entries, None)
+        plan, verdict = run.change(store, Intent("archive", policy, files=paths.values()))
         report.add(*engine.held_notices(plan, verdict))
         for entry, path in paths.items():
             report.info(f"Archived as {entry_id(entry)}: {path}")

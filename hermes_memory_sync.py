@@ -265,6 +265,8 @@ def dotenv_value(raw: str) -> str:
 
 def read_dotenv(text: str, wanted: str, where: object, environment: dict[str, str]) -> str:
     """Return one value as python-dotenv reads it, or "". No message shows any of the file."""
+    if wanted not in text.upper():
+        return ""
     value = rf"""({DOUBLE_QUOTED}|'(?:[^'\\]|\\[\s\S])*')[ \t]*(?:#.*)?$|((?![ \t"']).*)"""
     setting = rf"(?m)^[ \t]*(?:export[ \t]+)?'?([\w.-]+)'?(?:[ \t]*=[ \t]*(?:{value}))?"
     values: dict[str, str] = {}
@@ -1695,7 +1697,10 @@ class Repo:
 
     @cached_property
     def branch(self) -> str:
-        return self.ask("symbolic-ref", "-q", "HEAD").removeprefix("refs/heads/")
+        """Return the current branch, or "". A repository in reftable format has to be asked."""
+        head = os.fsdecode(read_file(self.git_dir / "HEAD") or b"").strip().partition("ref: ")[2]
+        head = self.ask("symbolic-ref", "-q", "HEAD") if head.endswith("/.invalid") else head
+        return head.removeprefix("refs/heads/")
 
     def resolve(self, name: str) -> str:
         """Return the short id of a commit, or ""."""
@@ -4399,6 +4404,8 @@ CHAT_LENGTH = 145
 
 def printable(text: str) -> str:
     """Return the text with control and invisible characters spelled out."""
+    if text.replace("\n", "").isprintable():
+        return text
     return re.sub(f"[{INVISIBLE}\ud800-\udfff]", lambda match: f"<U+{ord(match[0]):04X}>", text)
 
 
