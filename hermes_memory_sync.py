@@ -835,7 +835,7 @@ def stray_text(note: Note) -> list[str]:
     lines = [line for line in note.preamble.text.split("\n") if not is_rule(line)]
     above = [line for line in lines if line.strip()[:1] not in ("", "#", ">")]
     titles = [block.title.strip(":.- ") for block in note.blocks if not block.text]
-    return above + list(filter(None, titles))
+    return above[:1] + list(filter(None, titles))
 
 
 # ==================================================================================================
@@ -978,7 +978,8 @@ CREDENTIALS = (
 def hidden_text(text: str) -> list[str]:
     """Return what in this text the agent would read and its owner would not see."""
     found = unique(re.findall(f"[{INVISIBLE}{JOINERS}]", text))[:3]
-    reasons = [f"invisible character U+{ord(character):04X}" for character in found]
+    usual = " (usual in emoji and Persian)"
+    reasons = [f"invisible character U+{ord(c):04X}{usual * (c in JOINERS)}" for c in found]
     return reasons + ["HTML comment"] * ("<!--" in text)
 
 
@@ -1035,7 +1036,9 @@ def read_vault_file(path: Path) -> bytes | None:
         raise SyncError(path, "was evicted to the cloud", "Download it and keep it on this device.")
     data = read_file(path)
     if data and data.startswith(b"\0GITCRYPT"):
-        raise SyncError(path, "is locked by git-crypt", "Run git-crypt unlock in the vault.")
+        raise SyncError(
+            path, "is locked by git-crypt", "Run git-crypt unlock KEYFILE in the vault."
+        )
     return data
 
 
@@ -1449,7 +1452,7 @@ class Screen:
         new = [text for text in unique(texts) if text not in self.reasons]
         hits = scan(self.profile, self.store, new) if new else None
         for text, patterns in zip(new, hits or [[]] * len(new)):
-            blocked = [f"Hermes blocks it as {p}" for p in patterns if "invisible" not in p]
+            blocked = [f"Hermes would keep it out of the prompt ({p})" for p in sorted(patterns)]
             self.reasons[text] = hidden_text(text) + blocked
 
     def soul_reasons(self, change: Change) -> list[str]:
@@ -1732,8 +1735,8 @@ class Repo:
                 self.filters[path] = "" if name in ("unspecified", "unset", "set") else name
         for name in {self.filters[path] for path in paths} - {""}:
             if not any(self.config.get(f"filter.{name}.{key}") for key in ("clean", "process")):
-                cause = f"the {name} filter is not set up, so git would commit plain text"
-                remedy = "Run git-crypt unlock." if "git-crypt" in name else "Configure it."
+                cause = f"the {name} filter is not set up, so git can neither encrypt nor decrypt"
+                remedy = "Run git-crypt unlock KEYFILE." if "git-crypt" in name else "Configure it."
                 raise SyncError(self.top, cause, remedy)
 
     def changed(self, folder: Path) -> dict[Path, str]:
@@ -1932,7 +1935,8 @@ class Place:
     def require_vault(self) -> None:
         """Raise if the vault is missing, or is the empty mount point of one that we have synced."""
         if not self.vault.is_dir() or (self.record.data and not list_folder(self.vault)):
-            raise SyncError(self.vault, "the vault is missing", "Mount its disk, or run init.")
+            remedy = f"Mount its disk, correct {VAULT_KEY}, or run init to start one."
+            raise SyncError(self.vault, "the vault is missing", remedy)
 
     def require_folder(self) -> None:
         self.require_vault()
@@ -2384,10 +2388,10 @@ def standing_notices(plan: Plan) -> Iterator[Notice]:
         yield about(plan, Level.ATTENTION, text)
     for pair in plan.conflicts:
         text = (
-            "conflict: you and the agent edited one entry differently. The note keeps both. "
-            f"Delete one or keep both, then run: {command('import', store)}"
+            "conflict: you and the agent edited one entry differently. The note keeps both, "
+            f"yours second. Delete one or keep both, then run: {command('import', store)}"
         )
-        yield about(plan, Level.ATTENTION, text, [Change((pair[0],), (pair[1],))])
+        yield about(plan, Level.ATTENTION, text, [Change((), tuple(pair))])
 
 
 def waiting_notice(plan: Plan) -> Iterator[Notice]:
@@ -2398,7 +2402,10 @@ def waiting_notice(plan: Plan) -> Iterator[Notice]:
 
 def age_notices(plan: Plan) -> Iterator[Notice]:
     """Yield what the owner should know about the version of the note that we found."""
-    if plan.age is Age.UNKNOWN and plan.waiting:
+    if plan.age is Age.NONE and plan.last.revision:
+        text = "a deleted or blank note is written again from Hermes, without its waiting edits."
+        yield about(plan, Level.INFO, text)
+    elif plan.age is Age.UNKNOWN and plan.waiting:
         text = "our records do not know this note's revision, so nothing is removed on either side."
         yield about(plan, Level.INFO, text)
     elif plan.age is Age.STALE and plan.importing:
@@ -2428,13 +2435,13 @@ def applied_notices(plan: Plan, verdict: Verdict, verb: str) -> Iterator[Notice]
     in_hermes = set(verdict.entries)
     for pair in filter(in_hermes.issuperset, plan.conflicts):
         text = "conflict: you and the agent edited one entry differently. Hermes gets both."
-        yield about(plan, Level.ATTENTION, text, [Change((pair[0],), (pair[1],))])
+        yield about(plan, Level.ATTENTION, text, [Change((), tuple(pair))])
 
 
-def stray_notice(plan: Plan) -> Iterator[Notice]:
-    if stray := stray_text(plan.note):
+def stray_notices(plan: Plan) -> Iterator[Notice]:
+    for stray in stray_text(plan.note):
         text = (
-            f'"{excerpt(stray[0], 50)}" stays in the note and does not reach the agent. '
+            f'"{excerpt(stray, 50)}" stays in the note and does not reach the agent. '
             "To make it an entry, put it on the line under an Entry heading."
         )
         yield about(plan, Level.INFO, text)
@@ -2667,6 +2674,8 @@ class Folder:
         new = plan.age is Age.CURRENT and plan.name.encode() not in (committed or b"")
         if new and revision and revision.written == digest(plan.data):
             source, summary = revision.source, revision.summary or summary
+        if committed is None and plan.note.entries == plan.hermes:
+            source = "agent"  # A first version, whatever our records say.
         return source, f"{store} {summary}".strip()
 
     def source(self, repo: Repo, path: Path, status: str) -> tuple[str, str] | None:
@@ -3068,6 +3077,14 @@ def synced_run(place: Place, store: str, report: Report) -> Iterator[Run]:
 # ==================================================================================================
 
 
+PULL_TROUBLES = {
+    b"CONFLICT": ("the pull had a conflict, so the merge was aborted", "Run {} and resolve it."),
+    b"unrelated histories": (
+        "the remote has another history",
+        "Run {} --allow-unrelated-histories",
+    ),
+    b"would be overwritten": ("the pull would overwrite your files", "Commit or stash them."),
+}
 MAKE_PRIVATE = "Make it private, or encrypt the folder with git-crypt."
 
 
@@ -3096,9 +3113,11 @@ def pull(repo: Repo, report: Report) -> None:
     finally:
         if (repo.git_dir / "MERGE_HEAD").exists():
             repo.git("merge", "--abort")
-    if b"CONFLICT" in result.output:
-        cause = f"{remote} has a conflict with this vault, so the merge was aborted"
-        raise SyncError(repo.top, cause, "Run git pull --no-rebase there and resolve it.")
+    for sign, (cause, remedy) in PULL_TROUBLES.items():
+        if result.code and sign in result.output + result.errors:
+            raise SyncError(
+                repo.top, cause, remedy.format(f"git pull --no-rebase {remote} {branch}")
+            )
     repo.checked("merge", result)
     if repo.resolve("HEAD") != before:
         repo.filters.clear()
@@ -3139,7 +3158,7 @@ def require_safe_push(repo: Repo, remote: str, folders: Iterable[Path]) -> None:
         old, new = (glance(blobs[blob]) for blob in (version.old, version.new))
         if (found := find_credentials(new)) and found - find_credentials(old):
             cause = f"not pushed: commit {version.commit} holds a credential"
-            remedy = "Rewrite that history, or run git push yourself if it is harmless."
+            remedy = "Replace the credential, then run git push yourself once."
             raise SyncError(version.path, cause, remedy)
     if plain and public_address(repo, remote):
         raise SyncError(remote, "not pushed: this remote is public", MAKE_PRIVATE)
@@ -3573,20 +3592,21 @@ def import_store(run: Run, store: str, policy: Policy) -> None:
         plan, verdict = run.change(store, Intent("import", policy, importing=True))
         run.report.add(*held_notices(plan, verdict))
         pauses = [MASS_REMOVAL] if plan.mass_removal and is_mass_removal(verdict.held) else []
-    run.report.add(*stray_notice(plan))
+    run.report.add(*stray_notices(plan))
     run.place.set_last(store, run.place.last(store)._replace(pauses=pauses))
 
 
-def import_place(options: argparse.Namespace, place: Place, report: Report) -> None:
+def import_place(options: argparse.Namespace, place: Place, report: Report) -> Path:
+    """Import into one profile. Returns the folder that was read."""
     stores = [options.store] if options.store else list(STORES)
     screens = {store: None if options.trust else Screen(place.profile, store) for store in stores}
     policies = {store: import_policy(screens[store], options.force) for store in stores}
     if options.dry_run:
         place.require_folder()
         for plan in survey(place, stores, report, importing=True):
-            report.add(*age_notices(plan), *stray_notice(plan))
+            report.add(*age_notices(plan), *stray_notices(plan))
             preview(plan, policies[plan.store], "import", report)
-        return
+        return place.folder
     with open_vault([place]) as repo, open_run(place, repo, report) as run:
         run.export(stores, importing=True)
         for store in stores:
@@ -3596,11 +3616,12 @@ def import_place(options: argparse.Namespace, place: Place, report: Report) -> N
         for plan in run.finish(stores):
             report.add(*fullness_notice(plan, FILLING))
     report.add(*copy_notices(place))
+    return place.folder
 
 
 def import_command(options: argparse.Namespace) -> Result:
-    report, _ = for_each_place(options, partial(import_place, options))
-    return conclude(report, "Nothing to import.")
+    report, folders = for_each_place(options, partial(import_place, options))
+    return conclude(report, f"Nothing to import from {', '.join(map(str, folders))}")
 
 
 def restore_intent(plan: Plan, options: argparse.Namespace) -> Intent:
@@ -3713,7 +3734,9 @@ def place_status(place: Place, report: Report) -> dict[str, Any]:
             verdict = import_policy(Screen(place.profile, plan.store), force=False)(plan)
             report.add(*held_notices(plan, verdict))
         if plan.last.pauses and plan.pauses:
-            text = f"--two-way waits for an import, after {' and '.join(plan.pauses)}."
+            text = (
+                f"--two-way, if you use it, waits for an import after {' and '.join(plan.pauses)}."
+            )
             report.add(about(plan, Level.INFO, text))
     report.add(*attention(plans), *copy_notices(place))
     repo, record, commits = Repo.find(place.vault), place.record.path, []
@@ -3805,7 +3828,7 @@ def diff_command(options: argparse.Namespace) -> Result:
         ):
             verdict = import_policy(Screen(place.profile, plan.store), force=False)(plan)
             lines.extend(diff_lines(plan, verdict))
-            report.add(*age_notices(plan), *standing_notices(plan))
+            report.add(*age_notices(plan), *standing_notices(plan), *stray_notices(plan))
             stores[plan.store] = {
                 "waiting": [{**change_data(c), "held": verdict.held.get(c)} for c in plan.waiting],
                 "unsynced": [change_data(change) for change in plan.unsynced],
@@ -4014,16 +4037,30 @@ def gateway_runs(profile: Profile) -> bool:
     return False
 
 
-def job_troubles(profile: Profile, job: dict[str, Any]) -> Iterator[tuple[str, str]]:
+def init_line(keeper: Profile, vault: Path, *more: str) -> str:
+    """Return the `init` command that updates this very job."""
+    everyone = "--all-profiles" in read_wrapper(wrapper_path(keeper, vault))
+    home = [] if keeper.root == default_hermes_home() else ["--hermes-home", str(keeper.root)]
+    named = (keeper.root / "profiles").is_dir() and not everyone
+    profile = ["--profile", keeper.name] * named
+    return shlex.join([*program("hermes-memory-sync"), "init", str(vault), *more, *home, *profile])
+
+
+def hermes_line(profile: Profile, *arguments: str) -> str:
+    named = ["-p", profile.name] * (profile.root / "profiles").is_dir()
+    return shlex.join(["hermes", *named, *arguments])
+
+
+def job_troubles(profile: Profile, vault: Path, job: dict[str, Any]) -> Iterator[tuple[str, str]]:
     """Yield each reason why nobody would hear from this job, with its remedy."""
-    hermes = f"hermes -p {profile.name}" if profile.name != "default" else "hermes"
     if not job.get("enabled", True):
-        yield "The job is paused.", f"Run: {hermes} cron resume {job['id']}"
+        yield "The job is paused.", f"Run: {hermes_line(profile, 'cron', 'resume', job['id'])}"
     if job.get("deliver") in (None, "local"):
-        remedy = "Run init again with --deliver telegram (or discord, signal, PLATFORM:CHAT)."
+        remedy = f"Name a chat, as in: {init_line(profile, vault, '--deliver', 'telegram')}"
         yield "Alerts would reach nobody: the job's delivery is local.", remedy
     if not gateway_runs(profile):
-        yield "No gateway is running, so the job will not fire.", f"Run: {hermes} gateway install"
+        remedy = f"Run: {hermes_line(profile, 'gateway', 'install')}"
+        yield "No gateway is running, so the job will not fire.", remedy
 
 
 def schedule_job(
@@ -4036,8 +4073,9 @@ def schedule_job(
         report.info(f"{why}. For the system's cron, add this with crontab -e:\n  {schedule} {line}")
         return
     job = register_job(profile, vault, options)
-    report.info(f"Job {job['name']} runs on the schedule {job['schedule'].get('display')}")
-    report.add(*(Notice(Level.ADVICE, " ".join(trouble)) for trouble in job_troubles(profile, job)))
+    schedule, target = job["schedule"].get("display"), job.get("deliver")
+    report.info(f"Job {job['name']}: schedule '{schedule}', alerts to '{target}'")
+    report.add(*(Notice(Level.ADVICE, " ".join(t)) for t in job_troubles(profile, vault, job)))
 
 
 def set_up_vault(profile: Profile, pinned: argparse.Namespace, report: Report) -> None:
@@ -4054,6 +4092,7 @@ def set_up_vault(profile: Profile, pinned: argparse.Namespace, report: Report) -
             usual = find_vault(each, None) / find_folder(each, None)
             if usual != vault / pinned.folder:
                 options = shlex.join(["--vault", str(vault), "--folder", pinned.folder])
+                options += f", or set {VAULT_KEY} and {FOLDER_KEY} in {each.home / '.env'}"
                 report.info(
                     f"Commands by hand use {usual} ({each.name}). For this one, add {options}"
                 )
@@ -4069,12 +4108,12 @@ def init_command(options: argparse.Namespace) -> Result:
     for name, data in {**scripts, wrapper.name: render_wrapper(arguments)}.items():
         install_script(wrapper.with_name(name), data, report)
     report.info(f"Installed in {wrapper.parent}: {', '.join([*scripts, wrapper.name])}")
-    report.add(*sync_command(pinned).report.notices)
     with report.guard():
         schedule_job(profile, vault, options, report)
+    report.add(*sync_command(pinned).report.notices)  # Last: `hermes` may have written a SOUL.md.
     others = [p.name for p in all_profiles(profile.root) if not wrapper_path(p, vault).exists()]
     if others and not pinned.all_profiles:
-        text = f"Profiles left out: {', '.join(others)}. To include them, run init --all-profiles."
+        text = f"Profiles left out: {', '.join(others)}. To include them, add --all-profiles."
         report.add(Notice(Level.ADVICE, text))
     return Result(report)
 
@@ -4088,7 +4127,7 @@ class Finding(NamedTuple):
     grade: str  # ok, warn, fail or fixed
     text: str
     remedy: str = ""
-    fix: Callable[[], object] | None = None
+    fix: Callable[[], object] | None = None  # Where there is one, `--fix` is the remedy.
 
 
 def as_warning(notice: Notice) -> Finding:
@@ -4115,7 +4154,8 @@ def own_job(profile: Profile) -> dict[str, Any] | None:
 
 
 def check_job(place: Place) -> Iterator[Finding]:
-    keeper, init = job_keeper(place), f"Run: {place.command('init')}"
+    keeper = job_keeper(place)
+    init = f"Run: {init_line(keeper, place.vault)}"
     job = find_job(keeper, wrapper_path(keeper, place.vault)) or own_job(keeper)
     if job is None:
         yield Finding("warn", "No Hermes cron job syncs this vault.", init)
@@ -4124,20 +4164,19 @@ def check_job(place: Place) -> Iterator[Finding]:
         yield Finding("fail", "The job's script is missing, or it is not a no-agent job.", init)
     if job.get("last_status") not in (None, "ok"):
         text = f"The job's last run failed: {excerpt(str(job.get('last_error')), 300)}"
-        yield Finding("fail", text, f"See it again with: {place.command('sync')}")
+        again = hermes_line(keeper, "cron", "run", job["id"])
+        yield Finding("fail", text, f"Mend that, then run: {again}")
     if job.get("last_delivery_error"):
         text = f"The job's last message was not delivered: {excerpt(job['last_delivery_error'])}"
-        yield Finding("fail", text, "Run init again with a --deliver that works.")
-    yield from (Finding("warn", *trouble) for trouble in job_troubles(keeper, job))
+        yield Finding("fail", text, f"{init} --deliver TARGET")
+    yield from (Finding("warn", *trouble) for trouble in job_troubles(keeper, place.vault, job))
 
 
 def loose_mode(path: Path, bits: int, grade: str, text: str) -> Iterator[Finding]:
     """Yield a finding if a file's mode has any of these bits."""
     mode = stat.S_IMODE(path.stat().st_mode) if path.exists() and os.name == "posix" else 0
     if mode & bits:
-        yield Finding(
-            grade, f"{path} {text}.", "Run doctor --fix.", lambda: path.chmod(mode & ~bits)
-        )
+        yield Finding(grade, f"{path} {text}.", fix=lambda: path.chmod(mode & ~bits))
 
 
 def check_scripts(place: Place) -> Iterator[Finding]:
@@ -4145,7 +4184,7 @@ def check_scripts(place: Place) -> Iterator[Finding]:
     scripts = {wrapper.with_name(name): data for name, data in script_files().items()}
     if old := [path.name for path, data in scripts.items() if read_file(path) != data]:
         text = f"Missing or out of date in {wrapper.parent}: {', '.join(old)}."
-        yield Finding("warn", text, f"Run: {place.command('init')}")
+        yield Finding("warn", text, f"Run: {init_line(job_keeper(place), place.vault)}")
     for path in [wrapper.parent, wrapper.with_name("__pycache__"), wrapper, *scripts]:
         yield from loose_mode(path, 0o022, "fail", "is writable by others, and cron runs it")
 
@@ -4176,7 +4215,7 @@ def check_memory_file(profile: Profile, store: str) -> Iterator[Finding]:
     raw = read_file(path) or b""
     entries, text = parse_memory(store, raw, path), decode(raw, path)
     mendable = parse_memory(store, render_memory(store, entries), path) == entries
-    remedy = "Run doctor --fix." if mendable else "Remove the stray § line or U+FEFF by hand."
+    remedy = "Remove the stray § line or U+FEFF by hand."
     fix = partial(mend_memory, profile, store) if mendable else None
     if raw.startswith("\ufeff".encode()):
         yield Finding(
@@ -4314,10 +4353,12 @@ def examine(place: Place, fix: bool, report: Report) -> dict[str, Any]:
     rows = []
     for name, (check, fine) in CHECKS.items():
         for finding in list(as_findings(check, place)) or [Finding("ok", fine)]:
+            if finding.fix:
+                finding = finding._replace(remedy=f"Run: {place.command('doctor', '--fix')}")
             if fix and finding.fix:
                 with report.guard():
                     finding.fix()
-                    finding = Finding("fixed", finding.text)
+                    finding = Finding("fixed", f"No longer so: {finding.text}")
             grade, text, remedy, _ = finding
             rows.append({"check": name, "grade": grade, "text": text, "remedy": remedy})
     return {**place_data(place), "findings": rows}
@@ -4684,7 +4725,11 @@ class Program(NamedTuple):
             return int(stop.code or 0)
 
 
-SYNC = Program("hermes-memory-sync", "Keep Hermes Agent's memory in an Obsidian vault.", COMMANDS)
+SYNC = Program(
+    "hermes-memory-sync",
+    "Keep Hermes Agent's memory in an Obsidian vault. To make room: hermes-memory-archive.",
+    COMMANDS,
+)
 
 
 def parse_arguments(arguments: Sequence[str]) -> argparse.Namespace:

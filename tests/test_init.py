@@ -4,7 +4,7 @@ import os
 import shutil
 import sys
 
-from world import script, shell
+from world import printed_command, script, shell
 
 
 def fire(world, job, **options):
@@ -47,6 +47,16 @@ def test_init_again_keeps_earlier_options_and_updates_the_job(world):
     assert "hermes cron edit" in world.run("init", "--schedule", "99 * * * *", code=1).stderr
 
 
+def test_the_printed_remedy_updates_that_very_job(world):
+    world.but(profile="work")
+    world.run("init")
+    output = world.but(vault="Work").run("init", "--all-profiles").stdout
+    shell("sh", "-c", printed_command(output, "as in"))
+    assert [job["deliver"] for job in world.jobs()] == ["local", "telegram"]
+    assert "--all-profiles" in (world.home / "scripts" / world.jobs()[1]["script"]).read_text()
+    world.but(vault="Work").assert_idle()
+
+
 def test_a_job_that_hermes_refused_is_an_error(world):
     assert "hermes cron create" in world.run("init", "--schedule", "99 * * * *", code=1).stderr
 
@@ -76,7 +86,8 @@ def test_without_hermes_the_crontab_line_works(world):
     bare.mkdir()
     (bare / "git").symlink_to(shutil.which("git"))
     (bare / "python3").symlink_to(os.path.realpath(sys.executable))
-    line = world.run("init", "New Vault", env={"PATH": bare}).stdout.split("0 */6 * * * ")[1]
+    output = world.run("init", "New Vault", env={"PATH": bare}).stdout
+    line = output.split("0 */6 * * * ")[1].splitlines()[0]
     world.learn("Plays chess")
     shell("sh", "-c", line, cwd="/")
     assert world.but(vault="New Vault").entries() == ["Plays chess"]

@@ -221,7 +221,7 @@ def test_a_loose_comment_at_the_top_does_not_close_a_second_frontmatter():
 
 
 def test_a_title_without_a_body_is_pointed_out_and_kept(synced):
-    synced.note().write_text(synced.text() + "\n## Entry 5: Likes jazz\n")
+    synced.note().write_text(synced.text() + "\n## Entry 5 Swims\n## Entry 6: Likes jazz\n")
     synced.learn("Owns a cat")
     assert '"Likes jazz" stays in the note' in synced.run("import").stdout
     assert "Likes jazz" in synced.text() and "Likes jazz" not in synced.memory()

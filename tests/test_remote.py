@@ -62,6 +62,16 @@ def test_a_conflict_aborts_the_merge_and_the_local_sync_goes_on(synced, laptop):
     assert synced.entries() == synced.memory() and synced.git("status", "--porcelain") == ""
 
 
+def test_a_remote_with_another_history_gets_a_remedy_that_works(synced, remote):
+    other = synced.but(vault="other")
+    other.git("init")
+    other.git("commit", "--allow-empty", "-m", "mine")
+    other.git("push", remote, "HEAD")
+    remedy = synced.run("sync", "--pull", code=1).stderr.split("Run git ")[1]
+    synced.git(*remedy.split(), "--no-edit")
+    assert "Pushed" in synced.run("sync", "--pull", "--push").stdout
+
+
 @pytest.mark.parametrize("flag", ["--pull", "--push"])
 def test_a_missing_or_unreachable_remote_never_stops_the_local_sync(synced, flag):
     assert "git remote add" in synced.run("sync", flag, code=1).stderr
