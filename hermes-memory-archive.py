@@ -136,13 +136,11 @@ def write_archived(run: Run, store: str, entries: list[str], reason: str) -> dic
     same = (old for old in archive if old.id == entry_id(old.text) and old.reason == reason)
     paths = {old.text: old.path for old in same}
     for entry in entries:
-        seconds = time.time()
+        seconds, data = time.time(), render_archived(store, entry, reason)
         while entry not in paths:
             name = f"{datetime.fromtimestamp(seconds):%Y%m%dT%H%M%S}-{store}-{entry_id(entry)}.md"
             path, seconds = run.place.folder / "archive" / name, seconds + 1
-            if not path.exists() and run.folder.replace(
-                path, None, render_archived(store, entry, reason)
-            ):
+            if not path.exists() and run.folder.replace(path, None, data):
                 paths[entry] = path
     return {entry: paths[entry] for entry in entries}
 
@@ -250,7 +248,7 @@ def all_archived(
 
 
 def list_command(options: argparse.Namespace) -> Result:
-    report, found = all_archived(options, [options.store] if options.store else MEMORIES)
+    report, found = all_archived(options, engine.chosen_stores(options, MEMORIES))
     return listing(found, report, "The archive is empty.")
 
 
@@ -368,7 +366,7 @@ def suggestion(plan: Plan, target: float) -> tuple[list[str], list[dict[str, Any
 def suggest_command(options: argparse.Namespace) -> Result:
     report, lines, rows, commands = Report(), [], [], []
     for place in engine.find_places(options, report):
-        for plan in engine.survey(place, [options.store] if options.store else MEMORIES, report):
+        for plan in engine.survey(place, engine.chosen_stores(options, MEMORIES), report):
             text, entries, command = suggestion(plan, options.target)
             lines += text
             rows += entries

@@ -35,7 +35,7 @@ import sys
 import time
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import datetime, timedelta
 from enum import Enum
@@ -213,7 +213,8 @@ def yaml_flow(raw: str) -> list[str]:
     return [item.strip() for item in items if item.strip()]
 
 
-def yaml_map(raw: str) -> dict[str, str]:
+@lru_cache(maxsize=16)
+def yaml_map(raw: str) -> Mapping[str, str]:
     """Return the keys of one mapping, each with its value unparsed. The last duplicate wins."""
     lines = [line for line in yaml_lines(raw) if not re.match(r"---|\s*&\w+\s*$", line)]
     if lines and lines[0].lstrip().startswith("{"):
@@ -333,9 +334,8 @@ def likely_edits(removed: Sequence[str], added: Sequence[str]) -> list[tuple[str
         votes = Counter(old for word in sorted(words(new) & rare) for old in holders[word])
         for old, _ in votes.most_common(RARE):
             if alike(words(old), words(new)):
-                scored.append(
-                    (len(words(old) & words(new)) / len(words(old) | words(new)), old, new)
-                )
+                closeness = len(words(old) & words(new)) / len(words(old) | words(new))
+                scored.append((closeness, old, new))
     return [(old, new) for _, old, new in sorted(scored, key=lambda pair: -pair[0])]
 
 
@@ -371,6 +371,8 @@ def gaps(entries: Iterable[str], kept: set[str], edit: dict[str, str]) -> dict[s
 
 def find_changes(before: Sequence[str], after: Sequence[str]) -> list[Change]:
     """Return what turned `before` into `after`, order aside."""
+    if len(before) == len(after) == 1 and before[0] != after[0]:  # As in every edit of SOUL.md.
+        return [Change(tuple(before), tuple(after))]
     kept = set(before) & set(after)
     removed = [entry for entry in before if entry not in kept]
     added = [entry for entry in after if entry not in kept]
@@ -584,11 +586,15 @@ HEADING = re.compile(
     r"[*_]{0,2}(.*)",
     re.IGNORECASE,
 )
-PLAIN = re.compile(r"(?!source:|revision:|_)\w[^%^]*|")  # A line that holds none of our markup.
 FENCE = re.compile(r"\s*(`{3,}(?=[^`]*$)|~{3,})(.*)")
 BLOCK_ID = re.compile(r"(?:^|\s)(\^[A-Za-z0-9-]{6,})\s*$")
 CONFLICT_MARKER = re.compile(r"(?:<{7}|>{7}|\|{7})(?: |$)")
 OUR_PROPERTY = re.compile(r"""source: *["']?hermes-agent\W*$|revision: *["']?r[0-9a-f]{10}\b""")
+# Every line that the patterns above, a rule or a comment could be on. The rest is read in bulk.
+MARKUP = re.compile(
+    r"(?m)^(?:[^\S\n]*(?:#[^\n]*?(?i:entry)|```|~~~|§|[-*_][^\S\n]*[-*_][^\S\n]*[-*_])"
+    r"|[<>|]{7}|source:|revision:|.*?(?:%%|\^[\w-]{6})).*"
+)
 OUR_KEYS = ("source", "type", "last_synced", "entries", "revision")
 OUR_COMMENT = "%% hermes-memory-sync: "
 
@@ -642,6 +648,8 @@ class Known(frozenset[str]):
 
 def mask_code(line: str) -> str:
     """Return the line with its code spans blanked out, at the same length."""
+    if "`" not in line:
+        return line
     parts = re.split("(`+)", line)
     closer, next_run = {}, dict[str, int]()
     for index in range(len(parts) - 2, 0, -2):
@@ -673,10 +681,9 @@ def close_up(parts: list[str]) -> str:
     return "".join(joined).rstrip()
 
 
-def check_conflict_marker(where: object, number: int, line: str) -> None:
-    if CONFLICT_MARKER.match(line):
-        remedy = "Keep the text you want and delete the marker lines."
-        raise SyncError(f"{where}:{number}", "holds a conflict marker", remedy)
+def conflict_error(where: str) -> SyncError:
+    remedy = "Keep the text you want and delete the marker lines."
+    return SyncError(where, "holds a conflict marker", remedy)
 
 
 class BodyReader:
@@ -686,94 +693,112 @@ class BodyReader:
     """
 
     def __init__(self, body: str, where: object, first_line: int, known: Known | None) -> None:
-        self.lines = enumerate(body.split("\n"), first_line)
-        self.where, self.known = where, known
+        self.body, self.position = body + "\n", 0  # The position is always at the start of a line.
+        self.where, self.first_line, self.known = where, first_line, known
         self.remarks = 0
 
     def read(self) -> list[Block]:
         """Return the text above the first entry, then every entry."""
         sections: list[tuple[Block, list[Block]]] = [(Block(""), [])]
-        for number, line in self.lines:
-            if PLAIN.fullmatch(line):
-                sections[-1][1].append(Block(line, "", (), line))
-            elif heading := HEADING.match(line):
-                sections.append((self.read_prose(number, heading[1]), []))
+        while markup := MARKUP.search(self.body, self.position):
+            sections[-1][1].extend(self.read_plain(markup.start()))
+            line, self.position = markup[0], markup.end() + 1
+            if heading := HEADING.match(line):
+                sections.append((self.read_prose(markup.start(), heading[1]), []))
             elif len(sections) > 1 and is_rule(line):
                 sections.append((Block(""), []))
             elif line.startswith(OUR_COMMENT) and line.rstrip().endswith("%%"):
                 self.remarks += 1
             elif fence := FENCE.match(line):
-                sections[-1][1].append(self.read_fence(number, fence))
+                sections[-1][1].append(self.read_fence(markup.start(), fence))
             else:
-                sections[-1][1].append(self.read_prose(number, line))
+                sections[-1][1].append(self.read_prose(markup.start(), line))
+        sections[-1][1].extend(self.read_plain(len(self.body)))
         return [self.join(title, pieces) for title, pieces in sections]
 
     @staticmethod
     def join(title: Block, pieces: list[Block]) -> Block:
+        if not pieces and not title.typed:
+            return title
         text = "\n".join([piece.text for piece in pieces if piece.text or not piece.asides])
         asides = [*title.asides, *(aside for piece in pieces for aside in piece.asides)]
         typed = "\n".join([*title.asides, *(piece.typed for piece in pieces)])
-        label = re.sub(r"^(?=[^\s:])(?![.)] )", " ", title.text.rstrip("# \t"))
+        label = title.text and re.sub(r"^(?=[^\s:])(?![.)] )", " ", title.text.rstrip("# \t"))
         return Block(text.strip(), label, tuple(asides), typed.strip("\n"))
 
-    def check(self, number: int, line: str, opened: int = 0, what: str = "") -> None:
-        """Raise if this line is damage, or shows that `what`, opened earlier, was never closed."""
-        check_conflict_marker(self.where, number, line)
-        if what and HEADING.match(line):
-            raise self.unclosed(opened, what, f"the Entry heading on line {number}")
-        if not what and OUR_PROPERTY.match(line):
-            remedy = "Keep one block of properties, at the very top."
-            raise SyncError(f"{self.where}:{number}", "the frontmatter is doubled", remedy)
+    def number(self, offset: int) -> int:
+        return self.first_line + self.body.count("\n", 0, offset)
 
-    def unclosed(self, number: int, what: str, place: str = "the end of the note") -> SyncError:
-        cause = f"a {what} is still open at {place}"
-        return SyncError(f"{self.where}:{number}", cause, "Close it before that.")
+    def check(self, offset: int, line: str) -> None:
+        """Raise if this line of prose is damage."""
+        if CONFLICT_MARKER.match(line):
+            raise conflict_error(f"{self.where}:{self.number(offset)}")
+        if OUR_PROPERTY.match(line):
+            where = f"{self.where}:{self.number(offset)}"
+            remedy = "Keep one block of properties, at the very top."
+            raise SyncError(where, "the frontmatter is doubled", remedy)
+
+    def check_inside(self, what: str, opened: int, end: int) -> None:
+        """Raise if the lines from here to `end` show that a fence or comment was not closed."""
+        for line in MARKUP.finditer(self.body, self.position, end):
+            if CONFLICT_MARKER.match(line[0]):
+                raise conflict_error(f"{self.where}:{self.number(line.start())}")
+            if HEADING.match(line[0]):
+                place = f"the Entry heading on line {self.number(line.start())}"
+                break
+        else:
+            place = "the end of the note" * (end == len(self.body))
+        if place:
+            where = f"{self.where}:{self.number(opened)}"
+            raise SyncError(where, f"a {what} is still open at {place}", "Close it before that.")
+
+    def read_plain(self, end: int) -> list[Block]:
+        """Return the lines from here to `end`, if there are any, as one piece."""
+        text = self.body[self.position : end]
+        return [Block(text[:-1], "", (), text[:-1])] if text else []
 
     def read_fence(self, opened: int, fence: re.Match[str]) -> Block:
-        inside, closing = [], None
-        for number, line in self.lines:
-            if line.lstrip().startswith(fence[1]) and not line.strip().strip(fence[1][0]):
-                closing = line
-                break
-            inside.append((number, line))
-        content = "\n".join(line for _, line in inside)
+        closer = rf"(?m)^[^\S\n]*{fence[1][0]}{{{len(fence[1])},}}[^\S\n]*$"
+        closing = re.compile(closer).search(self.body, self.position)
+        start, end = closing.span() if closing else (len(self.body), len(self.body))
+        content = self.body[self.position : start].removesuffix("\n")
         verbatim = fence[2].strip().lower() == "verbatim"
-        known = self.known is None or (verbatim and Known.key(content) in self.known.variants)
-        if not (verbatim and closing and known):
-            for number, line in inside:
-                self.check(number, line, opened, "code fence")
-        if closing is None:
-            raise self.unclosed(opened, "code fence")
-        typed = "\n".join([fence[0], *(line for _, line in inside), closing])
+        if not (closing and verbatim and self.believes(content)):
+            self.check_inside("code fence", opened, start)
+        typed, self.position = self.body[opened:end], end + 1
         return Block(content if verbatim else typed, typed=typed)
 
-    def read_prose(self, number: int, line: str) -> Block:
+    def believes(self, text: str) -> bool:
+        return self.known is None or text in self.known or Known.key(text) in self.known.variants
+
+    def read_prose(self, offset: int, line: str) -> Block:
         """Read one line, and those that its comments run on to."""
-        self.check(number, line)
-        piece = self.read_comments(number, line) if "%%" in line else Block(line, "", (), line)
+        self.check(offset, line)
+        piece = self.read_comments(line) if "%%" in line else Block(line, "", (), line)
         if "^" in piece.text and (block_id := BLOCK_ID.search(piece.text)):
             text = piece.text[: block_id.start()].rstrip()
             return Block(text, "", (block_id[1], *piece.asides), piece.typed)
         return piece
 
-    def read_comments(self, number: int, line: str) -> Block:
-        typed, parts, comments = [line], [], []
-        masked, position = mask_code(line), 0
-        while (start := masked.find("%%", position)) >= 0:
-            parts.append(line[position:start])
-            comment, opened, end = [], number, line.find("%%", start + 2)
-            while end < 0:
-                comment.append(line[start:])
-                number, line = next(self.lines, (0, ""))
-                if not number:
-                    raise self.unclosed(opened, "%% comment")
-                self.check(number, line, opened, "%% comment")
-                typed.append(line)
-                masked, start, end = mask_code(line), 0, line.find("%%")
+    def read_comments(self, line: str) -> Block:
+        """Take the comments out of the line, or the end of one, that has just been read."""
+        body, parts, comments = self.body, [], []
+        first = offset = position = self.position - 1 - len(line)
+        masked = mask_code(line)
+        while (found := masked.find("%%", position - offset)) >= 0:
+            start = offset + found
+            parts.append(body[position:start])
+            end = body.find("%%", start + 2)
+            if not 0 <= end < self.position:  # It runs on to another line.
+                last = body.index("\n", end) if end >= 0 else len(body)
+                self.check_inside("%% comment", start, last)
+                offset, self.position = body.rindex("\n", 0, end) + 1, last + 1
+                masked = mask_code(body[offset:last])
             position = end + 2
-            comments.append("\n".join([*comment, line[start:position]]))
-        text = close_up([*parts, line[position:]]) if comments else line
-        return Block(text, "", tuple(comments), "\n".join(typed))
+            comments.append(body[start:position])
+        typed = body[first : self.position - 1]
+        text = close_up([*parts, body[position : self.position - 1]]) if comments else line
+        return Block(text, "", tuple(comments), typed)
 
 
 def split_frontmatter(text: str) -> tuple[str | None, str]:
@@ -794,19 +819,21 @@ def check_frontmatter(text: str, properties: str | None, where: object) -> None:
     unclosed = SyncError(f"{where}:1", "the frontmatter is not closed", "End it with a --- line.")
     if properties is None and re.match(r"\s*---[ \t]*(\n|$)", text):
         raise unclosed
-    for number, line in enumerate((properties or "").split("\n"), 2):
-        if HEADING.match(line):
+    for line in MARKUP.finditer(properties or ""):
+        if HEADING.match(line[0]):
             raise unclosed
-        check_conflict_marker(where, number, line)
+        if CONFLICT_MARKER.match(line[0]):
+            number = 2 + line.string.count("\n", 0, line.start())
+            raise conflict_error(f"{where}:{number}")
 
 
 def parse_soul(body: str, reader: BodyReader, known: Known | None) -> list[Block]:
     """Return the free text as the only entry. Lines that Hermes has are never damage."""
     if known is not None:
         familiar = {line for entry in known for line in entry.split("\n")}
-        for number, line in reader.lines:
-            if line not in familiar:
-                reader.check(number, line)
+        for line in MARKUP.finditer(body):
+            if line[0] not in familiar:
+                reader.check(line.start(), line[0])
     return [Block(""), Block(body.strip())]
 
 
@@ -856,13 +883,15 @@ CONFLICT_HINT = (
 
 def shows_as_typed(entry: str) -> bool:
     """Tell whether a viewer would neither hide, load nor run any of this entry."""
+    if entry.count("```") > 99:  # Too many to pair quickly, and a fence around them does no harm.
+        return False
     languages = re.findall(r"(?:```|~~~) {0,8}([^\s`~]+)", entry)
     if not all(INERT_LANGUAGES.fullmatch(language.lower()) for language in languages):
         return False
     if re.search(r"<%|`\s{0,8}(\$?=|[A-Z]+\[|dice\b)", entry):
         return False
-    unfenced = re.sub(r"(?ms)^```\w*$.*?^```$", "", entry) if entry.count("```") < 99 else entry
-    prose = "\n".join(map(mask_code, unfenced.split("\n")))
+    unfenced = re.sub(r"(?ms)^```\w*$.*?^```$", "", entry)
+    prose = re.sub("(?m)^.*?`.*", lambda line: mask_code(line[0]), unfenced)
     if "`" in prose or "\\`" in entry or "~~~" in entry:
         prose = entry  # Viewers may differ on where code ends, so none of it counts as code.
     return not re.search(
@@ -881,7 +910,7 @@ def reads_back(entry: str) -> bool:
 def render_entry(entry: str) -> str:
     if re.fullmatch(r"\w[^\n\\`~<\[%^:]*", entry) and entry[0] != "_":
         return entry
-    if reads_back(entry) and shows_as_typed(entry):
+    if shows_as_typed(entry) and reads_back(entry):
         return entry
     fence = "`" * max(3, max(map(len, re.findall("`+", entry)), default=0) + 1)
     return f"{fence}verbatim\n{entry}\n{fence}"
@@ -1395,8 +1424,6 @@ except ImportError:
 question = json.load(sys.stdin)
 """
 SCAN = "print(json.dumps([scan_for_threats(text, scope=question[0]) for text in question[1]]))"
-
-
 PARSE = "import yaml\ntry: yaml.safe_load(question); print(1)\nexcept yaml.YAMLError: print(0)"
 
 
@@ -1656,10 +1683,8 @@ class Repo:
     ) -> Finished:
         """Run git, waiting briefly where another git holds a lock."""
         command = ["git", *self.overrides(verb), verb, *arguments]
-        limit, options = (
-            SLOW_PROCESS_LIMIT if slow else PROCESS_LIMIT,
-            git_process_options(self.top),
-        )
+        limit = SLOW_PROCESS_LIMIT if slow else PROCESS_LIMIT
+        options = git_process_options(self.top)
         deadline = time.monotonic() + INDEX_LOCK_WAIT
         while True:
             result = run_process(command, f"git {verb}", limit, stdin, **options)
@@ -1771,33 +1796,20 @@ class Repo:
 
     def log(self, pretty: str, *arguments: str) -> str:
         """Return `git log`, whatever the owner's settings. A new branch has an empty one."""
-        plain = (
-            "--no-show-signature",
-            "--no-color",
-            "--no-follow",
-            "--no-notes",
-            "--encoding=UTF-8",
+        plain = ("--no-show-signature", "--no-color", "--no-follow", "--no-notes")
+        result = self.attempt(
+            "log", *plain, "--encoding=UTF-8", f"--format={pretty}", *arguments, slow=True
         )
-        result = self.attempt("log", *plain, f"--format={pretty}", *arguments, slow=True)
         unborn = result.code and not self.resolve("HEAD")
         return "" if unborn else os.fsdecode(self.checked("log", result))
 
     def versions(self, paths: Iterable[Path], *arguments: str) -> list[Version]:
         """Return the changes to these files or folders, newest first."""
         pretty = f"%x01%H %ct %(trailers:key={TRAILER},valueonly,separator=%x20)"
-        raw = (
-            "--raw",
-            "-z",
-            "--root",
-            "--no-abbrev",
-            "--no-renames",
-            "--full-history",
-            "--date-order",
-        )
+        raw = ("--raw", "-z", "--root", "--no-abbrev", "--no-renames")
+        walk = ("--full-history", "--date-order", *arguments, "--", *map(self.pathspec, paths))
         versions = []
-        for record in self.log(pretty, *raw, *arguments, "--", *map(self.pathspec, paths)).split(
-            "\1"
-        )[1:]:
+        for record in self.log(pretty, *raw, *walk).split("\1")[1:]:
             header, *fields = record.split("\0")
             commit, moment, source = header.split(" ", 2)
             for status, path in zip(fields[::2], fields[1::2]):
@@ -2237,10 +2249,11 @@ def admit_to(
     plan: Plan, wanted: list[str], changes: list[Change], held: dict[Change, str]
 ) -> Verdict:
     if plan.store == SOUL:  # Free text has no limit and no delimiter.
-        return (
-            Verdict(plan.hermes, [], held, wanted) if held else Verdict(wanted, changes, {}, wanted)
-        )
-    if size(wanted) > max(size(plan.hermes), LIMITS[plan.store][1]) < plan.limit:
+        if held:
+            return Verdict(plan.hermes, [], held, wanted)
+        return Verdict(wanted, changes, {}, wanted)
+    room_by_default = max(size(plan.hermes), LIMITS[plan.store][1])
+    if min(size(wanted), plan.limit) > room_by_default:
         require_valid_yaml(plan.place.profile)
     return admit(plan.hermes, wanted, changes, plan.limit, held)
 
@@ -2828,9 +2841,7 @@ class Intent(NamedTuple):
 
     source: str = "agent"
     policy: Policy = leave
-    revived: Collection[
-        str
-    ] = ()  # Entries that return to the note, even if Hermes never lost them.
+    revived: Collection[str] = ()  # Entries that return to the note, even if Hermes still has them.
     importing: bool = False
     files: Collection[Path] = ()  # Already written, to be committed with this change.
 
@@ -3445,6 +3456,10 @@ def for_each_place(
     return report, found
 
 
+def chosen_stores(options: argparse.Namespace, stores: Sequence[str] = STORES) -> Sequence[str]:
+    return [options.store] if options.store else stores
+
+
 def one_place(options: argparse.Namespace) -> Place:
     if options.all_profiles:
         raise UsageError("this command changes one profile: name it with --profile")
@@ -3468,11 +3483,8 @@ def import_unattended(run: Run, store: str) -> None:
         return  # These have notices of their own.
     approval = place.profile.flag("write_approval", False)
     if approval or plan.pauses:
-        why = (
-            "while memory.write_approval is on"
-            if approval
-            else f"after {' and '.join(plan.pauses)}"
-        )
+        doubts = " and ".join(plan.pauses)
+        why = "while memory.write_approval is on" if approval else f"after {doubts}"
         run.report.add(about(plan, Level.ATTENTION, f"two-way sync is paused {why}.{by_hand}"))
         return
     policy = import_policy(Screen(place.profile, store), force=False)
@@ -3598,7 +3610,7 @@ def import_store(run: Run, store: str, policy: Policy) -> None:
 
 def import_place(options: argparse.Namespace, place: Place, report: Report) -> Path:
     """Import into one profile. Returns the folder that was read."""
-    stores = [options.store] if options.store else list(STORES)
+    stores = chosen_stores(options)
     screens = {store: None if options.trust else Screen(place.profile, store) for store in stores}
     policies = {store: import_policy(screens[store], options.force) for store in stores}
     if options.dry_run:
@@ -3682,10 +3694,8 @@ def mark_lines(old: str, new: str) -> str:
     if len(before) < 8:
         return mark_words(old, new)
     kept = set(before) & set(after)
-    return (
-        mark_words(*("\n".join(x for x in lines if x not in kept) for lines in (before, after)))
-        or new
-    )
+    gone, come = ("\n".join(x for x in lines if x not in kept) for lines in (before, after))
+    return mark_words(gone, come) or new
 
 
 def change_lines(change: Change) -> list[str]:
@@ -3734,9 +3744,8 @@ def place_status(place: Place, report: Report) -> dict[str, Any]:
             verdict = import_policy(Screen(place.profile, plan.store), force=False)(plan)
             report.add(*held_notices(plan, verdict))
         if plan.last.pauses and plan.pauses:
-            text = (
-                f"--two-way, if you use it, waits for an import after {' and '.join(plan.pauses)}."
-            )
+            doubts = " and ".join(plan.pauses)
+            text = f"--two-way, if you use it, waits for an import after {doubts}."
             report.add(about(plan, Level.INFO, text))
     report.add(*attention(plans), *copy_notices(place))
     repo, record, commits = Repo.find(place.vault), place.record.path, []
@@ -3823,9 +3832,7 @@ def diff_command(options: argparse.Namespace) -> Result:
     def read(place: Place, report: Report) -> dict[str, Any]:
         place.require_folder()
         stores = {}
-        for plan in survey(
-            place, [options.store] if options.store else STORES, report, importing=True
-        ):
+        for plan in survey(place, chosen_stores(options), report, importing=True):
             verdict = import_policy(Screen(place.profile, plan.store), force=False)(plan)
             lines.extend(diff_lines(plan, verdict))
             report.add(*age_notices(plan), *standing_notices(plan), *stray_notices(plan))
@@ -4000,15 +4007,11 @@ def register_job(profile: Profile, vault: Path, options: argparse.Namespace) -> 
     wrapper = wrapper_path(profile, vault)
     job = find_job(profile, wrapper)
     if job:
-        action = [
-            "edit",
-            job["id"],
-            *([f"--schedule={options.schedule}"] if options.schedule else []),
-        ]
+        action = ["edit", job["id"]]
+        action += [f"--schedule={options.schedule}"] if options.schedule else []
     else:
-        name = (
-            f"memory-sync-{re.sub(r'[^A-Za-z0-9]+', '-', vault.name).strip('-').lower() or 'vault'}"
-        )
+        slug = re.sub("[^A-Za-z0-9]+", "-", vault.name).strip("-").lower()
+        name = f"memory-sync-{slug or 'vault'}"
         taken = any(other.get("name") == name for other in cron_jobs(profile))
         name += f"-{wrapper.stem[-4:]}" * taken
         action = ["create", options.schedule or SCHEDULE, f"--name={name}"]
@@ -4413,9 +4416,8 @@ def demo_command(options: argparse.Namespace) -> Result:
             parsed = parse_arguments([command, *where])
             result = parsed.run(parsed)
             report.add(*result.report.errors)
-            output = "\n".join(result_lines(result)).replace(
-                shlex.join(find_place(profile, parsed).pins), "..."
-            )
+            pins = shlex.join(find_place(profile, parsed).pins)
+            output = "\n".join(result_lines(result)).replace(pins, "...")
             lines.extend([f"$ hermes-memory-sync {command}", output, ""])
 
     step("An agent has learned a few things. Put them in the vault.", "sync")
@@ -4679,10 +4681,8 @@ class Program(NamedTuple):
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,
         )
-        for option, settings in {
-            **(commands[name].options if name else {}),
-            **PLACE_OPTIONS,
-        }.items():
+        own = commands[name].options if name else {}
+        for option, settings in (own | PLACE_OPTIONS).items():
             parser.add_argument(option, **settings)
         parser.add_argument("--version", action="version", version=f"{self.name} {__version__}")
         return parser

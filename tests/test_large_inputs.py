@@ -15,7 +15,7 @@ AWKWARD = {  # What Hermes holds, and what the owner types in its place.
     "many comments": (["a" + "%%" * 200_000], ["b" + "%%" * 200_000]),
     "many fences": (["a" + "\n```" * 100_000], ["b" + "\n```" * 100_000]),
     "blank space": (["a" + " " * BIG + "^b"], ["c" + " " * BIG + "^d"]),
-    "many short lines": (["a\n" * 200_000 + "b"], ["a\n" * 200_000 + "c"]),
+    "1.5 million lines": (["a\n" * (BIG // 2) + "b"], ["a\n" * (BIG // 2) + "c"]),
     "10,000 lookalikes": (LOOKALIKES, [entry + " in June" for entry in LOOKALIKES]),
 }
 
