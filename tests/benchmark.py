@@ -22,6 +22,10 @@ from world import ARCHIVE, SYNC, World, shell
 import hermes_memory_sync as engine
 
 FLOOR = ["python3", "-c", "import argparse, json, pathlib, subprocess"]
+WORST = {  # The slowest that we found: each line of markup, and each entry, has its cost.
+    "100,000 entries": (["a"], [f"{number:x}" for number in range(100_000)]),
+    "800,000 lines of comments": (["a"], ["b" + "\n%%%%" * 800_000]),
+}
 rng = random.Random(0)
 WORDS = ["".join(rng.choices("abdegiklmnoprstu", k=rng.randrange(3, 9))) for _ in range(3000)]
 
@@ -157,9 +161,9 @@ def main(root):
     row(
         "`search`, 10,000 entries", *seconds([ARCHIVE, "search", WORDS[0]], runs=5), "the floor", 60
     )
-    for number, name in enumerate(test_large_inputs.AWKWARD):
+    for number, (name, sides) in enumerate({**test_large_inputs.AWKWARD, **WORST}.items()):
         os.environ["HOME"] = str(root / f"awkward{number}")
-        test_large_inputs.prepare(World(root / f"awkward{number}"), name)
+        test_large_inputs.prepare(World(root / f"awkward{number}"), *sides)
         print(f"| `import`, {name} | {once([SYNC, 'import']):.1f} s | a few seconds |", flush=True)
 
 

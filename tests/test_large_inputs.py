@@ -20,8 +20,7 @@ AWKWARD = {  # What Hermes holds, and what the owner types in its place.
 }
 
 
-def prepare(world, name):
-    held, typed = AWKWARD[name]
+def prepare(world, held, typed):
     world.set_limits(USER=10_000_000)
     world.memory_file().write_text("\n§\n".join(held))
     world.run("sync")
@@ -31,9 +30,9 @@ def prepare(world, name):
 
 @pytest.mark.parametrize("name", AWKWARD)
 def test_awkward_input_goes_there_and_back(world, name):
-    prepare(world, name)
+    held, typed = AWKWARD[name]
+    prepare(world, held, typed)
     world.run("import")
-    typed = AWKWARD[name][1]
     assert world.memory_file().read_text() == "\n§\n".join(typed).replace("%", "")
 
 
