@@ -86,6 +86,17 @@ def test_a_second_vault(user):
     assert not (user.vault / "Hermes").exists()
 
 
+def test_moving_a_vault(user):
+    user.edit("Plays chess", "Plays go")
+    user.hermes("cron", "remove", user.jobs()[0]["name"])
+    user.vault.rename(user.root / "Moved")
+    (user.home / ".env").write_text("OBSIDIAN_VAULT_PATH=~/Moved\n")
+    shell(SYNC, "init")
+    shell(SYNC, "import")
+    assert user.memory() == [*FOUR[:3], "Plays go", "Owns a cat"] and len(user.jobs()) == 1
+    assert "+ Plays chess" in shell(SYNC, "log").stdout
+
+
 def test_a_server_and_a_laptop(user):
     follow("docs/cron.md", "A server and a laptop")
     assert "Owns a cat" in git(user.root / "backup/vault.git", "show", "HEAD:_hermes/USER.md")
