@@ -621,8 +621,8 @@ class Known(frozenset[str]):
 
     @staticmethod
     def key(text: str) -> str:
-        """Return what is left of a text without blank lines, trailing and no-break spaces."""
-        lines = text.strip().replace("\u00a0", " ").split("\n")
+        """Return a text less what editors vary: blank space, and how accents are stored."""
+        lines = unicodedata.normalize("NFC", text.strip()).replace("\u00a0", " ").split("\n")
         return "\n".join(filter(None, map(str.rstrip, lines)))
 
     @cached_property
@@ -633,7 +633,7 @@ class Known(frozenset[str]):
         return dict(variants)
 
     def snap(self, blocks: list[Block]) -> list[Block]:
-        """Give back its known text to each block that differs from it only in blank space."""
+        """Give back its known text to each block that differs from it only as editors do."""
         taken, seen, snapped = {block.text for block in blocks}, set(), []
         for block in blocks:
             text = block.text

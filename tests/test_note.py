@@ -193,9 +193,17 @@ def test_how_an_editor_saves_is_no_edit(synced, form):
     assert synced.memory() == synced.entries() == FOUR[:3]
 
 
-def test_no_break_spaces_are_no_edit(synced):
-    synced.edit("Plays chess", "Plays\u00a0chess")
+@pytest.mark.parametrize("saved", ["Likes\u00a0caf\u00e9s", "Likes cafe\u0301s"])
+def test_no_break_spaces_and_decomposed_accents_are_no_edit(synced, saved):
+    synced.learn("Likes caf\u00e9s")
+    synced.run("sync")
+    synced.edit("Likes caf\u00e9s", saved)
     assert synced.waiting() == 0
+
+
+def test_entries_that_differ_only_in_how_accents_are_stored_stay_two():
+    entries = ["caf\u00e9", "cafe\u0301"]
+    assert read("## Entry\ncaf\u00e9\n---\ncaf\u00e9\n", entries).entries == entries
 
 
 def test_the_owners_own_text_stays_and_never_reaches_the_agent(synced):
