@@ -140,6 +140,10 @@ def excerpt(text: str, width: int = 100) -> str:
     return line if len(line) <= width else line[: width - 3] + "..."
 
 
+def line_number(text: str, offset: int, first_line: int = 1) -> int:
+    return first_line + text.count("\n", 0, offset)
+
+
 def timestamp(seconds: float | None = None) -> str:
     moment = datetime.now() if seconds is None else datetime.fromtimestamp(seconds)
     return moment.astimezone().isoformat(timespec="seconds")
@@ -280,7 +284,7 @@ def read_dotenv(text: str, wanted: str, where: object, environment: dict[str, st
         if raw is not None:
             values[match[1]] = re.sub(r"\$\{(\w*)(?::-([^}$]*|\$))?\}", variable, dotenv_value(raw))
         if match[1].upper() == wanted and (raw is None or match[1] != wanted):
-            line = text.count("\n", 0, match.start()) + 1
+            line = line_number(text, match.start())
             cause = f"Hermes cannot read this line as {wanted}"
             raise SyncError(f"{where}:{line}", cause, f"Write {wanted}='...'")
     return values.get(wanted, "")
@@ -315,6 +319,10 @@ class Change(NamedTuple):
     @property
     def growth(self) -> int:
         return cost(self.new) - cost(self.old)
+
+    @property
+    def gist(self) -> str:
+        return excerpt(" / ".join(self.new or self.old))
 
 
 def alike(one: frozenset[str], other: frozenset[str]) -> bool:
@@ -681,9 +689,11 @@ def close_up(parts: list[str]) -> str:
     return "".join(joined).rstrip()
 
 
-def conflict_error(where: str) -> SyncError:
-    remedy = "Keep the text you want and delete the marker lines."
-    return SyncError(where, "holds a conflict marker", remedy)
+def check_conflict_marker(line: str, at: re.Match[str], where: object, first_line: int) -> None:
+    if CONFLICT_MARKER.match(line):
+        number = line_number(at.string, at.start(), first_line)
+        remedy = "Keep the text you want and delete the marker lines."
+        raise SyncError(f"{where}:{number}", "holds a conflict marker", remedy)
 
 
 class BodyReader:
@@ -704,7 +714,7 @@ class BodyReader:
             sections[-1][1].extend(self.read_plain(markup.start()))
             line, self.position = markup[0], markup.end() + 1
             if heading := HEADING.match(line):
-                sections.append((self.read_prose(markup.start(), heading[1]), []))
+                sections.append((self.read_prose(markup, heading[1]), []))
             elif len(sections) > 1 and is_rule(line):
                 sections.append((Block(""), []))
             elif line.startswith(OUR_COMMENT) and line.rstrip().endswith("%%"):
@@ -712,7 +722,7 @@ class BodyReader:
             elif fence := FENCE.match(line):
                 sections[-1][1].append(self.read_fence(markup.start(), fence))
             else:
-                sections[-1][1].append(self.read_prose(markup.start(), line))
+                sections[-1][1].append(self.read_prose(markup, line))
         sections[-1][1].extend(self.read_plain(len(self.body)))
         return [self.join(title, pieces) for title, pieces in sections]
 
@@ -727,30 +737,29 @@ class BodyReader:
         return Block(text.strip(), label, tuple(asides), typed.strip("\n"))
 
     def number(self, offset: int) -> int:
-        return self.first_line + self.body.count("\n", 0, offset)
+        return line_number(self.body, offset, self.first_line)
 
-    def check(self, offset: int, line: str) -> None:
+    def check(self, at: re.Match[str], line: str) -> None:
         """Raise if this line of prose is damage."""
-        if CONFLICT_MARKER.match(line):
-            raise conflict_error(f"{self.where}:{self.number(offset)}")
+        check_conflict_marker(line, at, self.where, self.first_line)
         if OUR_PROPERTY.match(line):
-            where = f"{self.where}:{self.number(offset)}"
+            where = f"{self.where}:{self.number(at.start())}"
             remedy = "Keep one block of properties, at the very top."
             raise SyncError(where, "the frontmatter is doubled", remedy)
 
     def check_inside(self, what: str, opened: int, end: int) -> None:
         """Raise if the lines from here to `end` show that a fence or comment was not closed."""
         for line in MARKUP.finditer(self.body, self.position, end):
-            if CONFLICT_MARKER.match(line[0]):
-                raise conflict_error(f"{self.where}:{self.number(line.start())}")
+            check_conflict_marker(line[0], line, self.where, self.first_line)
             if HEADING.match(line[0]):
-                place = f"the Entry heading on line {self.number(line.start())}"
-                break
-        else:
-            place = "the end of the note" * (end == len(self.body))
-        if place:
-            where = f"{self.where}:{self.number(opened)}"
-            raise SyncError(where, f"a {what} is still open at {place}", "Close it before that.")
+                heading = f"the Entry heading on line {self.number(line.start())}"
+                raise self.unclosed(what, opened, heading)
+        if end == len(self.body):
+            raise self.unclosed(what, opened, "the end of the note")
+
+    def unclosed(self, what: str, opened: int, place: str) -> SyncError:
+        cause = f"a {what} is still open at {place}"
+        return SyncError(f"{self.where}:{self.number(opened)}", cause, "Close it before that.")
 
     def read_plain(self, end: int) -> list[Block]:
         """Return the lines from here to `end`, if there are any, as one piece."""
@@ -771,9 +780,9 @@ class BodyReader:
     def believes(self, text: str) -> bool:
         return self.known is None or text in self.known or Known.key(text) in self.known.variants
 
-    def read_prose(self, offset: int, line: str) -> Block:
-        """Read one line, and those that its comments run on to."""
-        self.check(offset, line)
+    def read_prose(self, markup: re.Match[str], line: str) -> Block:
+        """Read one line, or a heading's title, and the lines that its comments run on to."""
+        self.check(markup, line)
         piece = self.read_comments(line) if "%%" in line else Block(line, "", (), line)
         if "^" in piece.text and (block_id := BLOCK_ID.search(piece.text)):
             text = piece.text[: block_id.start()].rstrip()
@@ -822,9 +831,7 @@ def check_frontmatter(text: str, properties: str | None, where: object) -> None:
     for line in MARKUP.finditer(properties or ""):
         if HEADING.match(line[0]):
             raise unclosed
-        if CONFLICT_MARKER.match(line[0]):
-            number = 2 + line.string.count("\n", 0, line.start())
-            raise conflict_error(f"{where}:{number}")
+        check_conflict_marker(line[0], line, where, first_line=2)
 
 
 def parse_soul(body: str, reader: BodyReader, known: Known | None) -> list[Block]:
@@ -833,7 +840,7 @@ def parse_soul(body: str, reader: BodyReader, known: Known | None) -> list[Block
         familiar = {line for entry in known for line in entry.split("\n")}
         for line in MARKUP.finditer(body):
             if line[0] not in familiar:
-                reader.check(line.start(), line[0])
+                reader.check(line, line[0])
     return [Block(""), Block(body.strip())]
 
 
@@ -842,7 +849,7 @@ def parse_note(store: str, text: str, where: object, known: Known | None) -> Not
     """Return the note's entries and all that the owner keeps around them, or raise SyncError."""
     properties, body = split_frontmatter(text)
     check_frontmatter(text, properties, where)
-    first_line = text.count("\n", 0, len(text) - len(body)) + 1
+    first_line = line_number(text, len(text) - len(body))
     reader = BodyReader(body, where, first_line, known)
     preamble, *blocks = parse_soul(body, reader, known) if store == SOUL else reader.read()
     if properties is None and ("\0" in text[:4] or not blocks):
@@ -1301,7 +1308,7 @@ class Config:
         self.top = yaml_map(self.text)
 
     def error(self, near: str, cause: str, remedy: str) -> SyncError:
-        line = self.text.count("\n", 0, max(self.text.rfind(near), 0)) + 1
+        line = line_number(self.text, max(self.text.rfind(near), 0))
         return SyncError(f"{self.path}:{line}", cause, remedy)
 
     def get(self, section: str, key: str) -> str | None:
@@ -1323,6 +1330,11 @@ class Profile:
         self.root, self.name = root, name
         self.home = root if name == "default" else root / "profiles" / name
         self.records = self.home / "memory-sync"
+
+    @property
+    def needs_naming(self) -> bool:
+        """Tell whether a printed command must name this profile, as another may be active."""
+        return (self.root / "profiles").is_dir()
 
     def memory_file(self, store: str) -> Path:
         return self.home / ("SOUL.md" if store == SOUL else f"memories/{store}.md")
@@ -2008,7 +2020,7 @@ def find_place(profile: Profile, options: argparse.Namespace) -> Place:
     vault, folder = find_vault(profile, options.vault), find_folder(profile, options.folder)
     pins = {
         "--hermes-home": options.hermes_home and str(profile.root),
-        "--profile": (profile.root / "profiles").is_dir() and profile.name,
+        "--profile": profile.needs_naming and profile.name,
         "--vault": options.vault and str(vault),
         "--folder": options.folder and folder,
     }
@@ -2243,6 +2255,11 @@ def import_policy(screen: Screen | None, force: bool) -> Policy:
         return admit_to(plan, plan.merged, plan.waiting, held)
 
     return decide
+
+
+def plain_import(profile: Profile, store: str) -> Policy:
+    """Return the policy of an import that neither trusts nor forces."""
+    return import_policy(Screen(profile, store), force=False)
 
 
 def admit_to(
@@ -2546,9 +2563,7 @@ def skill_pages(skills: list[Skill]) -> dict[str, bytes]:
 def remember_changes(place: Place, store: str, source: str, changes: list[Change]) -> None:
     """Note changes to Hermes for the overview, newest first."""
     day, latest = timestamp()[:10], place.record.data.get("latest", [])
-    rows = [
-        [day, store, source, c.kind, excerpt(" / ".join(c.new or c.old))] for c in changes[-10:]
-    ]
+    rows = [[day, store, source, c.kind, c.gist] for c in changes[-10:]]
     place.record.data["latest"] = (rows[::-1] + latest)[:10]
 
 
@@ -2582,8 +2597,7 @@ def overview_waiting(plans: list[Plan]) -> str:
     lines = []
     for plan in plans:
         for change in plan.waiting[:10]:
-            text = as_text(excerpt(" / ".join(change.new or change.old)))
-            lines.append(f"- **{plan.store}**, {change.kind}: {text}")
+            lines.append(f"- **{plan.store}**, {change.kind}: {as_text(change.gist)}")
         lines += [f"- **{plan.store}**: {len(plan.waiting) - 10} more"] * (len(plan.waiting) > 10)
         lines += [f"- **{plan.store}**: a new order"] * plan.reordered
     intro = "Your edits that `hermes-memory-sync import` will give to the agent:\n\n"
@@ -3487,7 +3501,7 @@ def import_unattended(run: Run, store: str) -> None:
         why = "while memory.write_approval is on" if approval else f"after {doubts}"
         run.report.add(about(plan, Level.ATTENTION, f"two-way sync is paused {why}.{by_hand}"))
         return
-    policy = import_policy(Screen(place.profile, store), force=False)
+    policy = plain_import(place.profile, store)
     unless_in_doubt = Intent("import", lambda now: leave(now) if now.pauses else policy(now))
     plan, verdict = run.change(store, unless_in_doubt)
     run.report.add(*held_notices(plan, verdict, by_hand))
@@ -3741,7 +3755,7 @@ def place_status(place: Place, report: Report) -> dict[str, Any]:
     for plan in plans:
         report.add(*age_notices(plan))
         if not (plan.frozen or plan.mass_removal):
-            verdict = import_policy(Screen(place.profile, plan.store), force=False)(plan)
+            verdict = plain_import(place.profile, plan.store)(plan)
             report.add(*held_notices(plan, verdict))
         if plan.last.pauses and plan.pauses:
             doubts = " and ".join(plan.pauses)
@@ -3833,7 +3847,7 @@ def diff_command(options: argparse.Namespace) -> Result:
         place.require_folder()
         stores = {}
         for plan in survey(place, chosen_stores(options), report, importing=True):
-            verdict = import_policy(Screen(place.profile, plan.store), force=False)(plan)
+            verdict = plain_import(place.profile, plan.store)(plan)
             lines.extend(diff_lines(plan, verdict))
             report.add(*age_notices(plan), *standing_notices(plan), *stray_notices(plan))
             stores[plan.store] = {
@@ -4044,13 +4058,13 @@ def init_line(keeper: Profile, vault: Path, *more: str) -> str:
     """Return the `init` command that updates this very job."""
     everyone = "--all-profiles" in read_wrapper(wrapper_path(keeper, vault))
     home = [] if keeper.root == default_hermes_home() else ["--hermes-home", str(keeper.root)]
-    named = (keeper.root / "profiles").is_dir() and not everyone
+    named = keeper.needs_naming and not everyone
     profile = ["--profile", keeper.name] * named
     return shlex.join([*program("hermes-memory-sync"), "init", str(vault), *more, *home, *profile])
 
 
 def hermes_line(profile: Profile, *arguments: str) -> str:
-    named = ["-p", profile.name] * (profile.root / "profiles").is_dir()
+    named = ["-p", profile.name] * profile.needs_naming
     return shlex.join(["hermes", *named, *arguments])
 
 
