@@ -2,7 +2,7 @@
 """Move entries out of a full Hermes memory into the vault, find them, and bring them back.
 
 An entry is in its new place before it leaves the old one, so a kill can double it but not lose it.
-Memory files change only through the engine's `Run.change`.
+Memory files change only through the engine's `Transaction`.
 
 Part of hermes-memory-sync (MIT licence).
 """
@@ -19,27 +19,31 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import hermes_memory_sync as engine
 from hermes_memory_sync import (
     MEMORIES,
+    UNSPACED,
     Command,
-    Intent,
-    Level,
-    Notice,
+    Comparison,
+    Move,
+    Note,
+    Option,
+    Page,
     Place,
-    Plan,
+    Program,
     Report,
-    Result,
-    Run,
+    Selection,
+    Store,
     SyncError,
+    Transaction,
     count,
     entry_id,
     excerpt,
     fold,
-    size,
-    valued,
+    read_vault_file,
+    run_process,
+    select,
     words,
 )
 
@@ -53,59 +57,65 @@ NAME = "hermes-memory-archive"
 # ==================================================================================================
 
 
+FILE_NAME = r"(?P<y>\d{4})(?P<m>\d\d)(?P<d>\d\d)T\d{6}-(?P<store>USER|MEMORY)-(?P<id>[0-9a-f]{8})"
+
+
 class Archived(NamedTuple):
+    place: Place
     path: Path
     data: bytes
     id: str
-    store: str
+    store: Store
     time: str
     reason: str
-    entries: list[str]  # One, unless the owner split it.
+    note: Note  # It has one entry, unless the owner split it.
 
     @property
     def text(self) -> str:
-        return "\n\n".join(self.entries)
+        return "\n\n".join(self.note.entries)
 
 
-def render_archived(store: str, entry: str, reason: str) -> bytes:
-    properties: dict[str, object] = {
-        "store": store,
+def render_archived(store: Store, entry: str, reason: str) -> bytes:
+    properties = {
+        "store": store.name,
         "id": json.dumps(entry_id(entry)),  # Quoted, or an editor may take 12e45678 for a number.
-        "archived": engine.timestamp(),
+        "archived": datetime.now().astimezone().isoformat(timespec="seconds"),
     }
     if reason:
         properties["reason"] = json.dumps(reason, ensure_ascii=False)
-    return engine.render_page("archive", properties, f"## Entry\n{engine.render_entry(entry)}")
+    return Page.render("archive", properties, f"## Entry\n{Note.markdown_of(entry)}")
 
 
-def read_archived(path: Path) -> Archived:
+def read_archived(place: Place, path: Path) -> Archived:
     """Read one archive file. Its name stands in for properties that the owner removed."""
-    data = engine.read_vault_file(path) or b""
-    text = engine.decode(data, path)
-    properties = engine.read_properties(text)
-    named = re.match(r"(\d{4})(\d\d)(\d\d)T\d{6}-(USER|MEMORY)-([0-9a-f]{8})", path.name)
-    store = properties.get("store", named[4] if named else "").upper()
-    key = properties.get("id", named[5] if named else "").lower()
-    if store not in MEMORIES or not key:
+    data = read_vault_file(path) or b""
+    page, properties = Page.parse(data, path), {}
+    if named := re.match(FILE_NAME, path.name):
+        day = "-".join(named.group("y", "m", "d"))
+        properties = {"store": named["store"], "id": named["id"], "archived": day}
+    properties.update(page.properties())
+    store, key = Store.named(properties.get("store", ""), MEMORIES), properties.get("id", "")
+    if not store or not key:
         raise SyncError(path, "names no store or no id", "Put back its store and id properties.")
-    entries = engine.parse_note(store, text, path, None).entries
-    if not entries:
+    note = store.parse_note(page, path)
+    if not note.entries:
         raise SyncError(path, "holds no entry", "Put the text under an Entry heading.")
-    when = properties.get("archived", "-".join(named.groups()[:3]) if named else "")
-    return Archived(path, data, key, store, when, properties.get("reason", ""), entries)
+    when, reason = properties.get("archived", ""), properties.get("reason", "")
+    return Archived(place, path, data, key.lower(), store, when, reason, note)
 
 
-def read_archive(place: Place, stores: Sequence[str], report: Report) -> list[Archived]:
+def read_archive(place: Place, stores: Sequence[Store], report: Report) -> list[Archived]:
     """Return the archive, newest first. A damaged file is named and skipped."""
     place.require_folder()
-    folder, found = place.folder / "archive", []
-    for listed in engine.list_folder(folder):
+    found = []
+    names = sorted(os.listdir(place.archive)) if place.archive.exists() else []
+    for listed in names:
         name = re.sub(r"^\.(.*)\.icloud$", r"\1", listed) if listed[0] == "." else listed
         try:
             if name.lower().endswith(".md") and name[0] != ".":
-                found.append(read_archived(folder / name))
+                found.append(read_archived(place, place.archive / name))
         except (SyncError, OSError) as error:
-            report.add(Notice(Level.ATTENTION, f"Skipped {engine.explain(error)}"))
+            report.point_out(f"Skipped {SyncError.of(error)}")
     return sorted((a for a in found if a.store in stores), key=lambda a: a.time)[::-1]
 
 
@@ -114,88 +124,69 @@ def read_archive(place: Place, stores: Sequence[str], report: Report) -> list[Ar
 # ==================================================================================================
 
 
-def hand_over(command: str, store: str, entry: str) -> None:
+def hand_over(command: str, store: Store, entry: str) -> None:
     """Give an entry on stdin to the owner's long-term store. Raises if that fails."""
-    environment = {
-        **os.environ,
-        "HERMES_ARCHIVE_STORE": store,
-        "HERMES_ARCHIVE_ID": entry_id(entry),
-    }
-    limit, stdin = engine.SLOW_PROCESS_LIMIT, entry.encode()
-    result = engine.run_process(command, "--pipe", limit, stdin, shell=True, env=environment)
+    key = entry_id(entry)
+    environment = {**os.environ, "HERMES_ARCHIVE_STORE": store.name, "HERMES_ARCHIVE_ID": key}
+    result = run_process(command, "--pipe", entry.encode(), shell=True, env=environment)
     if result.code:
-        cause = (
-            f"the command failed on {entry_id(entry)} ({result.complaint}), so nothing was archived"
-        )
+        cause = f"the command failed on {key} ({result.complaint}), so nothing was archived"
         raise SyncError("--pipe", cause, "Mend the command, then run again.")
 
 
-def write_archived(run: Run, store: str, entries: list[str], reason: str) -> dict[str, Path]:
-    """Put each entry on disk, unless an interrupted run already has. Returns their files."""
-    archive = read_archive(run.place, [store], Report())
-    same = (old for old in archive if old.id == entry_id(old.text) and old.reason == reason)
-    paths = {old.text: old.path for old in same}
-    for entry in entries:
-        seconds, data = time.time(), render_archived(store, entry, reason)
-        while entry not in paths:
-            name = f"{datetime.fromtimestamp(seconds):%Y%m%dT%H%M%S}-{store}-{entry_id(entry)}.md"
-            path, seconds = run.place.folder / "archive" / name, seconds + 1
-            if not path.exists() and run.folder.replace(path, None, data):
-                paths[entry] = path
-    return {entry: paths[entry] for entry in entries}
+def write_archived(transaction: Transaction, store: Store, entry: str, reason: str) -> Path:
+    data, seconds = render_archived(store, entry, reason), time.time()
+    while True:
+        name = f"{datetime.fromtimestamp(seconds):%Y%m%dT%H%M%S}-{store}-{entry_id(entry)}.md"
+        path = transaction.place.archive / name
+        if not path.exists() and transaction.committer.replace(path, None, data):
+            return path
+        seconds += 1
 
 
-def archive_command(options: argparse.Namespace) -> Result:
-    place, store, report = engine.one_place(options), options.store, Report()
+def archive_command(options: argparse.Namespace) -> Report:
+    place, store, report = Selection.of(options).one_place(), options.store, Report()
     place.require_folder()
-    hermes = Plan(place, store).hermes
-    entries = engine.unique(
-        engine.select(hermes, text, place.label(store)) for text in options.text
-    )
-    with report.guard(), engine.synced_run(place, store, report) as run:
-        if run.folder.repo:
-            engine.require_encryption(run.folder.repo, place, archive=True)
-        for entry in entries if options.pipe else ():
-            hand_over(options.pipe, store, entry)
-        paths = write_archived(run, store, entries, " ".join((options.reason or "").split()))
-        policy = engine.entry_policy((), entries, None)
-        plan, verdict = run.change(store, Intent("archive", policy, files=paths.values()))
-        report.add(*engine.held_notices(plan, verdict))
+    hermes = place.compare(store).hermes
+    reason = " ".join((options.reason or "").split())
+    entries = dict.fromkeys(select(hermes, text, place.label(store)) for text in options.text)
+    with report.guard(), Transaction.between_syncs(place, store, report) as transaction:
+        if repo := transaction.committer.repo:
+            place.require_encryption(repo, with_archive=True)
+        if options.pipe:
+            for entry in entries:
+                hand_over(options.pipe, store, entry)
+        archive = read_archive(place, [store], Report())  # An interrupted run may have left some.
+        left = {a.text: a.path for a in archive if a.id == entry_id(a.text) and a.reason == reason}
+        paths = {e: left.get(e) or write_archived(transaction, store, e, reason) for e in entries}
+        after = transaction.change(store, Move(out=entries), files=paths.values()).after
         for entry, path in paths.items():
             report.info(f"Archived as {entry_id(entry)}: {path}")
-        used = size(verdict.entries)
-        report.info(f"{store} is {100 * used // plan.limit}% full ({used:,} of {plan.limit:,}).")
-    return engine.conclude(report, "Hermes no longer held that.")
+        report.info(f"{store} is {int(after.percent)}% full ({after.used:,} of {after.limit:,}).")
+    return report.conclude("Hermes no longer held that.")
 
 
-def find_archived(place: Place, store: str, key: str) -> Archived:
+def find_archived(place: Place, store: Store, key: str) -> Archived:
     """Return the file with this id, or of several the newest."""
     damage = Report()
-    archive = read_archive(place, [store], damage)
-    for archived in archive:
+    for archived in read_archive(place, [store], damage):
         if key.lower() in (archived.id, archived.path.stem.lower()):
             return archived
     skipped = "".join(f"\n{notice.text}" for notice in damage.notices)
-    remedy = f"See the ids with: {place.command('list', store, name=NAME)}{skipped}"
-    raise SyncError(
-        place.folder / "archive", f"has no readable {store} entry with the id {key}", remedy
-    )
+    remedy = f"See the ids with: {place.command('list', store, program=NAME)}{skipped}"
+    raise SyncError(place.archive, f"has no readable {store} entry with the id {key}", remedy)
 
 
-def promote_command(options: argparse.Namespace) -> Result:
-    place, store, report = engine.one_place(options), options.store, Report()
+def promote_command(options: argparse.Namespace) -> Report:
+    place, store, report = Selection.of(options).one_place(), options.store, Report()
     archived = find_archived(place, store, options.id)
-    screen = None if options.trust else engine.Screen(place.profile, store)
-    policy = engine.entry_policy(archived.entries, (), screen)
-    with report.guard(), engine.synced_run(place, store, report) as run:
-        run.folder.preserve(archived.path, archived.data)
-        plan, verdict = run.change(store, Intent("archive", policy, archived.entries))
-        report.add(*engine.held_notices(plan, verdict, " It stays in the archive."))
-        if not verdict.held and not run.folder.replace(archived.path, archived.data, None):
-            report.add(
-                Notice(Level.ATTENTION, f"{archived.path} was edited meanwhile, so it stays.")
-            )
-    return engine.conclude(report, "Hermes already holds that, so it only left the archive.")
+    path, request = archived.path, Move(add=archived.note, trust=options.trust)
+    with report.guard(), Transaction.between_syncs(place, store, report) as transaction:
+        transaction.committer.preserve(path, archived.data)
+        plan = transaction.change(store, request, if_held="It stays in the archive.")
+        if not plan.verdict.held and not transaction.committer.replace(path, archived.data, None):
+            report.point_out(f"{path} was edited meanwhile, so it stays.")
+    return report.conclude("Hermes already holds that, so it only left the archive.")
 
 
 # ==================================================================================================
@@ -214,65 +205,70 @@ def relevance(phrase: str, terms: list[str], text: str) -> tuple[float, ...] | N
 
 def search_terms(phrase: str) -> list[str]:
     """Return the words, and for scripts without spaces each pair of neighbouring characters."""
-    runs = re.findall(f"[{engine.UNSPACED}]+", phrase)
+    runs = re.findall(f"[{UNSPACED}]+", phrase)
     pairs = [run[index : index + 2] for run in runs for index in range(max(len(run) - 1, 1))]
-    spaced = re.sub(f"[{engine.UNSPACED}]", " ", phrase).split()
-    return engine.unique(pairs + [word.strip(".,;:!?\"'()") or word for word in spaced])
+    spaced = re.sub(f"[{UNSPACED}]", " ", phrase).split()
+    return list(dict.fromkeys(pairs + [word.strip(".,;:!?\"'()") or word for word in spaced]))
 
 
-def listing(found: list[tuple[Place, Archived]], report: Report, nothing: str) -> Result:
-    lines, rows = [], []
-    for place, archived in found:
+def listing(found: list[Archived], report: Report, if_nothing: str) -> Report:
+    rows = []
+    for archived in found:
+        label = archived.place.label(archived.store)
         reason = f"  ({archived.reason})" if archived.reason else ""
-        lines.append(f"{archived.id}  {place.label(archived.store)}  {archived.time[:10]}{reason}")
-        lines.append("    " + archived.text.replace("\n", "\n    "))
+        report.lines.append(f"{archived.id}  {label}  {archived.time[:10]}{reason}")
+        report.lines.append("    " + archived.text.replace("\n", "\n    "))
         rows.append({
             "id": archived.id,
-            "profile": place.profile.name,
-            "store": archived.store,
+            "profile": archived.place.profile.name,
+            "store": archived.store.name,
             "archived": archived.time,
             "reason": archived.reason,
             "text": archived.text,
             "file": str(archived.path),
         })  # fmt: skip
-    return Result(report, lines or [nothing] * (not report.errors), {"entries": rows})
+    if not found and not report.errors:
+        report.lines.append(if_nothing)
+    report.data["entries"] = rows
+    return report
 
 
-def all_archived(
-    options: argparse.Namespace, stores: Sequence[str]
-) -> tuple[Report, list[tuple[Place, Archived]]]:
-    report, archives = engine.for_each_place(
-        options, lambda place, report: (place, read_archive(place, stores, report))
-    )
-    return report, [(place, archived) for place, archive in archives for archived in archive]
+def all_archived(selection: Selection, stores: Sequence[Store], report: Report) -> list[Archived]:
+    archives = report.each(selection.places(report), lambda p: read_archive(p, stores, report))
+    return [archived for archive in archives for archived in archive]
 
 
-def list_command(options: argparse.Namespace) -> Result:
-    report, found = all_archived(options, engine.chosen_stores(options, MEMORIES))
+def list_command(options: argparse.Namespace) -> Report:
+    report, stores = Report(), Store.chosen(options.store, MEMORIES)
+    found = all_archived(Selection.of(options), stores, report)
     return listing(found, report, "The archive is empty.")
 
 
-def search_command(options: argparse.Namespace) -> Result:
-    stores, text = engine.store_and_text(options.words, MEMORIES)
+def search_command(options: argparse.Namespace) -> Report:
+    stores, text = Store.split_off(options.words, MEMORIES)
     if not text:  # A lone "user" is the text to find.
         stores, text = MEMORIES, " ".join(options.words)
-    phrase, ranked = fold(text), []
-    report, archive = all_archived(options, stores)
+    phrase = fold(text)
+    report, ranked = Report(), []
     terms = search_terms(phrase)
-    for place, archived in archive:
+    for archived in all_archived(Selection.of(options), stores, report):
         if rank := relevance(phrase, terms, fold(f"{archived.text} {archived.reason}")):
-            ranked.append((rank, (place, archived)))
-    ranked.sort(key=lambda pair: pair[0], reverse=True)
-    return listing(
-        [found for _, found in ranked], report, f'Nothing in the archive matches "{text}".'
-    )
+            ranked.append((rank, archived))
+    ranked.sort(key=lambda ranking: ranking[0], reverse=True)
+    found = [archived for _, archived in ranked]
+    return listing(found, report, f'Nothing in the archive matches "{text}".')
 
 
 # ==================================================================================================
 # suggest
 # ==================================================================================================
 
+STEP = r"""(?xim)
+    (?:^|\s) (?: step[ ]\d | \d[.)][ ] )  # Step 1, 1. or 1)
+    | \bthen\b | && | -> | →
+"""
 LONG_UNCHANGED_DAYS = 60
+COMPARED = 16  # The longest entries with each word. More would make a large store slow.
 
 
 def near_duplicates(entries: list[str]) -> Iterator[tuple[str, str]]:
@@ -281,36 +277,37 @@ def near_duplicates(entries: list[str]) -> Iterator[tuple[str, str]]:
     holders: dict[str, list[str]] = {}
     for entry in sorted(entries, key=len, reverse=True):
         bag = bags[entry]
-        others = (other for word in sorted(bag) for other in holders.get(word, [])[: engine.RARE])
+        others = (other for word in sorted(bag) for other in holders.get(word, [])[:COMPARED])
         twin = next(
             (o for o in dict.fromkeys(others) if len(bag & bags[o]) >= 0.8 * len(bag)), None
         )
         if twin:
             yield entry, twin
-        for word in () if twin else bag:
-            holders.setdefault(word, []).append(entry)
+        else:
+            for word in bag:
+                holders.setdefault(word, []).append(entry)
 
 
 def is_procedure(entry: str) -> bool:
-    steps = re.findall(r"(?im)(?:^|\s)(?:step \d|\d[.)] )|\bthen\b|&&|->|→", entry)
+    steps = re.findall(STEP, entry)
     return len(steps) >= 3 or "```" in entry
 
 
-def days_unchanged(place: Place, store: str) -> dict[str, int]:
+def days_unchanged(place: Place, store: Store) -> dict[str, int]:
     """Return the age of each entry's present wording, as far as git knows it."""
     days: dict[str, int] = {}
     with suppress(SyncError):
-        for event in engine.History(engine.require_repo(place), place, [store]).events():
+        for event in place.history([store]).events():
             for entry in event.change.new:
                 days.setdefault(entry, int((time.time() - event.version.seconds) // 86400))
     return days
 
 
-def candidates(plan: Plan) -> dict[str, str]:
+def candidates(place: Place, sides: Comparison) -> dict[str, str]:
     """Return every entry with a reason to move it, the best reasons first."""
-    staying = set(plan.merged)  # What the owner is editing comes last.
-    entries = [entry for entry in plan.hermes if entry in staying]
-    largest, days = sorted(entries, key=len, reverse=True), days_unchanged(plan.place, plan.store)
+    staying = set(sides.merged)  # What the owner is editing comes last.
+    entries = [entry for entry in sides.hermes if entry in staying]
+    largest, days = sorted(entries, key=len, reverse=True), days_unchanged(place, sides.store)
     reasons = [
         (entry, f"near duplicate of {entry_id(twin)}") for entry, twin in near_duplicates(entries)
     ]
@@ -319,108 +316,103 @@ def candidates(plan: Plan) -> dict[str, str]:
         (e for e in largest if days.get(e, 0) >= LONG_UNCHANGED_DAYS), key=lambda e: -days[e]
     )
     reasons += [(entry, f"long unchanged ({days[entry]} days)") for entry in oldest]
-    reasons += [(entry, "large") for entry in largest + sorted(plan.hermes, key=len, reverse=True)]
+    reasons += [(entry, "large") for entry in largest + sorted(sides.hermes, key=lambda e: -len(e))]
     best: dict[str, str] = {}
     for entry, reason in reasons:
         best.setdefault(entry, reason)
     return best
 
 
-def choose(reasons: dict[str, str], excess: int) -> list[str]:
+def choose(sides: Comparison, reasons: dict[str, str], excess: int) -> list[str]:
     """Return entries that free `excess` characters, and of which none could be spared."""
-    chosen = []
+    chosen, frees = [], {entry: sides.store.size([entry, ""]) for entry in reasons}
     for entry, reason in reasons.items():
         if excess > 0:
             if reason == "large":  # The last to go need be no larger than it has to be.
-                enough = [e for e in reasons if e not in chosen and engine.cost([e]) >= excess]
+                enough = [e for e in reasons if e not in chosen and frees[e] >= excess]
                 entry = min(enough, key=len, default=entry)
             chosen.append(entry)
-            excess -= engine.cost([entry])
+            excess -= frees[entry]
     for entry in chosen[::-1]:
-        if excess + engine.cost([entry]) <= 0:
+        if excess + frees[entry] <= 0:
             chosen.remove(entry)
-            excess += engine.cost([entry])
+            excess += frees[entry]
     return chosen
 
 
-def suggestion(plan: Plan, target: float) -> tuple[list[str], list[dict[str, Any]], str]:
-    """Return what to move out of one store: as text, as JSON rows, and as a command."""
-    used, label = size(plan.hermes), plan.place.label(plan.store)
-    excess = used - int(plan.limit * target / 100)
-    standing = f"{label} is {int(plan.percent)}% full ({used:,} of {plan.limit:,})"
-    if excess <= 0:
-        return [f"{standing}: nothing needs to move."], [], ""
-    reasons = candidates(plan)
-    chosen = choose(reasons, excess)
-    after = 100 * size(set(plan.hermes) - set(chosen)) // plan.limit
-    command = plan.place.command("archive", plan.store, *map(entry_id, chosen), name=NAME)
-    lines, rows = [f"{standing}. Moving {count(len(chosen), 'entry')} takes it to {after}%:"], []
-    for entry in chosen:
-        lines.append(f"  {entry_id(entry)}  {count(len(entry), 'character')}, {reasons[entry]}")
-        lines.append(f"    {excerpt(entry)}")
-        row = {"id": entry_id(entry), "profile": plan.place.profile.name, "store": plan.store}
-        rows.append({**row, "chars": len(entry), "reason": reasons[entry], "text": entry})
-    return [*lines, "To move them, run:", f"  {command}"], rows, command
+def suggest_command(options: argparse.Namespace) -> Report:
+    report, rows, commands = Report(), [], []
 
+    def suggest(place: Place, sides: Comparison) -> Iterator[str]:
+        store, used, limit = sides.store, sides.used, sides.limit
+        standing = f"{place.label(store)} is {int(sides.percent)}% full ({used:,} of {limit:,})"
+        excess = used - int(limit * options.target / 100)
+        if excess <= 0:
+            yield f"{standing}: nothing needs to move."
+            return
+        reasons = candidates(place, sides)
+        chosen = choose(sides, reasons, excess)
+        after = 100 * store.size(set(sides.hermes) - set(chosen)) // limit
+        yield f"{standing}. Moving {count(len(chosen), 'entry')} takes it to {after}%:"
+        for entry in chosen:
+            yield f"  {entry_id(entry)}  {count(len(entry), 'character')}, {reasons[entry]}"
+            yield f"    {excerpt(entry)}"
+            row = {"id": entry_id(entry), "profile": place.profile.name, "store": store.name}
+            rows.append({**row, "chars": len(entry), "reason": reasons[entry], "text": entry})
+        commands.append(place.command("archive", store, *map(entry_id, chosen), program=NAME))
+        yield f"To move them, run:\n  {commands[-1]}"
 
-def suggest_command(options: argparse.Namespace) -> Result:
-    report, lines, rows, commands = Report(), [], [], []
-    for place in engine.find_places(options, report):
-        for plan in engine.survey(place, engine.chosen_stores(options, MEMORIES), report):
-            text, entries, command = suggestion(plan, options.target)
-            lines += text
-            rows += entries
-            commands += [command] * bool(command)
-    return Result(report, lines, {"entries": rows, "commands": commands})
+    for place in Selection.of(options).places(report):
+        for sides in report.each(Store.chosen(options.store, MEMORIES), place.compare):
+            report.lines += suggest(place, sides)
+    report.data = {"entries": rows, "commands": commands}
+    return report
 
 
 # ==================================================================================================
 # The command line
 # ==================================================================================================
 
-STORE = {"store": engine.store_argument(MEMORIES)}
-ANY_STORE = {"store": engine.store_argument(MEMORIES, nargs="?")}
-TARGET = valued(
-    "PERCENT", "fullness to get down to, from 1 to 100 (default: 80)", engine.percentage
-)
+STORE, ANY_STORE = Option.store(MEMORIES), Option.store(MEMORIES, nargs="?")
+TARGET = "fullness to get down to, from 1 to 100 (default: 80)"
 
 COMMANDS = {
     "archive": Command(
         archive_command,
         "move entries from memory into the archive",
-        {
-            **STORE,
-            "text": {**valued("TEXT", "a unique piece of an entry, or its id"), "nargs": "+"},
-            "--reason": valued("WHY", "a note to keep with them"),
-            "--pipe": valued("COMMAND", "a shell command that gets each entry on stdin first"),
-        },
+        [
+            STORE,
+            Option.value("text", "TEXT", "a unique piece of an entry, or its id", nargs="+"),
+            Option.value("--reason", "WHY", "a note to keep with them"),
+            Option.value(
+                "--pipe", "COMMAND", "a shell command that gets each entry on stdin first"
+            ),
+        ],
         ['archive USER "old project details"', "archive MEMORY 3f9a1c2e --reason finished"],
     ),
     "search": Command(
         search_command,
         "find archived entries, best match first",
-        {"words": {**valued("[STORE] TEXT", "what to find"), "nargs": "+"}, **engine.JSON},
+        [Option.value("words", "[STORE] TEXT", "what to find", nargs="+"), Option.json()],
         ['search USER "project"'],
     ),
     "list": Command(
-        list_command, "show the archive, newest first", ANY_STORE | engine.JSON, ["list"]
+        list_command, "show the archive, newest first", [ANY_STORE, Option.json()], ["list"]
     ),
     "promote": Command(
         promote_command,
         "move an archived entry back into memory",
-        {**STORE, "id": valued("ID", "the id that list and search show"), **engine.TRUST},
+        [STORE, Option.value("id", "ID", "the id that list and search show"), Option.trust()],
         ["promote USER 3f9a1c2e"],
     ),
     "suggest": Command(
         suggest_command,
         "say what to archive to make room, and change nothing",
-        {**ANY_STORE, "--target": {**TARGET, "default": 80}, **engine.JSON},
+        [ANY_STORE, Option.percent("--target", TARGET, default=80), Option.json()],
         ["suggest", "suggest MEMORY --target 70"],
     ),
 }
-ARCHIVE = engine.Program(
-    NAME, "Make room in Hermes Agent's memory without losing anything.", COMMANDS
-)
+ARCHIVE = Program(NAME, "Make room in Hermes Agent's memory without losing anything.", COMMANDS)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

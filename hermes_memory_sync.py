@@ -1,9 +1,16 @@
 #!/usr/bin/env python3
 """Keep Hermes Agent's memory in an Obsidian vault, with history, and bring the owner's edits back.
 
-Each memory file has a note in the vault. The note's `revision` names, in our records, what Hermes
-held when the note was written. That is the base of a three-way merge on whole entries, so every
-difference belongs to the agent or to the owner, and neither overwrites the other.
+Hermes has three stores: USER, MEMORY and SOUL. Each is a memory file in its home, and has a note in
+the vault. The note's `revision` names, in our records, what Hermes held when the note was written.
+That is the base of a three-way merge on whole entries, so every difference belongs to the agent or
+to the owner, and neither overwrites the other.
+
+Every change to a store takes one path:
+
+    read    `Place.read` takes a `Snapshot` of both sides.
+    decide  `compare`, `Request.judge` and `make_plan` turn that into a `Plan`, with no I/O.
+    act     `Transaction.carry_out` writes it, reading again only under Hermes's lock.
 
 There is no recovery code. A run may be killed at any instant because:
 
@@ -13,7 +20,22 @@ There is no recovery code. A run may be killed at any instant because:
 4. Hermes is written before the note, so a half-done import reads as one change made on both sides.
 5. What to commit, and in whose name, is read from the files and not remembered by the run.
 
-Each section uses only those above it, but for `init` and `demo`, which run whole command lines.
+Each section uses only those above it. The pure ones touch no file, process or clock.
+
+    Text          pure  Errors, decoding, and the little of YAML and dotenv that we read
+    Merge         pure  How one list of entries became another, and how two such lists merge
+    Stores        pure  The note's format, and the two kinds of `Store`
+    Plans         pure  `Snapshot`, `Comparison`, `Request`, `Plan`
+    Pages         pure  The overview and the skills index
+    System              Files, records, locks and processes
+    Hermes              A `Profile` with its settings and skills, and the `Scanner`
+    Git                 `Repo`, `Remote`
+    Places              A `Place`, which is one profile's folder in one vault, and its `History`
+    Notices             `Notice`, the `Report` that collects them, and `Alerts`
+    Transaction         `Committer`, `PageWriter`, `Transaction`
+    Commands            sync, export, import, restore, status, diff, log
+    Set-up              init, doctor
+    Command line        Printing, options, demo, `main`
 
 Part of hermes-memory-sync (MIT licence).
 """
@@ -27,56 +49,34 @@ import json
 import os
 import re
 import shlex
-import shutil
 import signal
 import stat
 import subprocess
 import sys
 import time
 import unicodedata
+from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import datetime, timedelta
-from enum import Enum
+from enum import Enum, IntEnum, auto
 from functools import cached_property, lru_cache, partial
-from itertools import groupby
+from itertools import chain, groupby, repeat
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO, TypeVar
 
 __all__ = ["main", "merge"]
 __version__ = "1.0.0"
 
-
-# ==================================================================================================
-# Errors
-# ==================================================================================================
-
-
-class SyncError(Exception):
-    """An expected failure: the file (and line), the cause and the remedy."""
-
-    def __init__(self, where: object, cause: str, remedy: str) -> None:
-        super().__init__(f"{where}: {cause}. {remedy}")
-        self.where, self.cause, self.remedy = str(where), cause, remedy
-
-
-class UsageError(Exception):
-    """A command line that argparse accepts but that makes no sense."""
-
-
-def explain(error: SyncError | OSError, where: object = "") -> SyncError:
-    """Return the error with a remedy."""
-    if isinstance(error, SyncError):
-        return error
-    remedies: dict[int | None, str] = {
-        errno.ENOSPC: "Free some disk space, then run again.",
-        errno.EROFS: "Mount it for writing, then run again.",
-        errno.EACCES: "Check its owner and permissions, then run again.",
-        errno.EPERM: "Check its permissions (macOS: Full Disk Access), then run again.",
-    }
-    remedy = remedies.get(error.errno, "Check the file and its disk, then run again.")
-    return SyncError(where or error.filename or "system", error.strerror or str(error), remedy)
+# All that hermes-memory-archive.py may import. The two files are installed together, so these names
+# may change from one release to the next.
+ARCHIVE_INTERFACE = (
+    *("Program", "Command", "Option", "Selection", "Report", "SyncError"),  # To be a program.
+    *("MEMORIES", "Store", "Place", "Comparison", "Note", "Page", "read_vault_file"),  # To read.
+    *("Transaction", "Move", "run_process"),  # To change something.
+    *("entry_id", "select", "words", "fold", "excerpt", "count", "UNSPACED"),  # For text.
+)
 
 
 # ==================================================================================================
@@ -85,24 +85,78 @@ def explain(error: SyncError | OSError, where: object = "") -> SyncError:
 
 # Scripts written without spaces, in which each character counts as a word.
 UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
+ACCENTS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f"  # Latin, Hebrew and Arabic.
 UNSTROKED = str.maketrans("\u0111\u0142\u00f8\u0131", "dloi")  # Unicode does not decompose these.
+INVISIBLE = (
+    "\x00-\x08\x0b-\x1f\x7f-\x9f"  # Control characters.
+    "\u200b\u2060\u2062-\u2064\ufeff"  # Characters of no width.
+    "\u202a-\u202e\u2066-\u2069"  # Changes of direction.
+    "\U000e0000-\U000e007f"  # Tag characters.
+)
+JOINERS = "\u200c\u200d"  # Hermes blocks these too, but emoji and Persian need them.
+CREDENTIAL = r"""(?x)
+    \b(?: sk-[\w-]{20} | [sr]k_live_\w{16}                              # OpenAI, Stripe
+        | gh[pousr]_\w{30} | github_pat_\w{20} | glpat-[\w-]{20}        # GitHub, GitLab
+        | AKIA[A-Z\d]{16} | AIza[\w-]{30} | hf_[A-Za-z\d]{30}           # AWS, Google, Hugging Face
+        | xox[abprs]-[\w-]{10} | \d{8,10}:AA[\w-]{30}                   # Slack, Telegram
+        | eyJ[\w-]{10,200}\.eyJ                                         # A JSON web token
+    ) [\w-]*
+    | -----BEGIN[ ][A-Z ]{0,20}PRIVATE[ ]KEY-----
+    | ://[^\s/:@]{1,99}:[^\s/@$<{]{4,99}@                               # A password in a URL
+    | (?i: passw(?:or)?d | passphrase | secret | token | api[ _-]?key)  # A label,
+      ["'*` ]{0,4} (?: [:=] | [ ]is[ ] ) ["'*` ]{0,4}
+      (?![$<{~/])                                                       # no placeholder or path,
+      (?=\S{0,99}\d) (?=\S{0,99}[A-Za-z]) \S{7,}                        # but digits and letters
+"""
+ESCAPES = dict(zip("abfnrtv\\\"'", "\a\b\f\n\r\t\v\\\"'"))
+DOUBLE_QUOTED = r'"(?:[^"\\]|\\[\s\S])*"'
+DAY = 24 * 3600
 
 
-def decode(data: bytes, where: object, encoding: str = "", errors: str = "strict") -> str:
+class SyncError(Exception):
+    """An expected failure: the file (and line), the cause and the remedy."""
+
+    def __init__(self, subject: object, cause: str, remedy: str, line: int = 0) -> None:
+        self.subject, self.cause, self.remedy = str(subject), cause, remedy
+        self.where = f"{subject}:{line}" if line else self.subject
+        super().__init__(f"{self.where}: {cause}. {remedy}")
+
+    @staticmethod
+    def of(error: SyncError | OSError, subject: object = "") -> SyncError:
+        """Return the error with a remedy."""
+        if isinstance(error, SyncError):
+            return error
+        remedies: dict[int | None, str] = {
+            errno.ENOSPC: "Free some disk space, then run again.",
+            errno.EROFS: "Mount it for writing, then run again.",
+            errno.EACCES: "Check its owner and permissions, then run again.",
+            errno.EPERM: "Check its permissions (macOS: Full Disk Access), then run again.",
+        }
+        remedy = remedies.get(error.errno, "Check the file and its disk, then run again.")
+        cause = error.strerror or str(error)
+        return SyncError(subject or error.filename or "system", cause, remedy)
+
+
+class UsageError(Exception):
+    """A command line that argparse accepts but that makes no sense."""
+
+
+def decode(data: bytes | None, path: object, encoding: str = "", errors: str = "strict") -> str:
     """Return the text with `\\n` line ends and no BOM. Without `encoding`, a BOM may say UTF-16."""
+    data = data or b""
     encoding = encoding or ("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8")
     try:
         text = data.decode(encoding, errors)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         cause = f"holds bytes that are not {encoding.upper()} text"
-        raise SyncError(f"{where}:{line}", cause, "Save it as UTF-8.") from None
+        raise SyncError(path, cause, "Save it as UTF-8.", line) from None
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def glance(data: bytes | None) -> str:
+def decode_leniently(data: bytes | None) -> str:
     """Like `decode`, for text in which a bad byte does no harm."""
-    return decode(data or b"", "", errors="replace")
+    return decode(data, "", errors="replace")
 
 
 def digest(value: object, length: int = 16) -> str:
@@ -123,8 +177,7 @@ def words(text: str) -> frozenset[str]:
 def fold(text: str) -> str:
     """Return the text as a search sees it: without case, accents or line breaks."""
     if not text.isascii():
-        plain = unicodedata.normalize("NFKD", text).casefold()
-        plain = re.sub("[\u0300-\u036f\u0591-\u05c7\u064b-\u065f]", "", plain)
+        plain = re.sub(f"[{ACCENTS}]", "", unicodedata.normalize("NFKD", text).casefold())
         text = unicodedata.normalize("NFC", plain).translate(UNSTROKED)
     return " ".join(text.lower().split())
 
@@ -140,165 +193,160 @@ def excerpt(text: str, width: int = 100) -> str:
     return line if len(line) <= width else line[: width - 3] + "..."
 
 
-def line_number(text: str, offset: int, first_line: int = 1) -> int:
-    return first_line + text.count("\n", 0, offset)
+def line_number(text: str, offset: int) -> int:
+    return 1 + text.count("\n", 0, offset)
 
 
-def timestamp(seconds: float | None = None) -> str:
-    moment = datetime.now() if seconds is None else datetime.fromtimestamp(seconds)
-    return moment.astimezone().isoformat(timespec="seconds")
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds).astimezone().isoformat(timespec="seconds")
 
 
-# ==================================================================================================
-# The memory file
-# ==================================================================================================
-
-SOUL = "SOUL"
-MEMORIES = ("USER", "MEMORY")
-STORES = (*MEMORIES, SOUL)
-DELIMITER = "\n§\n"
+def percentage(text: str) -> float | None:
+    number = float(text.rstrip("%"))
+    return number if 1 <= number <= 100 else None
 
 
-def parse_memory(store: str, data: bytes | None, where: object) -> list[str]:
-    """Return the entries that Hermes sees, less a leading BOM. All of SOUL.md is one entry."""
-    text = decode(data or b"", where, "utf-8")
-    pieces = [text] if store == SOUL else re.split(DELIMITER, text)
-    return unique(filter(None, map(str.strip, pieces)))
+def hidden_text(text: str) -> list[str]:
+    """Return what in this text the agent would read and its owner would not see."""
+    reasons = []
+    for character in unique(re.findall(f"[{INVISIBLE}{JOINERS}]", text))[:3]:
+        excuse = " (usual in emoji and Persian)" if character in JOINERS else ""
+        reasons.append(f"invisible character U+{ord(character):04X}{excuse}")
+    if "<!--" in text:
+        reasons.append("HTML comment")
+    return reasons
 
 
-def render_memory(store: str, entries: Sequence[str]) -> bytes:
-    return (DELIMITER.join(entries) + ("\n" if store == SOUL and entries else "")).encode()
+def find_credentials(text: str) -> set[str]:
+    return set(re.findall(CREDENTIAL, text))
 
 
-def cost(entries: Iterable[str]) -> int:
-    """Return the room that these entries take, each with one delimiter."""
-    return sum(len(entry) + len(DELIMITER) for entry in entries)
+class Yaml:
+    """A YAML value, parsed only as far as the caller asks: as a mapping, a text or a list."""
+
+    # A key, perhaps quoted. The bounds keep a huge line from being slow.
+    KEY = re.compile(r"""["']?([\w<][\w<. -]{0,80}?)["']?[ \t]{0,80}:(?:[ \t]|$)""")
+    QUOTED = DOUBLE_QUOTED + r"|'(?:[^']|'')*'"
+    ESCAPE = r"\\(x[\da-fA-F]{2}|u[\da-fA-F]{4}|U[\da-fA-F]{8}|.)"
+
+    def __init__(self, raw: str = "") -> None:
+        self.raw = raw
+
+    def lines(self) -> list[str]:
+        """Return the lines that are neither blank nor comments."""
+        return [line for line in self.raw.split("\n") if line.lstrip()[:1] not in ("", "#")]
+
+    def bare(self) -> str:
+        """Return the value on one line, without comments but with its quotes."""
+        return " ".join(re.split(r"\s#", line, maxsplit=1)[0].strip() for line in self.lines())
+
+    def flow_items(self) -> list[str]:
+        """Return the items of `{a: 1, b: 2}` or `[a, b]`."""
+        items, depth = [""], 0
+        for token in re.findall(rf"{self.QUOTED}|\s#.*|[\s\S]", self.raw):
+            if token in ("]", "}"):
+                depth -= 1
+            if token == "," and depth == 1:
+                items.append("")
+            elif depth > 0 and not re.match(r"\s#", token):
+                items[-1] += token
+            if token in ("[", "{"):
+                depth += 1
+        return [item.strip() for item in items if item.strip()]
+
+    def mapping(self) -> dict[str, Yaml]:
+        """Return the value of each key. The last duplicate wins."""
+        lines = [line for line in self.lines() if not re.match(r"---|\s*&\w+\s*$", line)]
+        if lines and lines[0].lstrip().startswith("{"):
+            lines = [item.replace('":', '": ', 1) for item in Yaml("\n".join(lines)).flow_items()]
+        indent = len(lines[0]) - len(lines[0].lstrip()) if lines else 0
+        values: dict[str, list[str]] = {}
+        value: list[str] = []
+        for line in lines:
+            key = None if line[:indent].strip() else self.KEY.match(line, indent)
+            if key:
+                value = values[key[1]] = [line[key.end() :]]
+            else:
+                value.append(line)
+        return {name: Yaml("\n".join(parts)) for name, parts in values.items()}
+
+    def text(self) -> str:
+        """Return a plain, quoted, folded or literal value as one line of text."""
+        raw = self.raw.strip()
+        if raw[:1] in ("|", ">"):
+            return " ".join(raw.partition("\n")[2].split())
+        quoted = raw[:1] in ('"', "'") and re.match(self.QUOTED, raw)
+        if not quoted or Yaml(raw[quoted.end() :]).bare():
+            return self.bare()
+        text = " ".join(map(str.strip, re.sub(r"\\\n\s*", "", quoted[0][1:-1]).split("\n")))
+        if raw[0] == "'":
+            return text.replace("''", "'")
+        return re.sub(self.ESCAPE, self.unescape, text)
+
+    @staticmethod
+    def unescape(match: re.Match[str]) -> str:
+        code = match[1]
+        return chr(int(code[1:], 16) % 0x110000) if len(code) > 1 else ESCAPES.get(code, code)
+
+    def texts(self) -> list[str]:
+        """Return a block list, a flow list or a lone value as a list of texts."""
+        is_flow = self.bare().startswith("[")
+        items = self.flow_items() if is_flow else re.split(r"(?m)^[ \t]*- ", self.raw)
+        return [text for item in items if (text := Yaml(item).text()) not in ("", "null", "~")]
 
 
-def size(entries: Iterable[str]) -> int:
-    """Return the characters that Hermes counts against the limit."""
-    return max(cost(entries) - len(DELIMITER), 0)
+class Dotenv:
+    """A `.env` file, read as python-dotenv reads it. No message shows any of it."""
 
+    SETTING = rf"""(?xm)
+        ^[ \t]* (?:export[ \t]+)? '?(?P<key>[\w.-]+)'?
+        (?: [ \t]* = [ \t]*
+            (?: (?P<quoted> {DOUBLE_QUOTED} | '(?:[^'\\]|\\[\s\S])*' ) [ \t]* (?:\#.*)? $
+              | (?P<plain> (?![ \t"']) .* ) ) )?
+    """
+    # ${NAME} or ${NAME:-default}. With no name, that is the way to write a plain `${`.
+    VARIABLE = r"\$\{(?P<name>\w*)(?::-(?P<default>[^}$]*|\$))?\}"
 
-def entry_id(entry: str) -> str:
-    return digest(entry.encode(), 8)
+    def __init__(self, data: bytes | None, path: object) -> None:
+        self.text = decode_leniently(data).replace("\0", "")  # Hermes minds no NUL or stray byte.
+        self.path = path
 
+    def get(self, wanted: str, environment: Mapping[str, str]) -> str:
+        """Return one value, or "". Raises if a line is meant to set it and does not."""
+        if wanted not in self.text.upper():
+            return ""
+        values: dict[str, str] = {}
 
-# ==================================================================================================
-# Settings files: the little of YAML and dotenv that we need
-# ==================================================================================================
+        def variable(match: re.Match[str]) -> str:
+            return values.get(match["name"], environment.get(match["name"], match["default"] or ""))
 
-DOUBLE_QUOTED, SINGLE_QUOTED = r'"(?:[^"\\]|\\[\s\S])*"', r"'(?:[^']|'')*'"
-YAML_KEY = re.compile(r"""["']?([\w<][\w<. -]{0,80}?)["']?[ \t]{0,80}:(?:[ \t]|$)""")
-ESCAPES = dict(zip("abfnrtv\\\"'", "\a\b\f\n\r\t\v\\\"'"))
+        for setting in re.finditer(self.SETTING, self.text):
+            key, raw = setting["key"], setting["quoted"] or setting["plain"]
+            if raw is not None:
+                values[key] = re.sub(self.VARIABLE, variable, self.unquote(raw))
+            if key.upper() == wanted and (raw is None or key != wanted):
+                line = line_number(self.text, setting.start())
+                cause = f"Hermes cannot read this line as {wanted}"
+                raise SyncError(self.path, cause, f"Write {wanted}='...'", line)
+        return values.get(wanted, "")
 
+    @staticmethod
+    def unquote(raw: str) -> str:
+        if raw[:1] not in ("'", '"'):
+            return re.split(r"\s#", raw, maxsplit=1)[0].rstrip()
+        escape = r"\\([\\'])" if raw[0] == "'" else r"""\\([\\'"abfnrtv])"""
+        return re.sub(escape, lambda match: ESCAPES[match[1]], raw[1:-1])
 
-def yaml_lines(raw: str) -> list[str]:
-    """Return the lines that are neither blank nor comments."""
-    return [line for line in raw.split("\n") if line.lstrip()[:1] not in ("", "#")]
-
-
-def yaml_bare(raw: str) -> str:
-    """Return a value on one line, without comments but with its quotes."""
-    lines = (re.split(r"\s#", line, maxsplit=1)[0].strip() for line in yaml_lines(raw))
-    return " ".join(lines)
-
-
-def yaml_flow(raw: str) -> list[str]:
-    """Return the items of `{a: 1, b: 2}` or `[a, b]`."""
-    items, depth = [""], 0
-    for token in re.findall(rf"{DOUBLE_QUOTED}|{SINGLE_QUOTED}|\s#.*|[\s\S]", raw):
-        depth -= token in ("]", "}")
-        if token == "," and depth == 1:
-            items.append("")
-        elif depth > 0 and not re.match(r"\s#", token):
-            items[-1] += token
-        depth += token in ("[", "{")
-    return [item.strip() for item in items if item.strip()]
-
-
-@lru_cache(maxsize=16)
-def yaml_map(raw: str) -> Mapping[str, str]:
-    """Return the keys of one mapping, each with its value unparsed. The last duplicate wins."""
-    lines = [line for line in yaml_lines(raw) if not re.match(r"---|\s*&\w+\s*$", line)]
-    if lines and lines[0].lstrip().startswith("{"):
-        lines = [item.replace('":', '": ', 1) for item in yaml_flow("\n".join(lines))]
-    indent = len(lines[0]) - len(lines[0].lstrip()) if lines else 0
-    values: dict[str, list[str]] = {}
-    value: list[str] = []
-    for line in lines:
-        key = None if line[:indent].strip() else YAML_KEY.match(line, indent)
-        if key:
-            value = values[key[1]] = [line[key.end() :]]
-        else:
-            value.append(line)
-    return {name: "\n".join(parts) for name, parts in values.items()}
-
-
-def yaml_escape(match: re.Match[str]) -> str:
-    code = match[1]
-    return chr(int(code[1:], 16) % 0x110000) if len(code) > 1 else ESCAPES.get(code, code)
-
-
-def yaml_text(raw: str) -> str:
-    """Return a plain, quoted, folded or literal value as one line of text."""
-    raw = raw.strip()
-    if raw[:1] in ("|", ">"):
-        return " ".join(raw.partition("\n")[2].split())
-    quoted = raw[:1] in ('"', "'") and re.match(f"{DOUBLE_QUOTED}|{SINGLE_QUOTED}", raw)
-    if not quoted or yaml_bare(raw[quoted.end() :]):
-        return yaml_bare(raw)
-    text = " ".join(map(str.strip, re.sub(r"\\\n\s*", "", quoted[0][1:-1]).split("\n")))
-    if raw[0] == "'":
-        return text.replace("''", "'")
-    return re.sub(r"\\(x[\da-fA-F]{2}|u[\da-fA-F]{4}|U[\da-fA-F]{8}|.)", yaml_escape, text)
-
-
-def yaml_list(raw: str) -> list[str]:
-    """Return a block list, a flow list or a lone value as a list of texts."""
-    flow = yaml_bare(raw).startswith("[")
-    items = yaml_flow(raw) if flow else re.split(r"(?m)^[ \t]*- ", raw)
-    return [text for text in map(yaml_text, items) if text not in ("", "null", "~")]
-
-
-def dotenv_value(raw: str) -> str:
-    if raw[:1] not in ("'", '"'):
-        return re.split(r"\s#", raw, maxsplit=1)[0].rstrip()
-    escape = r"\\([\\'])" if raw[0] == "'" else r"""\\([\\'"abfnrtv])"""
-    return re.sub(escape, lambda match: ESCAPES[match[1]], raw[1:-1])
-
-
-def read_dotenv(text: str, wanted: str, where: object, environment: dict[str, str]) -> str:
-    """Return one value as python-dotenv reads it, or "". No message shows any of the file."""
-    if wanted not in text.upper():
-        return ""
-    value = rf"""({DOUBLE_QUOTED}|'(?:[^'\\]|\\[\s\S])*')[ \t]*(?:#.*)?$|((?![ \t"']).*)"""
-    setting = rf"(?m)^[ \t]*(?:export[ \t]+)?'?([\w.-]+)'?(?:[ \t]*=[ \t]*(?:{value}))?"
-    values: dict[str, str] = {}
-
-    def variable(match: re.Match[str]) -> str:
-        return values.get(match[1], environment.get(match[1], match[2] or ""))
-
-    for match in re.finditer(setting, text):
-        raw = match[2] or match[3]
-        if raw is not None:
-            values[match[1]] = re.sub(r"\$\{(\w*)(?::-([^}$]*|\$))?\}", variable, dotenv_value(raw))
-        if match[1].upper() == wanted and (raw is None or match[1] != wanted):
-            line = line_number(text, match.start())
-            cause = f"Hermes cannot read this line as {wanted}"
-            raise SyncError(f"{where}:{line}", cause, f"Write {wanted}='...'")
-    return values.get(wanted, "")
-
-
-def dotenv_line(key: str, value: str) -> str:
-    """Return the line that `read_dotenv` and Hermes read back as this value."""
-    quote = '"' if "'" in value else "'"
-    escaped = re.sub(rf"[\\{quote}]", r"\\\g<0>", value).replace("${", "${:-$}{")
-    return f"{key}={quote}{escaped}{quote}"
+    @staticmethod
+    def line(key: str, value: str) -> str:
+        """Return the line that `get` and Hermes read back as this value."""
+        quote = '"' if "'" in value else "'"
+        escaped = re.sub(rf"[\\{quote}]", r"\\\g<0>", value).replace("${", "${:-$}{")
+        return f"{key}={quote}{escaped}{quote}"
 
 
 # ==================================================================================================
-# Changes: how one list of entries became another
+# Merge
 # ==================================================================================================
 
 # A word that more removed entries share says nothing about which of them was edited. The cap also
@@ -314,15 +362,40 @@ class Change(NamedTuple):
 
     @property
     def kind(self) -> str:
-        return "edited" if self.old and self.new else "added" if self.new else "removed"
-
-    @property
-    def growth(self) -> int:
-        return cost(self.new) - cost(self.old)
+        if self.old and self.new:
+            return "edited"
+        return "added" if self.new else "removed"
 
     @property
     def gist(self) -> str:
         return excerpt(" / ".join(self.new or self.old))
+
+
+class Merged(NamedTuple):
+    entries: list[str]
+    conflicts: list[tuple[str, str]]  # The agent's version and the owner's.
+
+
+def entry_id(entry: str) -> str:
+    return digest(entry.encode(), 8)
+
+
+def matching(entries: Sequence[str], selector: str) -> list[str]:
+    """Return the entries that an id, a whole text or else a piece of text selects."""
+    piece = fold(selector)
+    exact = [entry for entry in entries if selector.lower() == entry_id(entry) or selector == entry]
+    return exact or [entry for entry in entries if piece and piece in fold(entry)]
+
+
+def select(entries: Sequence[str], selector: str, subject: str) -> str:
+    """Return the one entry that `selector` selects, or raise with the candidates."""
+    found = matching(entries, selector)
+    if len(found) == 1:
+        return found[0]
+    cause = f"{count(len(found), 'entry')} match" if found else "no entry matches"
+    listing = "".join(f"\n  {entry_id(e)}  {excerpt(e)}" for e in (found or entries)[:60])
+    remedy = f"Give a unique piece of text, or an id:{listing}" if listing else "There are none."
+    raise SyncError(subject, f'{cause} "{selector}", so nothing was changed', remedy)
 
 
 def alike(one: frozenset[str], other: frozenset[str]) -> bool:
@@ -337,74 +410,75 @@ def likely_edits(removed: Sequence[str], added: Sequence[str]) -> list[tuple[str
         for word in words(old):
             holders[word].append(old)
     rare = {word for word, olds in holders.items() if len(olds) <= RARE}
-    scored = []
+    closeness = {}
     for new in added:
         votes = Counter(old for word in sorted(words(new) & rare) for old in holders[word])
         for old, _ in votes.most_common(RARE):
             if alike(words(old), words(new)):
-                closeness = len(words(old) & words(new)) / len(words(old) | words(new))
-                scored.append((closeness, old, new))
-    return [(old, new) for _, old, new in sorted(scored, key=lambda pair: -pair[0])]
+                closeness[old, new] = len(words(old) & words(new)) / len(words(old) | words(new))
+    return sorted(closeness, key=lambda pair: -closeness[pair])
 
 
 @lru_cache(maxsize=4)
-def link_by_words(removed: tuple[str, ...], added: tuple[str, ...]) -> dict[str, str]:
+def link_by_words(removed: tuple[str, ...], added: tuple[str, ...]) -> Mapping[str, str]:
     """Map the entries of each edit to one of its removed entries, which stands for the edit.
 
     A third entry joins an edit only if it accounts for words that the others do not. That tells a
     split or a join from entries that merely resemble each other.
     """
-    edit: dict[str, str] = {}
+    edit_of: dict[str, str] = {}
     explained: dict[str, set[str]] = defaultdict(set)
     for old, new in likely_edits(removed, added):
         shared = words(old) & words(new)
-        if (old in edit and new in edit) or shared <= explained[old] or shared <= explained[new]:
+        both_linked = old in edit_of and new in edit_of
+        if both_linked or shared <= explained[old] or shared <= explained[new]:
             continue
-        edit[old] = edit[new] = edit.get(old) or edit.get(new) or old
+        edit_of[old] = edit_of[new] = edit_of.get(old) or edit_of.get(new) or old
         explained[old] |= shared
         explained[new] |= shared
-    return edit
+    return edit_of
 
 
-def gaps(entries: Iterable[str], kept: set[str], edit: dict[str, str]) -> dict[str, list[str]]:
-    """Group the unmatched entries by the matched one that they follow."""
-    groups, anchor = defaultdict(list), ""
-    for entry in entries:
-        if entry in kept or entry in edit:
-            anchor = edit.get(entry, entry)
-        else:
-            groups[anchor].append(entry)
-    return groups
+def link_edits(before: Sequence[str], after: Sequence[str]) -> dict[str, str]:
+    """Like `link_by_words`, and link the rest to the removed entries whose places they took."""
+    kept = set(before) & set(after)
+    removed, added = (tuple(e for e in side if e not in kept) for side in (before, after))
+    if not removed or not added:
+        return {}
+    edit_of = dict(link_by_words(removed, added))
+
+    def unlinked_by_neighbour(entries: Sequence[str]) -> dict[str, list[str]]:
+        groups, neighbour = defaultdict(list), ""
+        for entry in entries:
+            if entry in kept or entry in edit_of:
+                neighbour = edit_of.get(entry, entry)
+            else:
+                groups[neighbour].append(entry)
+        return groups
+
+    for step in (1, -1):  # The same place is after the same entry, or else before it.
+        vacated = unlinked_by_neighbour(before[::step])
+        for neighbour, entries in unlinked_by_neighbour(after[::step]).items():
+            for old, new in zip(vacated[neighbour], entries):
+                edit_of[old] = edit_of[new] = old
+    return edit_of
 
 
 def find_changes(before: Sequence[str], after: Sequence[str]) -> list[Change]:
     """Return what turned `before` into `after`, order aside."""
     if len(before) == len(after) == 1 and before[0] != after[0]:  # As in every edit of SOUL.md.
         return [Change(tuple(before), tuple(after))]
-    kept = set(before) & set(after)
-    removed = [entry for entry in before if entry not in kept]
-    added = [entry for entry in after if entry not in kept]
-    edit: dict[str, str] = {}
-    if removed and added:
-        edit.update(link_by_words(tuple(removed), tuple(added)))
-        for step in (1, -1):  # The same place is after the same entry, or else before it.
-            vacated = gaps(before[::step], kept, edit)
-            for anchor, entries in gaps(after[::step], kept, edit).items():
-                for old, new in zip(vacated[anchor], entries):
-                    edit[old] = edit[new] = old
-    groups: dict[str, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
-    for side, entries in ((1, added), (0, removed)):
+    kept, edit_of = set(before) & set(after), link_edits(before, after)
+    olds, news = defaultdict[str, list[str]](list), defaultdict[str, list[str]](list)
+    for entries, by_edit in ((before, olds), (after, news)):
         for entry in entries:
-            groups[edit.get(entry, entry)][side].append(entry)
-    return [Change(tuple(old), tuple(new)) for old, new in groups.values()]
+            if entry not in kept:
+                by_edit[edit_of.get(entry, entry)].append(entry)
+    return [Change(tuple(olds[edit]), tuple(news[edit])) for edit in unique([*news, *olds])]
 
 
 def successors(changes: Iterable[Change]) -> dict[str, str]:
     return {old: change.new[0] for change in changes if change.new for old in change.old}
-
-
-def origins(changes: Iterable[Change]) -> dict[str, str]:
-    return {new: change.old[0] for change in changes if change.old for new in change.new}
 
 
 def reordered(before: Sequence[str], after: Iterable[str]) -> bool:
@@ -416,9 +490,8 @@ def reordered(before: Sequence[str], after: Iterable[str]) -> bool:
 def forgotten(changes: Iterable[Change]) -> list[str]:
     """Return the removed entries that no similar text replaces."""
     lost = []
-    for change in (change for change in changes if change.old):
-        replacement = words(" ".join(change.new))
-        lost += [old for old in change.old if not alike(words(old), replacement)]
+    for change in changes:
+        lost += [old for old in change.old if not alike(words(old), words(" ".join(change.new)))]
     return lost
 
 
@@ -433,16 +506,6 @@ def tally(changes: Iterable[Change]) -> str:
     kinds = Counter(change.kind for change in changes)
     signs = {"added": "+", "edited": "~", "removed": "-"}
     return " ".join(f"{sign}{kinds[kind]}" for kind, sign in signs.items() if kinds[kind])
-
-
-# ==================================================================================================
-# The merge
-# ==================================================================================================
-
-
-class Merged(NamedTuple):
-    entries: list[str]
-    conflicts: list[tuple[str, str]]  # The agent's version and the owner's.
 
 
 def weave(
@@ -460,14 +523,16 @@ def weave(
             anchor = twin
         if entry not in in_main:
             ahead[anchor].append(entry)
-    woven = (entry for anchor in (*main, "") for entry in (*reversed(ahead[anchor]), anchor))
+    woven = []
+    for entry in [*main, ""]:  # "" stands for the end.
+        woven += [*reversed(ahead[entry]), entry]
     return [entry for entry in woven if entry in keep]
 
 
 def find_twins(other: Sequence[str], theirs: list[Change], ours: list[Change]) -> dict[str, str]:
     """Map each entry of `other`, which made `theirs`, to the same entry after `ours`."""
-    origin, successor = origins(theirs), successors(ours)
-    in_base = {entry: origin.get(entry, entry) for entry in other}
+    origin = {new: change.old[0] for change in theirs if change.old for new in change.new}
+    in_base, successor = {entry: origin.get(entry, entry) for entry in other}, successors(ours)
     return {entry: successor.get(old, old) for entry, old in in_base.items()}
 
 
@@ -475,10 +540,11 @@ def find_conflicts(by_agent: list[Change], by_owner: list[Change]) -> list[tuple
     """Return a pair of versions for each entry that both sides edited, and differently."""
     shared = {new for change in by_agent for new in change.new}
     shared &= {new for change in by_owner for new in change.new}
-    agents, owners = (
-        successors(Change(c.old, tuple(new for new in c.new if new not in shared)) for c in changes)
-        for changes in (by_agent, by_owner)
-    )
+
+    def unshared(change: Change) -> Change:
+        return Change(change.old, tuple(new for new in change.new if new not in shared))
+
+    agents, owners = successors(map(unshared, by_agent)), successors(map(unshared, by_owner))
     return list(dict.fromkeys((agents[old], owners[old]) for old in owners if old in agents))
 
 
@@ -501,127 +567,204 @@ def merge(base: Sequence[str], hermes: Sequence[str], note: Sequence[str]) -> Me
     return Merged(entries, find_conflicts(by_agent, by_owner))
 
 
-# ==================================================================================================
-# Admission: which changes Hermes gets
-# ==================================================================================================
+def merge_lines(base: str, hermes: str, note: str) -> str | None:
+    """Merge free text by lines. Returns None where two changes overlap or touch, as git does."""
+    import difflib
 
-
-class Verdict(NamedTuple):
-    entries: list[str]  # What Hermes is to hold.
-    applied: list[Change]
-    held: dict[Change, str]  # With the reason.
-    wanted: list[str]  # What Hermes would hold if nothing were held.
-
-
-def unfit(change: Change, limit: int) -> str:
-    """Return why Hermes could not read the new text back, or ""."""
-    for entry in change.new:
-        if DELIMITER in entry + "\n":
-            return "a line holds only §, which Hermes takes for a delimiter. Remove that line"
-        if entry.startswith("\ufeff"):
-            return "it starts with a byte order mark (U+FEFF). Retype its first word"
-        if len(entry) > limit:
-            excess = count(len(entry) - limit, "character")
-            return f"one entry is over the whole limit of {limit:,}. Cut at least {excess}"
-    return ""
-
-
-def trim(changes: list[Change], room: int) -> list[Change]:
-    """Return the changes that do not fit: what shrinks goes first, then edits, then additions."""
-    left_out = []
-    for change in sorted(changes, key=lambda change: (change.growth > 0, not change.old)):
-        if change.growth <= room:
-            room -= change.growth
-        else:
-            left_out.append(change)
-    return left_out
-
-
-def removals_beside(
-    hermes: list[str], changes: list[Change], held: Iterable[Change]
-) -> set[Change]:
-    """Return the removals next to a held edit that only its place ties to an old text.
-
-    Any of them may be the entry that the owner was really editing.
-    """
-    guessed = {change.old[0] for change in held if change.new and forgotten([change])}
-    removals = {change.old[0]: change for change in changes if not change.new}
-    rows = (set(row) for _, row in groupby(hermes, lambda e: e in guessed or e in removals))
-    return {removals[entry] for row in rows if row & guessed for entry in row - guessed}
-
-
-def hold_back(
-    hermes: list[str], changes: list[Change], limit: int, held: dict[Change, str]
-) -> dict[Change, str]:
-    """Return `held`, and all else that cannot go in."""
-    held = {c: reason for c in changes if (reason := unfit(c, limit) or held.get(c))}
-    room = max(limit, size(hermes)) + len(DELIMITER) - cost(hermes)
-    excess = cost(hermes) + sum(c.growth for c in changes if c not in held) - len(DELIMITER) - limit
-    no_room = f"no room within the limit of {limit:,}. Free {count(excess, 'character')}"
-    while True:
-        trimmed = dict.fromkeys(trim([c for c in changes if c not in held], room), no_room)
-        beside = removals_beside(hermes, changes, {**held, **trimmed}).difference(held)
-        if not beside:
-            return {**held, **trimmed}
-        reason = "the held edit beside it may be meant to replace it"
-        held.update({change: reason for change in changes if change in beside})
-
-
-def admit(
-    hermes: list[str], wanted: list[str], changes: list[Change], limit: int, held: dict[Change, str]
-) -> Verdict:
-    """Take Hermes as near to `wanted` as the limit allows. A held edit leaves its old text."""
-    held = hold_back(hermes, changes, limit, held)
-    applied = [change for change in changes if change not in held]
-    keep = set(hermes).difference(*(c.old for c in applied)).union(*(c.new for c in applied))
-    entries = weave(wanted, hermes, keep, successors(changes))
-    # An entry that ends in a § line would swallow the delimiter after it, so it has to be last.
-    entries.sort(key=lambda entry: entry.endswith("\n§"))
-    if parse_memory("", render_memory("", entries), "") != entries:
-        reason = "a stray § line or byte order mark in memory would garble it. Edit that out first"
-        return Verdict(hermes, [], dict.fromkeys(changes, reason), wanted)
-    return Verdict(entries, applied, held, wanted)
+    lines, hunks = base.split("\n"), set()
+    for side in (hermes.split("\n"), note.split("\n")):
+        matcher = difflib.SequenceMatcher(None, lines, side)
+        for tag, start, end, side_start, side_end in matcher.get_opcodes():
+            if tag != "equal":
+                hunks.add((start, end, tuple(side[side_start:side_end])))
+    merged, done = list[str](), 0
+    for number, (start, end, replacement) in enumerate(sorted(hunks)):
+        if number and start <= done:
+            return None
+        merged += [*lines[done:start], *replacement]
+        done = end
+    return "\n".join(merged + lines[done:]).strip()
 
 
 # ==================================================================================================
-# The note: reading
+# Stores
 # ==================================================================================================
 
+MAX_FILE = 4 * 1024 * 1024
+DELIMITER = "\n§\n"
 HEADING = re.compile(
-    r"\s*#{1,6}\s*[*_]{0,2}entry"
-    r"(?:[\s#_-]{0,4}\d{1,9}(?:\.\d{1,9})?[a-z]?(?![^\W_])"  # A number, or else ...
-    r"|(?:\s+(?:[nx]|new|\?+))?(?=[*_]{0,2}\s*(?:$|[:#^%(]|\.$|[-\u2013\u2014]\s)))"  # ... no word.
-    r"[*_]{0,2}(.*)",
-    re.IGNORECASE,
+    r"""\s* \#{1,6} \s* [*_]{0,2} entry
+    (?: [\s\#_-]{0,4} \d{1,9} (?:\.\d{1,9})? [a-z]? (?![^\W_])       # A number: 3, 3.1, 3b
+      | (?: \s+ (?:[nx]|new|\?+) )?                                  # or a stand-in, or nothing,
+        (?= [*_]{0,2} \s*                                            # and then no word, but
+            (?: \.?$ | [:\#^%(] | [-\u2013\u2014]\s ) )              # the end, a sign or a dash
+    ) [*_]{0,2} (?P<title>.*)""",
+    re.IGNORECASE | re.VERBOSE,
 )
-FENCE = re.compile(r"\s*(`{3,}(?=[^`]*$)|~{3,})(.*)")
-BLOCK_ID = re.compile(r"(?:^|\s)(\^[A-Za-z0-9-]{6,})\s*$")
+FENCE = re.compile(r"\s*(?P<marks>`{3,}(?=[^`]*$)|~{3,})(?P<info>.*)")
+BLOCK_ID = r"(?:^|\s)(\^[A-Za-z0-9-]{6,})\s*$"
 CONFLICT_MARKER = re.compile(r"(?:<{7}|>{7}|\|{7})(?: |$)")
-OUR_PROPERTY = re.compile(r"""source: *["']?hermes-agent\W*$|revision: *["']?r[0-9a-f]{10}\b""")
-# Every line that the patterns above, a rule or a comment could be on. The rest is read in bulk.
-MARKUP = re.compile(
-    r"(?m)^(?:[^\S\n]*(?:#[^\n]*?(?i:entry)|```|~~~|§|[-*_][^\S\n]*[-*_][^\S\n]*[-*_])"
-    r"|[<>|]{7}|source:|revision:|.*?(?:%%|\^[\w-]{6})).*"
-)
-OUR_KEYS = ("source", "type", "last_synced", "entries", "revision")
+# A line of our frontmatter. Below the frontmatter it shows that the note was pasted twice.
+FRONTMATTER_LINE = re.compile(r"""source: *["']?hermes-agent\W*$|revision: *["']?r[0-9a-f]{10}\b""")
+OUR_PROPERTIES = r"""(?xmi)
+    ^["']? (source|type|last_synced|entries|revision) ["']? [ \t]* :.*\n
+    ([ \t].*\n)*  # The rest of a value that an editor has wrapped
+"""
 OUR_COMMENT = "%% hermes-memory-sync: "
+EMPTY_HINT = f"{OUR_COMMENT}No entries. To add one, type a heading named Entry, then its text. %%"
+CONFLICT_HINT = (
+    f"{OUR_COMMENT}conflict. This is your edit, and the agent edited the same entry otherwise. "
+    "Delete one version, or import both. %%"
+)
+# Any other language on a code block may be a plugin's, which Obsidian would run.
+INERT_LANGUAGE = (
+    "(ba|z|fi)?sh|shell|console|powershell|py(thon)?|js|ts|(java|type)script|json|ya?ml|toml|ini"
+    "|xml|html|css|sql|c|cpp|go|rust|java|ruby|diff|te?xt|md|markdown|dockerfile|make(file)?"
+)
+RUNS_EVEN_AS_CODE = r"""(?x)
+    <%                                     # Templater
+    | `\s{0,8} (\$?= | [A-Z]+\[ | dice\b)  # Dataview, Meta Bind, Dice Roller
+"""
+HIDES_OR_LOADS = r"""(?xm)
+    %%                                # A comment
+    | <[^\s\d=<>-]                    # HTML, or a <placeholder>
+    | !\[                             # An image or embed
+    | \\[!-/:-@[-`{-~]                # A backslash before any ASCII punctuation
+    | ^[ ]{0,3} \[[^\]\n]{1,999}\]:   # A link definition
+"""
+
+
+class Page(NamedTuple):
+    """Any of our Markdown files, split at the end of its frontmatter."""
+
+    text: str
+    frontmatter: str | None  # None if there is none, or it is not closed.
+    body: str
+
+    @staticmethod
+    def split(text: str) -> Page:
+        opening = re.match(r"\s*---[ \t]*\n", text)
+        closing = opening and re.compile(r"(?m)^---[ \t]*$\n?").search(text, opening.end())
+        if opening and closing:
+            return Page(text, text[opening.end() : closing.start()], text[closing.end() :])
+        return Page(text, None, text)
+
+    @staticmethod
+    def parse(data: bytes | None, path: object) -> Page:
+        return Page.split(decode(data, path))
+
+    @staticmethod
+    def render(kind: str, properties: Mapping[str, object], body: str, owners: str = "") -> bytes:
+        """Return a file of our properties, the owner's and the body."""
+        ours = {"source": "hermes-agent", "type": kind, **properties}
+        frontmatter = "".join(f"{key}: {value}\n" for key, value in ours.items())
+        return f"---\n{frontmatter}{owners}---\n\n{body}\n".encode(errors="replace")
+
+    def properties(self) -> dict[str, str]:
+        values = Yaml(self.frontmatter or "").mapping()
+        return {key.lower(): value.text() for key, value in values.items()}
 
 
 class Block(NamedTuple):
-    """An entry, or a piece of one, with what the owner keeps beside it."""
+    """An entry in a note, or a piece of one, with what the owner keeps beside it."""
 
     text: str  # What Hermes gets.
     title: str = ""
     asides: tuple[str, ...] = ()  # Comments and block ids.
     typed: str = ""  # The Markdown, with the asides in their places.
 
+    def remarks(self) -> set[tuple[str, str]]:
+        """Return the title and the asides, each with the entry that it is about."""
+        return {(self.text, remark) for remark in (self.title, *self.asides) if remark}
+
+    def comments(self) -> Block:
+        return Block("", asides=tuple(aside for aside in self.asides if aside.startswith("%%")))
+
+    def markdown(self) -> str:
+        """Return what stands under the heading: plain if that is safe, or else in a fence."""
+        if self.asides and self.typed:
+            return self.typed
+        body, asides = self.text, list(self.asides)
+        if body and not (self.shows_as_typed() and self.reads_back()):
+            longest = max(map(len, re.findall("`+", body)), default=0)
+            fence = "`" * max(3, longest + 1)
+            body = f"{fence}verbatim\n{body}\n{fence}"
+        if asides and asides[0].startswith("^") and body[-1:] not in ("", "`", "~"):
+            body += " " + asides.pop(0)
+        return "\n".join(filter(None, [body, *asides]))
+
+    def shows_as_typed(self) -> bool:
+        """Tell whether a viewer would neither hide, load nor run any of the text."""
+        text = self.text
+        if text.count("```") > 99:  # Too many to pair quickly, and a fence does no harm.
+            return False
+        languages = re.findall(r"(?:```|~~~) {0,8}([^\s`~]+)", text)
+        if not all(re.fullmatch(INERT_LANGUAGE, language.lower()) for language in languages):
+            return False
+        unfenced = re.sub(r"(?ms)^```\w*$.*?^```$", "", text)
+        prose = "\n".join(map(mask_code, unfenced.split("\n")))
+        if "`" in prose or "\\`" in text or "~~~" in text:
+            prose = text  # Viewers may differ on where code ends, so none of it counts as code.
+        return not re.search(RUNS_EVEN_AS_CODE, text) and not re.search(HIDES_OR_LOADS, prose)
+
+    def reads_back(self) -> bool:
+        try:
+            blocks = NoteReader(Page.split(f"## Entry\n{self.text}"), "", Known()).blocks()
+        except SyncError:
+            return False
+        return [block.text for block in blocks] == ["", self.text]
+
 
 class Note(NamedTuple):
+    """A note's entries, and all that the owner keeps around them."""
+
     entries: list[str]
     blocks: list[Block]
-    preamble: Block = Block("")
-    properties: str = ""
-    remarks: int = 0  # How many of our own comments it has.
+    preamble: Block = Block("")  # What stands above the first entry.
+    frontmatter: str = ""
+    hints: int = 0  # How many of our own comments it has.
+
+    @staticmethod
+    def markdown_of(entry: str) -> str:
+        return Block(entry).markdown()
+
+    def stray_text(self) -> list[str]:
+        """Return the text outside any entry that looks like an attempt to add one."""
+        lines = [line for line in self.preamble.text.split("\n") if not is_rule(line)]
+        above = [line for line in lines if line.strip()[:1] not in ("", "#", ">")]
+        titles = [block.title.strip(":.- ") for block in self.blocks if not block.text]
+        return above[:1] + list(filter(None, titles))
+
+    def with_remarks_of(self, other: Note) -> Note:
+        """Return the note with all that the owner keeps around the entries of another."""
+        above = other.preamble.asides
+        if other.preamble.text:  # Among entries, it would become one.
+            harmless = re.sub("%(?=%)", "% ", other.preamble.text)
+            above += (f"%% {harmless} %%",)
+        present = {remark for block in [self.preamble, *self.blocks] for remark in block.remarks()}
+        offered = [*other.blocks, Block("", asides=above)]
+        return self._replace(blocks=self.blocks + [b for b in offered if b.remarks() - present])
+
+    def arrange(self, entries: list[str]) -> list[Block]:
+        """Return blocks for these entries. Titles and asides follow an edit; comments stay."""
+        annotated = any(block.title or block.asides for block in self.blocks)
+        successor = successors(find_changes(self.entries, entries)) if annotated else {}
+        placed = {entry: Block(entry) for entry in entries}
+        loose_after, previous = defaultdict(list), ""
+        for block in self.blocks:
+            entry = block.text if block.text in placed else successor.get(block.text, "")
+            if not entry:
+                loose_after[previous].append(block.comments() if block.text else block)
+            elif block.text == entry and placed[entry] == Block(entry):
+                placed[entry] = block
+            else:
+                title, asides = placed[entry].title or block.title, placed[entry].asides
+                placed[entry] = Block(entry, title, asides + block.asides)
+            previous = entry or previous
+        blocks = loose_after[""]
+        for entry in entries:
+            blocks += [placed[entry], *loose_after[entry]]
+        return [block for block in blocks if block.text or block.title or block.asides]
 
 
 class Known(frozenset[str]):
@@ -640,9 +783,9 @@ class Known(frozenset[str]):
             variants[self.key(entry)].append(entry)
         return dict(variants)
 
-    def snap(self, blocks: list[Block]) -> list[Block]:
+    def undo_editors(self, blocks: list[Block]) -> list[Block]:
         """Give back its known text to each block that differs from it only as editors do."""
-        taken, seen, snapped = {block.text for block in blocks}, set(), []
+        taken, seen, restored = {block.text for block in blocks}, set(), []
         for block in blocks:
             text = block.text
             if text and (text not in self or text in seen):
@@ -650,15 +793,15 @@ class Known(frozenset[str]):
                 text = next((entry for entry in variants if entry not in taken), variants[0])
             taken.add(text)
             seen.add(text)
-            snapped.append(block if text == block.text else block._replace(text=text))
-        return snapped
+            restored.append(block._replace(text=text))
+        return restored
 
 
 def mask_code(line: str) -> str:
     """Return the line with its code spans blanked out, at the same length."""
     if "`" not in line:
         return line
-    parts = re.split("(`+)", line)
+    parts = re.split("(`+)", line)  # Runs of backticks are at the odd indexes.
     closer, next_run = {}, dict[str, int]()
     for index in range(len(parts) - 2, 0, -2):
         closer[index] = next_run.get(parts[index], 0)
@@ -673,361 +816,1202 @@ def mask_code(line: str) -> str:
 
 
 def is_rule(line: str) -> bool:
+    if line.lstrip()[:1] not in ("-", "*", "_", "§"):
+        return False
     marks = "".join(line.split())
-    return marks == "§" or (len(marks) >= 3 and marks[0] in "-*_" and not marks.strip(marks[0]))
+    return marks == "§" or (len(marks) >= 3 and set(marks) in ({"-"}, {"*"}, {"_"}))
 
 
-def close_up(parts: list[str]) -> str:
-    """Join the text around comments without the doubled spaces that they would leave."""
-    joined = [parts[0]]
-    for part in filter(None, parts[1:]):
-        if not joined[-1]:
-            part = part.lstrip()
-        elif part[0] in " \t.,;:!?":
-            joined[-1] = joined[-1].rstrip()
-        joined.append(part)
-    return "".join(joined).rstrip()
-
-
-def check_conflict_marker(line: str, at: re.Match[str], where: object, first_line: int) -> None:
-    if CONFLICT_MARKER.match(line):
-        number = line_number(at.string, at.start(), first_line)
-        remedy = "Keep the text you want and delete the marker lines."
-        raise SyncError(f"{where}:{number}", "holds a conflict marker", remedy)
-
-
-class BodyReader:
-    """Splits the Markdown under the frontmatter into blocks. Raises SyncError on damage.
+class NoteReader:
+    """Reads a note line by line. Raises SyncError on damage.
 
     With `known` None, as for old versions in git, any closed `verbatim` block is believed.
     """
 
-    def __init__(self, body: str, where: object, first_line: int, known: Known | None) -> None:
-        self.body, self.position = body + "\n", 0  # The position is always at the start of a line.
-        self.where, self.first_line, self.known = where, first_line, known
-        self.remarks = 0
+    def __init__(self, page: Page, path: object, known: Known | None) -> None:
+        self.page, self.path, self.known = page, path, known
+        self.first_line = line_number(page.text, len(page.text) - len(page.body))
+        self.lines = enumerate(page.body.split("\n"), self.first_line)  # Those not yet read.
+        self.hints = 0
 
-    def read(self) -> list[Block]:
-        """Return the text above the first entry, then every entry."""
-        sections: list[tuple[Block, list[Block]]] = [(Block(""), [])]
-        while markup := MARKUP.search(self.body, self.position):
-            sections[-1][1].extend(self.read_plain(markup.start()))
-            line, self.position = markup[0], markup.end() + 1
-            if heading := HEADING.match(line):
-                sections.append((self.read_prose(markup, heading[1]), []))
-            elif len(sections) > 1 and is_rule(line):
-                sections.append((Block(""), []))
+    def note(self, read_body: Callable[[NoteReader], list[Block]]) -> Note:
+        """Return the whole note. `read_body` gives the text above the entries, then the entries."""
+        self.check_frontmatter()
+        text, frontmatter = self.page.text, self.page.frontmatter
+        preamble, *blocks = read_body(self)
+        if frontmatter is None and ("\0" in text[:4] or not blocks):
+            shapeless = "has neither frontmatter nor Entry heading"
+            cause = "is not UTF-8 text" if "\0" in text else shapeless
+            remedy = "Mend it, or move it away to have it written again from Hermes."
+            raise SyncError(self.path, cause, remedy, 1)
+        if preamble.typed and Page.split(preamble.typed).properties():
+            remedy = "Join the two blocks of properties."
+            raise SyncError(self.path, "the frontmatter is doubled", remedy, self.first_line)
+        blocks = self.known.undo_editors(blocks) if self.known else blocks
+        entries = unique(block.text for block in blocks if block.text)
+        return Note(entries, blocks, preamble, frontmatter or "", self.hints)
+
+    def free_text(self) -> list[Block]:
+        """Read the body as one entry. Lines that Hermes has are never damage."""
+        if self.known is not None:
+            familiar = {line for entry in self.known for line in entry.split("\n")}
+            for number, line in self.lines:
+                if line not in familiar:
+                    self.check_prose(number, line)
+        return [Block(""), Block(self.page.body.strip())]
+
+    def blocks(self) -> list[Block]:
+        """Read the body as entries, each under a heading or a rule."""
+        blocks, title, pieces = list[Block](), Block(""), list[Block]()
+        for number, line in self.lines:
+            heading = HEADING.match(line)
+            if heading or (blocks and is_rule(line)):
+                blocks.append(self.join(title, pieces))
+                title, pieces = self.read_prose(number, heading["title"] if heading else ""), []
             elif line.startswith(OUR_COMMENT) and line.rstrip().endswith("%%"):
-                self.remarks += 1
+                self.hints += 1
             elif fence := FENCE.match(line):
-                sections[-1][1].append(self.read_fence(markup.start(), fence))
+                pieces.append(self.read_fence(number, fence))
             else:
-                sections[-1][1].append(self.read_prose(markup, line))
-        sections[-1][1].extend(self.read_plain(len(self.body)))
-        return [self.join(title, pieces) for title, pieces in sections]
+                pieces.append(self.read_prose(number, line))
+        return [*blocks, self.join(title, pieces)]
 
     @staticmethod
     def join(title: Block, pieces: list[Block]) -> Block:
-        if not pieces and not title.typed:
-            return title
         text = "\n".join([piece.text for piece in pieces if piece.text or not piece.asides])
-        asides = [*title.asides, *(aside for piece in pieces for aside in piece.asides)]
-        typed = "\n".join([*title.asides, *(piece.typed for piece in pieces)])
-        label = title.text and re.sub(r"^(?=[^\s:])(?![.)] )", " ", title.text.rstrip("# \t"))
-        return Block(text.strip(), label, tuple(asides), typed.strip("\n"))
-
-    def number(self, offset: int) -> int:
-        return line_number(self.body, offset, self.first_line)
-
-    def check(self, at: re.Match[str], line: str) -> None:
-        """Raise if this line of prose is damage."""
-        check_conflict_marker(line, at, self.where, self.first_line)
-        if OUR_PROPERTY.match(line):
-            where = f"{self.where}:{self.number(at.start())}"
-            remedy = "Keep one block of properties, at the very top."
-            raise SyncError(where, "the frontmatter is doubled", remedy)
-
-    def check_inside(self, what: str, opened: int, end: int) -> None:
-        """Raise if the lines from here to `end` show that a fence or comment was not closed."""
-        for line in MARKUP.finditer(self.body, self.position, end):
-            check_conflict_marker(line[0], line, self.where, self.first_line)
-            if HEADING.match(line[0]):
-                heading = f"the Entry heading on line {self.number(line.start())}"
-                raise self.unclosed(what, opened, heading)
-        if end == len(self.body):
-            raise self.unclosed(what, opened, "the end of the note")
-
-    def unclosed(self, what: str, opened: int, place: str) -> SyncError:
-        cause = f"a {what} is still open at {place}"
-        return SyncError(f"{self.where}:{self.number(opened)}", cause, "Close it before that.")
-
-    def read_plain(self, end: int) -> list[Block]:
-        """Return the lines from here to `end`, if there are any, as one piece."""
-        text = self.body[self.position : end]
-        return [Block(text[:-1], "", (), text[:-1])] if text else []
+        asides = tuple([aside for piece in (title, *pieces) for aside in piece.asides])
+        typed = "\n".join([*title.asides, *[piece.typed for piece in pieces]])
+        label = title.text.rstrip("# \t")
+        if label and not re.match(r"[\s:]|[.)] ", label):  # It would run into the entry's number.
+            label = f" {label}"
+        return Block(text.strip(), label, asides, typed.strip("\n"))
 
     def read_fence(self, opened: int, fence: re.Match[str]) -> Block:
-        closer = rf"(?m)^[^\S\n]*{fence[1][0]}{{{len(fence[1])},}}[^\S\n]*$"
-        closing = re.compile(closer).search(self.body, self.position)
-        start, end = closing.span() if closing else (len(self.body), len(self.body))
-        content = self.body[self.position : start].removesuffix("\n")
-        verbatim = fence[2].strip().lower() == "verbatim"
-        if not (closing and verbatim and self.believes(content)):
-            self.check_inside("code fence", opened, start)
-        typed, self.position = self.body[opened:end], end + 1
-        return Block(content if verbatim else typed, typed=typed)
+        closer = rf"\s*{fence['marks']}+\s*$"  # As many marks, or more.
+        *inside, last = self.read_until(closer, "code fence", opened)
+        content, typed = "\n".join(inside), "\n".join([fence.string, *inside, last])
+        is_verbatim = fence["info"].strip().lower() == "verbatim"
+        if not (is_verbatim and self.believes(content)):
+            self.check_inside("code fence", opened, inside)
+        return Block(content if is_verbatim else typed, typed=typed)
 
     def believes(self, text: str) -> bool:
         return self.known is None or text in self.known or Known.key(text) in self.known.variants
 
-    def read_prose(self, markup: re.Match[str], line: str) -> Block:
+    def read_prose(self, number: int, line: str) -> Block:
         """Read one line, or a heading's title, and the lines that its comments run on to."""
-        self.check(markup, line)
-        piece = self.read_comments(line) if "%%" in line else Block(line, "", (), line)
-        if "^" in piece.text and (block_id := BLOCK_ID.search(piece.text)):
+        self.check_prose(number, line)
+        piece = self.read_comments(number, line) if "%%" in line else Block(line, "", (), line)
+        if "^" in piece.text and (block_id := re.search(BLOCK_ID, piece.text)):
             text = piece.text[: block_id.start()].rstrip()
             return Block(text, "", (block_id[1], *piece.asides), piece.typed)
         return piece
 
-    def read_comments(self, line: str) -> Block:
-        """Take the comments out of the line, or the end of one, that has just been read."""
-        body, parts, comments = self.body, [], []
-        first = offset = position = self.position - 1 - len(line)
-        masked = mask_code(line)
-        while (found := masked.find("%%", position - offset)) >= 0:
-            start = offset + found
-            parts.append(body[position:start])
-            end = body.find("%%", start + 2)
-            if not 0 <= end < self.position:  # It runs on to another line.
-                last = body.index("\n", end) if end >= 0 else len(body)
-                self.check_inside("%% comment", start, last)
-                offset, self.position = body.rindex("\n", 0, end) + 1, last + 1
-                masked = mask_code(body[offset:last])
+    def read_comments(self, number: int, line: str) -> Block:
+        prose, comments, typed = [], [], [line]
+        masked, position = mask_code(line), 0
+        while (start := masked.find("%%", position)) >= 0:
+            prose.append(line[position:start])
+            if (end := line.find("%%", start + 2)) >= 0:
+                comments.append(line[start : end + 2])
+            else:
+                *middle, last = more = self.read_until(".*?%%", "%% comment", number)
+                self.check_inside("%% comment", number, more)
+                end = last.index("%%")
+                comments.append("\n".join([line[start:], *middle, last[: end + 2]]))
+                typed += more
+                number, line, masked = number + len(more), last, mask_code(last)
             position = end + 2
-            comments.append(body[start:position])
-        typed = body[first : self.position - 1]
-        text = close_up([*parts, body[position : self.position - 1]]) if comments else line
-        return Block(text, "", tuple(comments), typed)
+        text = self.join_around_comments([*prose, line[position:]]) if comments else line
+        return Block(text, "", tuple(comments), "\n".join(typed))
+
+    def read_until(self, closer: str, what: str, opened: int) -> list[str]:
+        """Return the next lines, the last of which matches `closer`."""
+        lines = []
+        for _, line in self.lines:
+            lines.append(line)
+            if re.match(closer, line):
+                return lines
+        self.check_inside(what, opened, lines)
+        raise self.unclosed(what, opened, "the end of the note")
+
+    @staticmethod
+    def join_around_comments(parts: list[str]) -> str:
+        """Join the text without the doubled spaces that the comments would leave."""
+        joined = [parts[0]]
+        for part in filter(None, parts[1:]):
+            if not joined[-1]:
+                part = part.lstrip()
+            elif part[0] in " \t.,;:!?":
+                joined[-1] = joined[-1].rstrip()
+            joined.append(part)
+        return "".join(joined).rstrip()
+
+    def check_frontmatter(self) -> None:
+        frontmatter = self.page.frontmatter
+        never_ends = frontmatter is None and re.match(r"\s*---[ \t]*(\n|$)", self.page.text)
+        for number, line in enumerate((frontmatter or "").split("\n"), 2):
+            if never_ends or HEADING.match(line):
+                remedy = "End it with a --- line."
+                raise SyncError(self.path, "the frontmatter is not closed", remedy, 1)
+            self.check_marker(number, line)
+
+    def check_marker(self, number: int, line: str) -> None:
+        if CONFLICT_MARKER.match(line):
+            remedy = "Keep the text you want and delete the marker lines."
+            raise SyncError(self.path, "holds a conflict marker", remedy, number)
+
+    def check_prose(self, number: int, line: str) -> None:
+        self.check_marker(number, line)
+        if FRONTMATTER_LINE.match(line):
+            remedy = "Keep one block of properties, at the very top."
+            raise SyncError(self.path, "the frontmatter is doubled", remedy, number)
+
+    def check_inside(self, what: str, opened: int, lines: list[str]) -> None:
+        """Raise if the lines in a fence or comment show that it was meant to end earlier."""
+        for number, line in enumerate(lines, opened + 1):
+            self.check_marker(number, line)
+            if HEADING.match(line):
+                raise self.unclosed(what, opened, f"the Entry heading on line {number}")
+
+    def unclosed(self, what: str, opened: int, where: str) -> SyncError:
+        cause = f"a {what} is still open at {where}"
+        return SyncError(self.path, cause, "Close it before that.", opened)
 
 
-def split_frontmatter(text: str) -> tuple[str | None, str]:
-    """Return the properties (None without closed frontmatter) and the rest."""
-    opening = re.match(r"\s*---[ \t]*\n", text)
-    closing = opening and re.compile(r"(?m)^---[ \t]*$\n?").search(text, opening.end())
-    if opening and closing:
-        return text[opening.end() : closing.start()], text[closing.end() :]
-    return None, text
+class Hold(NamedTuple):
+    """Why a change does not reach Hermes, and what would let it."""
+
+    kind: str  # Part of an alert's key, so it never changes.
+    cause: str
+    remedy: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.cause}. {self.remedy}" if self.remedy else self.cause
 
 
-def read_properties(text: str) -> dict[str, str]:
-    properties = yaml_map(split_frontmatter(text)[0] or "")
-    return {key.lower(): yaml_text(value) for key, value in properties.items()}
+class Proposal(NamedTuple):
+    """What a command would have Hermes hold."""
+
+    entries: list[str]
+    changes: Sequence[Change] = ()  # From Hermes's entries to these.
+    held: Mapping[Change, Hold] = {}  # Those of the changes that are already refused.
 
 
-def check_frontmatter(text: str, properties: str | None, where: object) -> None:
-    unclosed = SyncError(f"{where}:1", "the frontmatter is not closed", "End it with a --- line.")
-    if properties is None and re.match(r"\s*---[ \t]*(\n|$)", text):
-        raise unclosed
-    for line in MARKUP.finditer(properties or ""):
-        if HEADING.match(line[0]):
-            raise unclosed
-        check_conflict_marker(line[0], line, where, first_line=2)
+class Verdict(NamedTuple):
+    """What Hermes is to hold, and which changes that takes in and leaves out."""
+
+    entries: list[str]
+    applied: Sequence[Change] = ()
+    held: Mapping[Change, Hold] = {}
+    with_held: list[str] | None = None  # All that was proposed, where a note could keep that.
 
 
-def parse_soul(body: str, reader: BodyReader, known: Known | None) -> list[Block]:
-    """Return the free text as the only entry. Lines that Hermes has are never damage."""
-    if known is not None:
-        familiar = {line for entry in known for line in entry.split("\n")}
-        for line in MARKUP.finditer(body):
-            if line[0] not in familiar:
-                reader.check(line, line[0])
-    return [Block(""), Block(body.strip())]
+class Store(ABC):
+    """One of Hermes's stores: the formats of its memory file and its note, its merge and limit.
+
+    The content of every store is a list of distinct, non-empty entries.
+    """
+
+    scan_scope: str  # How strictly Hermes's scanner reads it.
+    has_entries = False  # As its owner sees it.
+    has_lock = False
+    limit_key = switch_key = ""  # In config.yaml, under `memory`.
+    default_limit = sys.maxsize
+
+    def __init__(self, name: str, file: str) -> None:
+        self.name, self.file = name, file  # The memory file, from Hermes's home.
+
+    def __str__(self) -> str:
+        return self.name
+
+    @staticmethod
+    def named(name: str, among: Sequence[Store]) -> Store | None:
+        return next((store for store in among if store.name == name.upper()), None)
+
+    @staticmethod
+    def chosen(store: Store | None, among: Sequence[Store]) -> Sequence[Store]:
+        return [store] if store else among
+
+    @staticmethod
+    def split_off(arguments: Sequence[str], among: Sequence[Store]) -> tuple[Sequence[Store], str]:
+        """Read `[STORE] [TEXT]`."""
+        if arguments and (store := Store.named(arguments[0], among)):
+            return [store], " ".join(arguments[1:])
+        return among, " ".join(arguments)
+
+    @abstractmethod
+    def parse(self, data: bytes | None, path: object) -> list[str]:
+        """Return the entries that Hermes sees in a memory file, less a leading BOM."""
+
+    @abstractmethod
+    def render(self, entries: Sequence[str]) -> bytes:
+        """Return the memory file."""
+
+    @abstractmethod
+    def resembles(self, text: str, suffix: str) -> bool:
+        """Tell whether a file of any name may be a copy of the memory file."""
+
+    @abstractmethod
+    def parse_note(self, page: Page, path: object, known: Known | None = None) -> Note:
+        """Return the note, or raise SyncError if it is damaged."""
+
+    @abstractmethod
+    def note_body(self, note: Note, entries: list[str], rivals: Collection[str]) -> str:
+        """Return the Markdown below the frontmatter."""
+
+    @abstractmethod
+    def merge(self, base: list[str], hermes: list[str], note: list[str]) -> Merged | None:
+        """Merge both sides. Returns None if they collide and cannot both be kept."""
+
+    @abstractmethod
+    def base_without(self, base: list[str], entries: Collection[str]) -> list[str]:
+        """Return a base in which these entries are new, so that a merge does not remove them."""
+
+    @abstractmethod
+    def removes_most(self, changes: Sequence[Change], total: int = 0) -> bool:
+        """Tell whether these changes to a store of `total` entries are a mass removal."""
+
+    @abstractmethod
+    def texts_to_scan(self, change: Change) -> Sequence[str]:
+        """Return the texts that Hermes's scanner has to see for this change."""
+
+    @abstractmethod
+    def objections(self, change: Change, found: Mapping[str, list[str]]) -> list[str]:
+        """Return what speaks against a change, given what was found in `texts_to_scan`."""
+
+    @abstractmethod
+    def admit(self, hermes: list[str], proposal: Proposal, limit: int) -> Verdict:
+        """Take Hermes as near to the proposal as its holds and the limit allow."""
+
+    def size(self, entries: Iterable[str]) -> int:
+        """Return the characters that Hermes counts against a limit."""
+        return len(DELIMITER.join(entries))
+
+    def render_note(
+        self, note: Note, entries: list[str], revision: str, rivals: Collection[str], now: str
+    ) -> bytes:
+        """Return `note` with these entries. `rivals` get our hint about a conflict."""
+        counted = {"entries": len(entries)} if self.has_entries else {}
+        properties = {"last_synced": now, **counted, "revision": revision}
+        body = self.note_body(note, entries, rivals)
+        owners = re.sub(OUR_PROPERTIES, "", note.frontmatter)
+        return Page.render(self.name.lower(), properties, body, owners)
+
+    def old_entries(self, data: bytes | None) -> list[str] | None:
+        """Return the entries of an old version of the note, or None if it was blank or damaged."""
+        with suppress(SyncError):
+            if text := decode(data, "").strip():
+                return self.parse_note(Page.split(text), "").entries
+        return None
 
 
-@lru_cache(maxsize=6)  # One run asks how a store stands several times.
-def parse_note(store: str, text: str, where: object, known: Known | None) -> Note:
-    """Return the note's entries and all that the owner keeps around them, or raise SyncError."""
-    properties, body = split_frontmatter(text)
-    check_frontmatter(text, properties, where)
-    first_line = line_number(text, len(text) - len(body))
-    reader = BodyReader(body, where, first_line, known)
-    preamble, *blocks = parse_soul(body, reader, known) if store == SOUL else reader.read()
-    if properties is None and ("\0" in text[:4] or not blocks):
-        cause = "is not UTF-8 text" if "\0" in text else "has neither frontmatter nor Entry heading"
-        remedy = "Mend it, or move it away to have it written again from Hermes."
-        raise SyncError(f"{where}:1", cause, remedy)
-    if yaml_map(split_frontmatter(preamble.typed)[0] or ""):
-        remedy = "Join the two blocks of properties."
-        raise SyncError(f"{where}:{first_line}", "the frontmatter is doubled", remedy)
-    blocks = known.snap(blocks) if known else blocks
-    entries = unique(block.text for block in blocks if block.text)
-    return Note(entries, blocks, preamble, properties or "", reader.remarks)
+class EntryStore(Store):
+    """USER or MEMORY: entries between § lines, within a limit, and merged whole."""
+
+    scan_scope, has_entries, has_lock = "strict", True, True
+
+    def __init__(self, name: str, limit_key: str, default_limit: int, switch_key: str) -> None:
+        super().__init__(name, f"memories/{name}.md")
+        self.limit_key, self.default_limit, self.switch_key = limit_key, default_limit, switch_key
+
+    def parse(self, data: bytes | None, path: object) -> list[str]:
+        return unique(filter(None, map(str.strip, decode(data, path, "utf-8").split(DELIMITER))))
+
+    def render(self, entries: Sequence[str]) -> bytes:
+        return DELIMITER.join(entries).encode()
+
+    def reads_back(self, entries: list[str]) -> bool:
+        return self.parse(self.render(entries), "") == entries
+
+    def resembles(self, text: str, suffix: str) -> bool:
+        return DELIMITER in text
+
+    def parse_note(self, page: Page, path: object, known: Known | None = None) -> Note:
+        return NoteReader(page, path, known).note(NoteReader.blocks)
+
+    def note_body(self, note: Note, entries: list[str], rivals: Collection[str]) -> str:
+        parts, number, below_a_heading = [note.preamble.typed], 1, False
+        for block in note.arrange(entries):
+            if below_a_heading:  # Above the first heading, a rule would become the owner's text.
+                parts.append("---")
+            heading = f"## Entry {number}{block.title}" if block.text or block.title else ""
+            hint = CONFLICT_HINT if block.text in rivals else ""
+            parts.append("\n".join(filter(None, [heading, block.markdown(), hint])))
+            below_a_heading = below_a_heading or bool(heading)
+            if block.text:
+                number += 1
+        if not entries:
+            parts.append(EMPTY_HINT)
+        return "\n\n".join(filter(None, parts))
+
+    def merge(self, base: list[str], hermes: list[str], note: list[str]) -> Merged:
+        return merge(base, hermes, note)
+
+    def base_without(self, base: list[str], entries: Collection[str]) -> list[str]:
+        return [entry for entry in base if entry not in entries]
+
+    def removes_most(self, changes: Sequence[Change], total: int = 0) -> bool:
+        return is_mass_removal(changes, total)
+
+    def texts_to_scan(self, change: Change) -> Sequence[str]:
+        return change.new
+
+    def objections(self, change: Change, found: Mapping[str, list[str]]) -> list[str]:
+        return [reason for entry in change.new for reason in found[entry]]
+
+    def admit(self, hermes: list[str], proposal: Proposal, limit: int) -> Verdict:
+        """A held edit leaves its old text."""
+        held = self.hold_back(hermes, proposal, limit)
+        applied = [change for change in proposal.changes if change not in held]
+        gone = {entry for change in applied for entry in change.old}
+        keep = (set(hermes) - gone) | {entry for change in applied for entry in change.new}
+        entries = weave(proposal.entries, hermes, keep, successors(proposal.changes))
+        # An entry that ends in a § line would swallow the delimiter after it, so it has to be last.
+        entries.sort(key=lambda entry: entry.endswith("\n§"))
+        if self.reads_back(entries):
+            return Verdict(entries, applied, held, proposal.entries)
+        cause = "a stray § line or byte order mark in memory would garble it"
+        held = dict.fromkeys(proposal.changes, Hold("garbled", cause, "Edit that out first"))
+        return Verdict(hermes, [], held, proposal.entries)
+
+    def hold_back(self, hermes: list[str], proposal: Proposal, limit: int) -> dict[Change, Hold]:
+        """Return the proposal's holds, and one for every other change that cannot go in."""
+        changes = proposal.changes
+        holds = {c: self.unfit(c, limit) or proposal.held.get(c) for c in changes}
+        held = {change: hold for change, hold in holds.items() if hold}
+        used = self.growth(Change((), tuple(hermes))) - len(DELIMITER)
+        room = max(limit, used) - used  # A store over its limit may still change, but not grow.
+        excess = used + sum(self.growth(c) for c in changes if c not in held) - limit
+        remedy = f"Free {count(excess, 'character')}"
+        no_room = Hold("no-room", f"no room within the limit of {limit:,}", remedy)
+        while True:
+            trimmed = dict.fromkeys(self.trim([c for c in changes if c not in held], room), no_room)
+            beside = self.removals_beside(hermes, changes, {**held, **trimmed}).difference(held)
+            if not beside:
+                return {**held, **trimmed}
+            in_doubt = Hold("neighbour", "the held edit beside it may be meant to replace it")
+            held.update({change: in_doubt for change in changes if change in beside})
+
+    @staticmethod
+    def growth(change: Change) -> int:
+        old, new = (sum(len(entry) + len(DELIMITER) for entry in side) for side in change)
+        return new - old
+
+    @staticmethod
+    def unfit(change: Change, limit: int) -> Hold | None:
+        """Return why Hermes could not read the new text back."""
+        for entry in change.new:
+            if DELIMITER in entry + "\n":
+                cause = "a line holds only §, which Hermes takes for a delimiter"
+                return Hold("delimiter", cause, "Remove that line")
+            if entry.startswith("\ufeff"):
+                cause = "it starts with a byte order mark (U+FEFF)"
+                return Hold("bom", cause, "Retype its first word")
+            if len(entry) > limit:
+                remedy = f"Cut at least {count(len(entry) - limit, 'character')}"
+                return Hold("too-long", f"one entry is over the whole limit of {limit:,}", remedy)
+        return None
+
+    def trim(self, changes: list[Change], room: int) -> list[Change]:
+        """Return the changes that do not fit. What shrinks goes in first, and additions last."""
+        left_out = []
+        for change in sorted(changes, key=lambda c: (self.growth(c) > 0, c.kind == "added")):
+            if self.growth(change) <= room:
+                room -= self.growth(change)
+            else:
+                left_out.append(change)
+        return left_out
+
+    @staticmethod
+    def removals_beside(
+        hermes: list[str], changes: Iterable[Change], held: Iterable[Change]
+    ) -> set[Change]:
+        """Return the removals next to a held edit that only its place ties to an old text.
+
+        Any of them may be the entry that the owner was really editing.
+        """
+        guessed = {change.old[0] for change in held if change.new and forgotten([change])}
+        removals = {change.old[0]: change for change in changes if not change.new}
+        beside = set()
+        for _, group in groupby(hermes, lambda entry: entry in guessed or entry in removals):
+            neighbours = set(group)
+            if neighbours & guessed:
+                beside |= {removals[entry] for entry in neighbours - guessed}
+        return beside
 
 
-def stray_text(note: Note) -> list[str]:
-    """Return the text outside any entry that looks like an attempt to add one."""
-    lines = [line for line in note.preamble.text.split("\n") if not is_rule(line)]
-    above = [line for line in lines if line.strip()[:1] not in ("", "#", ">")]
-    titles = [block.title.strip(":.- ") for block in note.blocks if not block.text]
-    return above[:1] + list(filter(None, titles))
+class TextStore(Store):
+    """SOUL: free text with no limit, merged by lines. All of it is one entry."""
+
+    scan_scope = "context"
+
+    def parse(self, data: bytes | None, path: object) -> list[str]:
+        text = decode(data, path, "utf-8").strip()
+        return [text] if text else []
+
+    def render(self, entries: Sequence[str]) -> bytes:
+        return "".join(f"{text}\n" for text in entries).encode()
+
+    def resembles(self, text: str, suffix: str) -> bool:
+        return bool(text.strip()) and suffix.lower() in (".md", ".txt")
+
+    def parse_note(self, page: Page, path: object, known: Known | None = None) -> Note:
+        return NoteReader(page, path, known).note(NoteReader.free_text)
+
+    def note_body(self, note: Note, entries: list[str], rivals: Collection[str]) -> str:
+        return "".join(entries)
+
+    def merge(self, base: list[str], hermes: list[str], note: list[str]) -> Merged | None:
+        if note == base or (not note and hermes != base):  # An edit beats a removal.
+            return Merged(hermes, [])
+        if hermes in (base, note):
+            return Merged(note, [])
+        text = merge_lines("".join(base), "".join(hermes), "".join(note))
+        return None if text is None else Merged([text] if text else [], [])
+
+    def base_without(self, base: list[str], entries: Collection[str]) -> list[str]:
+        return base  # Every version of the text grows from the last, and none is new.
+
+    def removes_most(self, changes: Sequence[Change], total: int = 0) -> bool:
+        return any(change.kind == "removed" for change in changes)
+
+    def texts_to_scan(self, change: Change) -> Sequence[str]:
+        """Return the old text, the new one, and the new lines alone."""
+        old, new = "".join(change.old), "".join(change.new)
+        familiar = set(old.split("\n"))
+        return old, new, "\n".join(line for line in new.split("\n") if line not in familiar)
+
+    def objections(self, change: Change, found: Mapping[str, list[str]]) -> list[str]:
+        """The new lines count alone, and together with those that Hermes has."""
+        old, new, added = self.texts_to_scan(change)
+        reasons = found[added] + [reason for reason in found[new] if reason not in found[old]]
+        before, after = (set(re.findall(r"(?s)<!--(.*?)(?:-->|\Z)", text)) for text in (old, new))
+        return [*reasons, "HTML comment"] if after - before else reasons
+
+    def admit(self, hermes: list[str], proposal: Proposal, limit: int) -> Verdict:
+        if proposal.held:
+            return Verdict(hermes, [], proposal.held)
+        return Verdict(proposal.entries, proposal.changes)
+
+
+USER = EntryStore("USER", "user_char_limit", 1375, "user_profile_enabled")
+MEMORY = EntryStore("MEMORY", "memory_char_limit", 2200, "memory_enabled")
+SOUL = TextStore("SOUL", "SOUL.md")
+MEMORIES = (USER, MEMORY)
+STORES: Sequence[Store] = (USER, MEMORY, SOUL)
 
 
 # ==================================================================================================
-# The note: writing
+# Plans
 # ==================================================================================================
 
-# Any other language on a code block may be a plugin's, which Obsidian would run.
-INERT_LANGUAGES = re.compile(
-    "(ba|z|fi)?sh|shell|console|powershell|py(thon)?|js|ts|(java|type)script|json|ya?ml|toml|ini"
-    "|xml|html|css|sql|c|cpp|go|rust|java|ruby|diff|te?xt|md|markdown|dockerfile|make(file)?"
-)
-EMPTY_HINT = f"{OUR_COMMENT}No entries. To add one, type a heading named Entry, then its text. %%"
-CONFLICT_HINT = (
-    f"{OUR_COMMENT}conflict. This is your edit, and the agent edited the same entry otherwise. "
-    "Delete one version, or import both. %%"
-)
+
+class Revision(NamedTuple):
+    """The record that a note's `revision` names."""
+
+    base: list[str]  # What Hermes held.
+    follows: str = ""  # The place's last revision when this one was made.
+    seen: Sequence[str] = ()  # Digests of the entries of each version written or committed.
+    dropped: Sequence[str] = ()  # Entries of the base that those versions lacked.
+    conflicts: Sequence[Sequence[str]] = ()  # Pairs of rival versions.
+    written: str = ""  # Digest of the note as we wrote it ...
+    source: str = "agent"  # ... and how to commit that.
+    summary: str = ""
+
+    @staticmethod
+    def is_name(text: str) -> bool:
+        return bool(re.fullmatch(r"r[0-9a-f]{10}", text))
+
+    def with_version(self, entries: list[str]) -> Revision:
+        """Return the record, knowing that a note of this revision had these entries."""
+        dropped = sorted(set(self.base).difference(entries).union(self.dropped))
+        return self._replace(seen=unique([*self.seen, digest(entries)]), dropped=dropped)
 
 
-def shows_as_typed(entry: str) -> bool:
-    """Tell whether a viewer would neither hide, load nor run any of this entry."""
-    if entry.count("```") > 99:  # Too many to pair quickly, and a fence around them does no harm.
-        return False
-    languages = re.findall(r"(?:```|~~~) {0,8}([^\s`~]+)", entry)
-    if not all(INERT_LANGUAGES.fullmatch(language.lower()) for language in languages):
-        return False
-    if re.search(r"<%|`\s{0,8}(\$?=|[A-Z]+\[|dice\b)", entry):
-        return False
-    unfenced = re.sub(r"(?ms)^```\w*$.*?^```$", "", entry)
-    prose = re.sub("(?m)^.*?`.*", lambda line: mask_code(line[0]), unfenced)
-    if "`" in prose or "\\`" in entry or "~~~" in entry:
-        prose = entry  # Viewers may differ on where code ends, so none of it counts as code.
-    return not re.search(
-        r"(?m)%%|<[^\s\d=<>-]|!\[|\\[!-/:-@[-`{-~]|^ {0,3}\[[^\]\n]{1,999}\]:", prose
+class Pause(str, Enum):
+    """Why --two-way leaves a store alone. The values are stored, so they never change."""
+
+    UNMARKED = "a note without a revision"
+    UNKNOWN = "a note of unknown revision"
+    MISSING_FILE = "a missing memory file"
+    CONFLICT = "a conflict"
+    MASS_REMOVAL = "a mass removal"
+    AGENT_REMOVAL = "the agent's mass removal"
+    CUT_OFF = "a note cut off in mid-entry"
+
+
+class Last(NamedTuple):
+    """The record of how the last run left a note."""
+
+    revision: str = ""
+    entries: Sequence[str] = ()
+    pauses: Sequence[str] = ()  # Values of `Pause`, and any that a later release adds.
+
+
+class Snapshot(NamedTuple):
+    """Both sides of one store, as read at one moment, with our records of them."""
+
+    store: Store
+    memory_path: Path
+    memory_data: bytes | None  # None is a missing file.
+    note_path: Path
+    note_data: bytes | None = None
+    limit: int = sys.maxsize
+    revision_name: str = ""  # As the note gives it.
+    revision: Revision | None = None  # The note's, or the last one if the note names none.
+    last: Last = Last()
+    last_revision: Revision | None = None
+
+
+class NoteState(Enum):
+    """How a note relates to our records."""
+
+    ABSENT = auto()  # It is missing or blank.
+    CURRENT = auto()
+    UNMARKED = auto()  # It names no revision.
+    UNKNOWN = auto()  # It names a revision that we have no record of.
+    OLD = auto()  # It is an earlier version, put back unchanged.
+    OLD_EDITED = auto()  # It is an earlier version with new edits, as from a slow phone.
+    NO_MEMORY = auto()  # It has entries, but the memory file is missing.
+
+    @staticmethod
+    def of(snapshot: Snapshot, note: Note) -> NoteState:
+        if snapshot.memory_data is None and note.entries:
+            return NoteState.NO_MEMORY
+        if snapshot.revision is None:
+            return NoteState.UNKNOWN
+        if not snapshot.revision_name:
+            return NoteState.UNMARKED
+        if snapshot.last.revision in ("", snapshot.revision_name, snapshot.revision.follows):
+            return NoteState.CURRENT
+        unchanged = snapshot.last_revision and digest(note.entries) in snapshot.revision.seen
+        return NoteState.OLD if unchanged else NoteState.OLD_EDITED
+
+
+class Comparison(NamedTuple):
+    """How a store stands: what a snapshot means. `compare` makes one."""
+
+    snapshot: Snapshot
+    importing: bool  # Whether an old version of the note counts as a wish to go back.
+    hermes: list[str]  # The entries of the memory file.
+    note: Note
+    state: NoteState
+    base: list[str]  # What both sides grew from.
+    owner: list[str]  # What the owner made of it.
+    merged: list[str]
+    collided: bool  # Whether the sides cannot be merged. `merged` is then the owner's side.
+    conflicts: list[tuple[str, ...]]  # Rival versions that wait for the owner's choice.
+    waiting: list[Change]  # The vault's changes that Hermes does not have yet.
+    cut_off: bool  # Whether the note looks as if it had arrived only in part.
+
+    @property
+    def store(self) -> Store:
+        return self.snapshot.store
+
+    @property
+    def limit(self) -> int:
+        return self.snapshot.limit
+
+    @property
+    def used(self) -> int:
+        return self.store.size(self.hermes)
+
+    @property
+    def percent(self) -> float:
+        return 100 * self.used / self.limit
+
+    @property
+    def unsynced(self) -> list[Change]:
+        """Return Hermes's changes that the note does not have yet."""
+        return find_changes(self.note.entries, self.merged)
+
+    @property
+    def reordered(self) -> bool:
+        return reordered(self.hermes, (entry for entry in self.merged if not entry.endswith("\n§")))
+
+    @property
+    def waiting_count(self) -> int:
+        """Return the number of waiting changes. A new order is one."""
+        return len(self.waiting) + (1 if self.reordered else 0)
+
+    @property
+    def frozen(self) -> bool:
+        """Tell whether the note has to stay as it is until the owner decides."""
+        return self.collided or (self.state is NoteState.NO_MEMORY and not self.importing)
+
+    @property
+    def needs_decision(self) -> bool:
+        return self.frozen or self.mass_removal or bool(self.conflicts)
+
+    @property
+    def mass_removal(self) -> bool:
+        """Tell whether the vault removes most entries. The agent's additions do not dilute it."""
+        removes_most = self.store.removes_most
+        return removes_most(self.waiting) and (
+            Pause.MASS_REMOVAL in self.snapshot.last.pauses
+            or removes_most(self.waiting, len(self.hermes))
+            or removes_most(find_changes(self.base, self.owner), len(self.base))
+        )
+
+    @property
+    def last_synced(self) -> list[str]:
+        """Return what Hermes held at the last sync, as far as we know."""
+        last_revision = self.snapshot.last_revision
+        return (
+            last_revision.base
+            if last_revision and self.state is NoteState.OLD_EDITED
+            else self.base
+        )
+
+    @property
+    def agent_mass_removal(self) -> bool:
+        """Tell whether the note is about to follow the agent in removing most entries."""
+        return is_mass_removal(find_changes(self.last_synced, self.hermes), len(self.last_synced))
+
+    @property
+    def pauses(self) -> list[str]:
+        """Return why --two-way leaves this store alone, until `import` or nothing waits."""
+        if not self.waiting_count:
+            return []
+        found = {
+            Pause.UNMARKED: self.state is NoteState.UNMARKED,
+            Pause.UNKNOWN: self.state is NoteState.UNKNOWN,
+            Pause.MISSING_FILE: self.state is NoteState.NO_MEMORY,
+            Pause.CONFLICT: bool(self.conflicts),
+            Pause.MASS_REMOVAL: self.mass_removal,
+            Pause.AGENT_REMOVAL: self.agent_mass_removal,
+            Pause.CUT_OFF: self.cut_off,
+        }
+        return unique([*self.snapshot.last.pauses, *(pause for pause in found if found[pause])])
+
+    @property
+    def overwritten(self) -> list[Change]:
+        """Return the edits that were waiting in the note that a late copy replaced."""
+        if not self.snapshot.last_revision:
+            return []
+        waited = find_changes(self.snapshot.last_revision.base, self.snapshot.last.entries)
+        merged = set(self.merged)  # An edit survives if all its new text is here, and no old text.
+        return [c for c in waited if not (merged.issuperset(c.new) and merged.isdisjoint(c.old))]
+
+    def seen_by(self, request: Request) -> Comparison:
+        """Return the comparison as this request takes it."""
+        if self.state is NoteState.OLD and request.importing != self.importing:
+            return compare(self.snapshot, request.importing)
+        return self._replace(importing=request.importing)
+
+
+def compare(snapshot: Snapshot, importing: bool = False) -> Comparison:
+    """Parse and merge both sides. Raises SyncError if either is damaged."""
+    store, revision, last_revision = snapshot.store, snapshot.revision, snapshot.last_revision
+    hermes = store.parse(snapshot.memory_data, snapshot.memory_path)
+    page = Page.parse(snapshot.note_data, snapshot.note_path)
+    known = Known([*(revision.base if revision else ()), *hermes, *snapshot.last.entries])
+    note, state = Note([], []), NoteState.ABSENT
+    if page.text.strip():
+        note = store.parse_note(page, snapshot.note_path, known)
+        state = NoteState.of(snapshot, note)
+
+    if state is NoteState.ABSENT:
+        base, owner = hermes, hermes
+    elif state is NoteState.NO_MEMORY or revision is None:
+        base, owner = [], note.entries
+    elif state is NoteState.OLD and last_revision:
+        base, owner = last_revision.base, note.entries if importing else [*snapshot.last.entries]
+    elif state is NoteState.OLD_EDITED:
+        # What that version already lacked, and was put back since, this copy did not remove.
+        put_back = set(revision.dropped) & set(snapshot.last.entries)
+        base, owner = store.base_without(revision.base, put_back), note.entries
+    else:
+        base, owner = revision.base, note.entries
+
+    outcome = store.merge(base, hermes, owner)
+    merged = outcome or Merged(owner, [])
+    earlier = [pair for record in (revision, last_revision) if record for pair in record.conflicts]
+    return Comparison(
+        snapshot=snapshot,
+        importing=importing,
+        hermes=hermes,
+        note=note,
+        state=state,
+        base=base,
+        owner=owner,
+        merged=merged.entries,
+        collided=outcome is None,
+        conflicts=open_conflicts([*earlier, *merged.conflicts], hermes, merged.entries),
+        waiting=find_changes(hermes, merged.entries),
+        cut_off=is_cut_off(page.text, note.entries, known),
     )
 
 
-def reads_back(entry: str) -> bool:
-    try:
-        blocks = BodyReader(f"## Entry\n{entry}", "", 1, Known([])).read()
-    except SyncError:
+def open_conflicts(
+    pairs: Iterable[Sequence[str]], hermes: list[str], note: list[str]
+) -> list[tuple[str, ...]]:
+    """Return the rival versions of which the note has both, and Hermes does not."""
+    distinct, in_note, in_hermes = dict.fromkeys(map(tuple, pairs)), set(note), set(hermes)
+    return [pair for pair in distinct if set(pair) <= in_note and not set(pair) <= in_hermes]
+
+
+def is_cut_off(text: str, entries: list[str], known: Known) -> bool:
+    """Tell whether a note ends in a heading, or in the start of a known entry or of markup."""
+    gone = known.difference(entries)
+    if gone and HEADING.match(text.removesuffix("\n").rpartition("\n")[2]):
+        return True
+    if not entries or entries[-1] in known:
         return False
-    return [block.text for block in blocks] == ["", entry]
+    stub = f"{entries[-1]}\n" if text.endswith("\n") else entries[-1]
+    return any(f"{entry}\n\n---".startswith(stub) for entry in [*gone, "## Entry"])
 
 
-def render_entry(entry: str) -> str:
-    if re.fullmatch(r"\w[^\n\\`~<\[%^:]*", entry) and entry[0] != "_":
-        return entry
-    if shows_as_typed(entry) and reads_back(entry):
-        return entry
-    fence = "`" * max(3, max(map(len, re.findall("`+", entry)), default=0) + 1)
-    return f"{fence}verbatim\n{entry}\n{fence}"
+class Request:
+    """What a command wants of a store. This one is a sync: only the note follows the merge."""
+
+    source = "agent"  # For the commit.
+    done = ""  # For the report: "imported".
+    screened = False  # Whether new text has to pass the screening.
+    importing = False  # As in `Comparison`.
+    memory_only = False  # Whether the note is neither read nor written.
+    parks_held = False  # Whether what is held goes into the note, to wait there.
+    returning = Note([], [])  # What comes back into the note, even if Hermes still has it.
+
+    def propose(self, sides: Comparison) -> Proposal | None:
+        """Return what Hermes should hold, or None to leave it alone."""
+        return None
+
+    def rewrites_anyway(self, sides: Comparison) -> bool:
+        """Tell whether the memory file is written even if its entries stay the same."""
+        return False
+
+    def pauses_after(self, before: Comparison, verdict: Verdict) -> list[str]:
+        return before.pauses
+
+    def judge(
+        self, sides: Comparison, proposal: Proposal, blocked: Mapping[str, list[str]]
+    ) -> Verdict:
+        """Return what Hermes may hold. `blocked` has the scanner's patterns for each new text."""
+        findings = {
+            text: hidden_text(text)
+            + [f"Hermes would keep it out of the prompt ({name})" for name in sorted(patterns)]
+            for text, patterns in blocked.items()
+        }
+        held = {}
+        for change in proposal.changes:
+            if self.screened and (reasons := unique(sides.store.objections(change, findings))):
+                remedy = "Read it, and pass --trust if you mean it"
+                held[change] = Hold("screened", ", ".join(reasons), remedy)
+        proposal = proposal._replace(held={**held, **proposal.held})
+        return sides.store.admit(sides.hermes, proposal, sides.limit)
 
 
-def render_block(block: Block) -> str:
-    if block.asides and block.typed:
-        return block.typed
-    body, asides = render_entry(block.text) if block.text else "", list(block.asides)
-    if asides and asides[0].startswith("^") and body[-1:] not in ("", "`", "~"):
-        body += " " + asides.pop(0)
-    return "\n".join(filter(None, [body, *asides]))
+class SyncBeforeImport(Request):
+    """A sync that leaves an earlier version, if one was put back, waiting for the import."""
+
+    importing = True
 
 
-def arrange(note: Note, entries: list[str]) -> list[Block]:
-    """Return blocks for these entries. Titles and asides follow an edit; comments outlive all."""
-    annotated = any(block.title or block.asides for block in note.blocks)
-    heirs = successors(find_changes(note.entries, entries)) if annotated else {}
-    placed = {entry: Block(entry) for entry in entries}
-    loose, previous = defaultdict(list), ""
-    for block in note.blocks:
-        home = block.text if block.text in placed else heirs.get(block.text, "")
-        if not home:
-            comments = tuple(aside for aside in block.asides if aside.startswith("%%"))
-            loose[previous].append(Block("", asides=comments) if block.text else block)
-        elif block.text == home and placed[home] == Block(home):
-            placed[home] = block
-        else:
-            _, title, asides, _ = placed[home]
-            placed[home] = Block(home, title or block.title, asides + block.asides)
-        previous = home or previous
-    blocks = loose[""] + [block for entry in entries for block in (placed[entry], *loose[entry])]
-    return [block for block in blocks if block.text or block.title or block.asides]
+class Import(Request):
+    """Give Hermes the edits that wait in the note."""
+
+    source, done, importing = "import", "imported", True
+
+    def __init__(self, force: bool = False, trust: bool = False) -> None:
+        self.force, self.screened = force, not trust
+
+    def propose(self, sides: Comparison) -> Proposal | None:
+        held = {}
+        if sides.collided and not self.force:
+            remedy = "Pass --force to take the note's text"
+            hold = Hold("collision", "both sides changed the same lines", remedy)
+            held = dict.fromkeys(sides.waiting, hold)
+        if sides.mass_removal and not self.force:
+            remedy = "Pass --force if you mean it"
+            hold = Hold("mass-removal", "the note removes most of this store", remedy)
+            held.update({change: hold for change in sides.waiting if forgotten([change])})
+        return Proposal(sides.merged, sides.waiting, held)
+
+    def pauses_after(self, before: Comparison, verdict: Verdict) -> list[str]:
+        """The owner has looked, so only a mass removal that is still held goes on pausing."""
+        left = set(before.waiting).difference(verdict.applied)
+        return [Pause.MASS_REMOVAL] if before.mass_removal and is_mass_removal(left) else []
 
 
-def render_blocks(blocks: list[Block], rivals: Collection[str]) -> str:
-    parts, number, separator = [], 1, "\n\n"
-    for block in blocks:
-        heading = f"## Entry {number}{block.title}" if block.text or block.title else ""
-        hint = CONFLICT_HINT if block.text in rivals else ""
-        parts += [separator, "\n".join(filter(None, [heading, render_block(block), hint]))]
-        number += bool(block.text)
-        if heading:  # Above the first heading, a rule would become the owner's text.
-            separator = "\n\n---\n\n"
-    return "".join(parts[1:])
+class UnattendedImport(Import):
+    """Import as --two-way does: never forcing, never trusting, and not while paused."""
+
+    importing = False
+
+    def propose(self, sides: Comparison) -> Proposal | None:
+        return None if sides.pauses else super().propose(sides)
+
+    def pauses_after(self, before: Comparison, verdict: Verdict) -> list[str]:
+        return before.pauses
 
 
-def render_page(kind: str, properties: dict[str, object], body: str, more: str = "") -> bytes:
-    """Return any of our Markdown files: our properties, the owner's (`more`) and the body."""
-    ours = {"source": "hermes-agent", "type": kind, **properties}
-    frontmatter = "".join(f"{key}: {value}\n" for key, value in ours.items())
-    return f"---\n{frontmatter}{more}---\n\n{body}\n".encode(errors="replace")
+class Restore(Request):
+    """Make Hermes hold exactly these entries or, with `keep`, these as well as its own."""
+
+    source, done, parks_held = "restore", "restored", True
+
+    def __init__(self, entries: list[str], keep: bool, trust: bool) -> None:
+        self.entries, self.keep, self.screened = entries, keep, not trust
+
+    def propose(self, sides: Comparison) -> Proposal:
+        entries = merge([], sides.hermes, self.entries).entries if self.keep else self.entries
+        return Proposal(entries, find_changes(sides.hermes, entries))
 
 
-def render_note(
-    store: str, note: Note, entries: list[str], revision: str, rivals: Collection[str], now: str
-) -> bytes:
-    """Return `note` with these entries. `rivals` get our comment about a conflict."""
-    properties: dict[str, object] = {"last_synced": now, "entries": len(entries)}
-    if store == SOUL:
-        del properties["entries"]
-        body = "".join(entries)
+class RestoreEntry(Restore):
+    """Append one entry that was removed on either side."""
+
+    def __init__(self, entry: str, trust: bool) -> None:
+        super().__init__([entry], keep=True, trust=trust)
+        self.returning = Note([entry], [])
+
+    def propose(self, sides: Comparison) -> Proposal:
+        entries = unique([*sides.hermes, *self.entries])
+        return Proposal(entries, find_changes(sides.hermes, entries))
+
+
+class Move(Request):
+    """Take entries out for the archive, and add those of an archive file, all or none."""
+
+    source = "archive"
+
+    def __init__(self, out: Collection[str] = (), add: Note | None = None, trust: bool = False):
+        self.out, self.returning, self.screened = out, add or Note([], []), not trust
+        self.done = "promoted" if add else "archived"
+
+    def propose(self, sides: Comparison) -> Proposal:
+        new = tuple(entry for entry in self.returning.entries if entry not in sides.hermes)
+        changes = [Change((entry,), ()) for entry in sides.hermes if entry in self.out]
+        if new:
+            changes.append(Change((), new))
+        return Proposal([*(e for e in sides.hermes if e not in self.out), *new], changes)
+
+
+class Repair(Request):
+    """Write the memory file again with the same entries, and without drift or a BOM."""
+
+    memory_only = True
+
+    def rewrites_anyway(self, sides: Comparison) -> bool:
+        data = sides.store.render(sides.hermes)
+        return data != sides.snapshot.memory_data and sides.store.parse(data, "") == sides.hermes
+
+
+class Plan(NamedTuple):
+    """All that one request does to one store. A field that is None is not written."""
+
+    request: Request
+    verdict: Verdict
+    before: Comparison
+    after: Comparison  # Its snapshot has the new `last` and the name of `revision`.
+    revision: Revision | None = None
+    memory_data: bytes | None = None
+    note_data: bytes | None = None
+    old_revision: Revision | None = None  # The replaced note's, with that version noted.
+
+
+def make_plan(
+    before: Comparison, request: Request, verdict: Verdict, new_name: str, now: str
+) -> Plan:
+    """Return the writes that give Hermes the verdict and make the note follow.
+
+    `new_name` and `now` go into the note if it has to be rewritten.
+    """
+    snapshot, store, hermes = before.snapshot, before.store, verdict.entries
+    plan = Plan(request, verdict, before, after=before)
+    if hermes != before.hermes or request.rewrites_anyway(before):
+        plan = plan._replace(memory_data=store.render(hermes))
+    pauses = request.pauses_after(before, verdict)
+    if request.memory_only or (before.frozen and hermes == before.hermes):
+        paused = snapshot._replace(last=snapshot.last._replace(pauses=pauses))
+        return plan._replace(after=before._replace(snapshot=paused))
+
+    note, entries, conflicts = note_after(before, request, verdict)
+    rivals = {owners for _, owners in conflicts}
+    revision = Revision(hermes, follows=snapshot.last.revision, conflicts=conflicts)
+    hints_due = len(rivals) if entries else 1
+    unchanged = note == before.note and entries == note.entries and note.hints <= hints_due
+    if unchanged and (standing := revision_that_stands(before, revision)):
+        name, revision = snapshot.revision_name, standing.with_version(entries)
     else:
-        blocks = render_blocks(arrange(note, entries), rivals)
-        body = "\n\n".join(
-            filter(None, [note.preamble.typed, blocks, "" if entries else EMPTY_HINT])
+        name, data = new_name, store.render_note(note, entries, new_name, rivals, now)
+        synced = snapshot.last_revision  # If Hermes is as then, the owner discarded their edits.
+        discarded = before.state is NoteState.ABSENT and synced and synced.base == hermes
+        revision = revision.with_version(entries)._replace(
+            written=digest(data),
+            source="vault" if discarded else request.source,
+            summary=tally(verdict.applied),
         )
-    ours = rf"""(?mi)^["']?({"|".join(OUR_KEYS)})["']?[ \t]*:.*\n([ \t].*\n)*"""
-    theirs = re.sub(ours, "", note.properties)
-    return render_page(store.lower(), {**properties, "revision": revision}, body, theirs)
+        plan = plan._replace(note_data=data)
+        if snapshot.revision_name and snapshot.revision:
+            plan = plan._replace(old_revision=snapshot.revision.with_version(note.entries))
+
+    last = Last(name, entries, pauses if entries != hermes else [])
+    return with_outcome(plan._replace(revision=revision), last)
+
+
+def note_after(
+    before: Comparison, request: Request, verdict: Verdict
+) -> tuple[Note, list[str], list[tuple[str, ...]]]:
+    """Return the note to rewrite, its entries once Hermes has the verdict, and its conflicts."""
+    store, hermes, note = before.store, verdict.entries, before.note
+    if request.parks_held and verdict.with_held is not None:
+        hermes = verdict.with_held
+    base = store.base_without(before.hermes, request.returning.entries)
+    merged = store.merge(base, hermes, before.merged)
+    if merged is None:
+        cause = "a waiting edit collides with that version"
+        remedy = "Import it, or delete the note to discard it."
+        raise SyncError(before.snapshot.note_path, cause, remedy)
+    if set(request.returning.entries) <= set(merged.entries):
+        note = note.with_remarks_of(request.returning)
+    pairs = [*before.conflicts, *merged.conflicts]
+    return note, merged.entries, open_conflicts(pairs, verdict.entries, merged.entries)
+
+
+def revision_that_stands(before: Comparison, fresh: Revision) -> Revision | None:
+    """Return the record under which an unchanged note can keep its revision's name, if it can."""
+    name, revision = before.snapshot.revision_name, before.snapshot.revision
+    if name and before.state in (NoteState.CURRENT, NoteState.NO_MEMORY) and revision:
+        return revision if revision.base == fresh.base else None
+    adoptable = before.state is NoteState.UNKNOWN and Revision.is_name(name)
+    return fresh if adoptable and before.hermes == fresh.base else None
+
+
+def with_outcome(plan: Plan, last: Last) -> Plan:
+    """Fill in `after`. Raises rather than plan a note that the next run would misread or refuse."""
+    before = plan.before.snapshot
+    snapshot = before._replace(
+        memory_data=before.memory_data if plan.memory_data is None else plan.memory_data,
+        note_data=plan.note_data or before.note_data,
+        revision_name=last.revision,
+        revision=plan.revision,
+        last=last,
+        last_revision=plan.revision,
+    )
+    if len(plan.note_data or b"") > MAX_FILE:
+        raise SyncError(before.note_path, "would be larger than 4 MiB", "Shorten the memory file.")
+    after = plan.before if snapshot == before else compare(snapshot)
+    if after.note.entries != last.entries:
+        remedy = "Move the note away to have it written again, and please report this."
+        raise SyncError(before.note_path, "would not read back as the same entries", remedy)
+    return plan._replace(after=after)
 
 
 # ==================================================================================================
-# Screening text
+# Pages
 # ==================================================================================================
 
-INVISIBLE = (
-    "\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\u2060\u2062-\u2064\ufeff\u202a-\u202e\u2066-\u2069"
-    "\U000e0000-\U000e007f"
-)
-JOINERS = "\u200c\u200d"  # Hermes blocks these too, but emoji and Persian need them.
-CREDENTIALS = (
-    r"\b(?:sk-[\w-]{20}|[sr]k_live_\w{16}|gh[pousr]_\w{30}|github_pat_\w{20}|glpat-[\w-]{20}"
-    r"|xox[abprs]-[\w-]{10}|AKIA[A-Z\d]{16}|AIza[\w-]{30}|hf_[A-Za-z\d]{30}|\d{8,10}:AA[\w-]{30}"
-    r"|eyJ[\w-]{10,200}\.eyJ)[\w-]*"
-    r"|-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----"
-    r"|://[^\s/:@]{1,99}:[^\s/@$<{]{4,99}@"
-    r"|(?i:passw(?:or)?d|passphrase|secret|token|api[ _-]?key)"
-    r"[\"'*` ]{0,4}(?:[:=]| is )[\"'*` ]{0,4}"
-    r"(?![$<{~/])(?=\S{0,99}\d)(?=\S{0,99}[A-Za-z])\S{7,}"
-)
+OVERVIEW, SKILLS_INDEX = "overview.md", "skills-index.md"
+COPY_LINK = r"\]\((skills/[\w.+-]+\.md)\) \|"  # In a row of the skills index.
+FILLING, NEARLY_FULL = 90, 98  # Percent of the limit.
+SHOWN = 10  # How many changes the overview lists in one place.
 
 
-def hidden_text(text: str) -> list[str]:
-    """Return what in this text the agent would read and its owner would not see."""
-    found = unique(re.findall(f"[{INVISIBLE}{JOINERS}]", text))[:3]
-    usual = " (usual in emoji and Persian)"
-    reasons = [f"invisible character U+{ord(c):04X}{usual * (c in JOINERS)}" for c in found]
-    return reasons + ["HTML comment"] * ("<!--" in text)
+class Skill(NamedTuple):
+    name: str
+    category: str
+    description: str
+    origin: str  # bundled, hub or custom
+    data: bytes  # Its SKILL.md.
 
 
-def find_credentials(text: str) -> set[str]:
-    return set(re.findall(CREDENTIALS, text))
+class Recent(NamedTuple):
+    """A change to Hermes, as the overview lists it."""
+
+    day: str
+    store: str
+    source: str
+    kind: str
+    gist: str
+
+
+class PageRecord(NamedTuple):
+    """The record of a place's generated files."""
+
+    generated: Mapping[str, Sequence[str]] = {}  # For each file, the digests that we know as ours.
+    editions: Mapping[str, int] = {}  # For each of the two pages, the last that we wrote.
+    skills: str = ""  # The fingerprints of those pages at the last sync.
+    overview: str = ""
+    skill_files: str = ""  # Their signature, if all the copies were then up to date.
+    latest: Sequence[Sequence[str]] = ()  # Rows of `Recent`, newest first.
+    fullness: Mapping[str, Sequence[int]] = {}  # For each day, USER's and MEMORY's percentage.
+
+    def is_unedited(self, name: str, data: bytes) -> bool:
+        return digest(data) in self.generated.get(name, ()) or Stamp.read(data).intact
+
+
+class Stamp(NamedTuple):
+    """What a generated page says about itself, which holds without any record."""
+
+    fingerprint: str  # Of the facts that it shows.
+    edition: int  # Higher than that of any page that it replaced, whichever home wrote that.
+    ours: bool = True
+    intact: bool = True  # Whether nobody has edited it.
+
+    @staticmethod
+    def read(data: bytes | None) -> Stamp:
+        page = Page.split(decode_leniently(data))
+        properties = page.properties()
+        fingerprint, _, edition = properties.get("state", "").partition("-")
+        return Stamp(
+            fingerprint,
+            edition=int(edition) if edition.isdecimal() else 0,
+            ours=properties.get("source") == "hermes-agent",
+            intact=properties.get("checksum") == f"c{digest(page.body.encode())}"
+            and set(properties) <= {"source", "type", "state", "checksum"},
+        )
+
+    def render(self, name: str, body: str) -> bytes:
+        checksum = digest(f"\n{body}\n".encode(errors="replace"))
+        properties = {"state": f"{self.fingerprint}-{self.edition}", "checksum": f"c{checksum}"}
+        return Page.render(name.removesuffix(".md"), properties, body)
+
+
+def as_text(text: str) -> str:
+    """Return one line of Markdown that shows this text and hides, loads and runs nothing."""
+    return re.sub(r"[\\`*_\[\]<>|%$#~^&=]", r"\\\g<0>", " ".join(text.split()))
+
+
+def table(*rows: Sequence[str]) -> str:
+    lines = [rows[0], ["---"] * len(rows[0]), *rows[1:]]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def gauge(percent: float, width: int = 20) -> str:
+    filled = min(int(percent * width / 100), width)
+    return "█" * filled + "░" * (width - filled)
+
+
+def by_whom(source: str) -> str:
+    return {"agent": "by the agent", "vault": "in the vault"}.get(source, f"by {source}")
+
+
+def name_copies(skills: list[Skill]) -> dict[Skill, str]:
+    """Name each custom skill's copy, so that no two clash even where letter case is ignored."""
+    custom = [skill for skill in skills if skill.origin == "custom"]
+    plain = [re.sub(r"[^\w.-]+", "-", skill.name).strip(".-")[:60] or "skill" for skill in custom]
+    uses = Counter(map(str.casefold, plain))
+    taken, names = Counter[str](), {}
+    for skill, name in zip(custom, plain):
+        if uses[name.casefold()] > 1 and skill.category:
+            name = re.sub(r"[^\w-]+", "-", skill.category)[:20] + f"-{name}"
+        taken[name.casefold()] += 1
+        number = taken[name.casefold()]
+        names[skill] = f"skills/{name}+{number}.md" if number > 1 else f"skills/{name}.md"
+    return names
+
+
+def skills_index(skills: list[Skill], copies: Mapping[Skill, str]) -> str:
+    rows = []
+    for skill in skills:
+        name = as_text(skill.name)
+        link = f"⭐ [{name}]({copies[skill]})" if skill in copies else name
+        rows.append([link, as_text(skill.category), as_text(skill.description), skill.origin])
+    return (
+        f"# Skills\n\n{count(len(skills), 'skill')} installed, {len(copies)} of them custom (⭐). "
+        "This page and the copies are generated, and edits to them never reach the agent.\n\n"
+    ) + table(["Skill", "Category", "Description", "Origin"], *rows)
+
+
+class Overview:
+    """The text of overview.md."""
+
+    def __init__(self, stores: Mapping[Store, Comparison], switched_off: Collection[Store]) -> None:
+        self.stores, self.switched_off = stores, switched_off
+
+    def fingerprint(self) -> str:
+        facts = [
+            [c.snapshot.revision_name, c.hermes, c.merged, c.limit, store not in self.switched_off]
+            for store, c in self.stores.items()
+        ]
+        return f"s{digest(facts)}"
+
+    def body(
+        self, profile: str, agent_wrote: Mapping[Store, float | None], past: PageRecord
+    ) -> str:
+        who = "your agent" if profile == "default" else f"the {as_text(profile)} profile"
+        sections = [
+            f"# What {who} knows",
+            self.gauges(agent_wrote),
+            *self.warnings(),
+            "Edit [USER](USER.md) (about you), [MEMORY](MEMORY.md) (the agent's own notes) or "
+            "[SOUL](SOUL.md) (its personality). See its [skills](skills-index.md). Archived "
+            "entries are in the `archive` folder. This page is generated.",
+            f"## Waiting\n\n{self.waiting()}",
+            f"## Latest changes\n\n{self.latest(past.latest)}",
+            f"## Fullness over time\n\n{self.chart(past.fullness)}",
+        ]
+        return "\n\n".join(sections)
+
+    def gauges(self, agent_wrote: Mapping[Store, float | None]) -> str:
+        rows = []
+        for store in MEMORIES:
+            sides, wrote = self.stores[store], agent_wrote[store]
+            link, day = f"[{store}]({store}.md)", timestamp(wrote)[:10] if wrote else "never"
+            full = f"`{gauge(sides.percent, 10)}`&nbsp;{int(sides.percent)}%"
+            characters = f"{sides.used:,} of {sides.limit:,}"
+            rows.append([link, full, characters, str(len(sides.hermes)), day])
+        return table(["Store", "Full", "Characters", "Entries", "Agent last wrote"], *rows)
+
+    def warnings(self) -> Iterator[str]:
+        for store in MEMORIES:
+            sides = self.stores[store]
+            left = count(max(sides.limit - sides.used, 0), "character")
+            if store in self.switched_off:
+                yield f"> **{store} is switched off** in `config.yaml`."
+            elif sides.percent >= FILLING:
+                yield (
+                    f"> **{store} has {left} left**, and a full store refuses new facts. "
+                    f"To make room, run `hermes-memory-archive suggest {store}`."
+                )
+
+    def waiting(self) -> str:
+        lines = []
+        for store, sides in self.stores.items():
+            lines += [f"- **{store}**, {c.kind}: {as_text(c.gist)}" for c in sides.waiting[:SHOWN]]
+            if len(sides.waiting) > SHOWN:
+                lines.append(f"- **{store}**: {len(sides.waiting) - SHOWN} more")
+            if sides.reordered:
+                lines.append(f"- **{store}**: a new order")
+        intro = "Your edits that `hermes-memory-sync import` will give to the agent:\n\n"
+        return intro + "\n".join(lines) if lines else "Nothing: the agent has all your edits."
+
+    @staticmethod
+    def latest(rows: Iterable[Sequence[str]]) -> str:
+        lines, changes = [], (Recent(*row[: len(Recent._fields)]) for row in rows)
+        for day, of_day in groupby(changes, lambda change: change.day):
+            lines.append(f"\n**{day}**\n")
+            for _, store, source, kind, gist in of_day:
+                lines.append(f"- {store}, {kind} {by_whom(source)}: {as_text(gist)}")
+        return "\n".join(lines).strip() or "None yet."
+
+    @staticmethod
+    def chart(days: Mapping[str, Sequence[int]]) -> str:
+        """Chart each day's last fullness: USER as bars and MEMORY as a line, with no legend."""
+        step = (len(days) + 11) // 12  # At most twelve days, counted back from the last.
+        shown = sorted(days, reverse=True)[::step][::-1]
+        points = {day[len("2026-") :]: days[day] for day in shown}
+        if len(points) == 1:  # A line needs two.
+            points["now"] = days[shown[0]]
+        user, memory, *_ = map(list, zip(*points.values()))
+        colours = {"xyChart": {"plotColorPalette": "#7aa6d6, #d9731a"}}
+        settings = json.dumps({"themeVariables": colours, "xyChart": {"height": 300}})
+        return (
+            "USER is the blue bars and MEMORY the orange line, on days when the memory changed.\n\n"
+            f"```mermaid\n%%{{init: {settings}}}%%\nxychart-beta\n"
+            f"    x-axis {json.dumps(list(points))}\n"
+            f'    y-axis "% of the limit" 0 --> {max(100, *user, *memory)}\n'
+            f"    bar {user}\n    line {memory}\n```"
+        )
 
 
 # ==================================================================================================
-# Files, locks and processes
+# System
 # ==================================================================================================
 
-MAX_FILE = 4 * 1024 * 1024
 TEMPORARY = ".memory-sync-tmp-"
 BACKUPS_KEPT = 50
 BACKUP_STAMP = "%Y%m%dT%H%M%S"
@@ -1036,6 +2020,9 @@ TURN_WAIT = 90
 INDEX_LOCK_WAIT = 5
 PROCESS_LIMIT = 30
 SLOW_PROCESS_LIMIT = 90
+SYNC_PROGRAM, ARCHIVE_PROGRAM = "hermes-memory-sync", "hermes-memory-archive"
+
+Record = TypeVar("Record", bound=NamedTuple)
 
 
 def read_file(path: Path) -> bytes | None:
@@ -1053,29 +2040,36 @@ def read_file(path: Path) -> bytes | None:
     return path.read_bytes()
 
 
-def is_evicted(path: Path) -> bool:
-    """Tell whether iCloud or OneDrive left only a placeholder."""
+def read_vault_file(path: Path) -> bytes | None:
+    """Like `read_file`, but refuse what only stands in for the file's text."""
     try:
         status = path.lstat()
     except FileNotFoundError:
-        return path.with_name(f".{path.name}.icloud").exists()
-    dataless, offline = 0x40000000, 0x401000
-    attributes = getattr(status, "st_file_attributes", 0)
-    return bool(getattr(status, "st_flags", 0) & dataless or attributes & offline)
-
-
-def read_vault_file(path: Path) -> bytes | None:
-    """Like `read_file`, but refuse what only stands in for the file's text."""
-    if path.is_symlink():
-        raise SyncError(path, "is a symlink", "Replace it with the file itself.")
-    if is_evicted(path):
+        evicted = path.with_name(f".{path.name}.icloud").exists()
+    else:
+        if stat.S_ISLNK(status.st_mode):
+            raise SyncError(path, "is a symlink", "Replace it with the file itself.")
+        dataless, offline = 0x40000000, 0x401000  # The flags of iCloud and of OneDrive.
+        attributes = getattr(status, "st_file_attributes", 0)
+        evicted = bool(getattr(status, "st_flags", 0) & dataless or attributes & offline)
+    if evicted:
         raise SyncError(path, "was evicted to the cloud", "Download it and keep it on this device.")
     data = read_file(path)
     if data and data.startswith(b"\0GITCRYPT"):
-        raise SyncError(
-            path, "is locked by git-crypt", "Run git-crypt unlock KEYFILE in the vault."
-        )
+        remedy = "Run git-crypt unlock KEYFILE in the vault."
+        raise SyncError(path, "is locked by git-crypt", remedy)
     return data
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """Return the object in a JSON file, or {} if it does not exist."""
+    try:
+        value = json.loads(decode(read_file(path) or b"{}", path))
+    except ValueError:
+        value = None
+    if not isinstance(value, dict):
+        raise SyncError(path, "is not a JSON object", "Mend it, or restore it from a backup.")
+    return value
 
 
 def list_folder(folder: Path) -> list[str]:
@@ -1140,41 +2134,67 @@ def write_file(
         os.replace(temporary, target)
         flush_folder(target.parent)
     except OSError as error:
-        raise explain(error, path) from None
+        raise SyncError.of(error, path) from None
     finally:
         with suppress(OSError):
             temporary.unlink()
     return True
 
 
-def sweep(folders: Iterable[Path]) -> None:
-    """Remove the temporary files that a killed run left."""
-    for folder in folders:
-        for name in list_folder(folder):
-            if name.startswith(TEMPORARY):
-                (folder / name).unlink(missing_ok=True)
-
-
-def backups_of(path: Path) -> list[Path]:
-    """Return our backups, oldest first. Hermes's own `.bak.<unix seconds>` are not among them."""
-    ours = re.compile(re.escape(path.name) + r"\.bak\.\d{8}T\d{6}")
-    return [path.with_name(name) for name in list_folder(path.parent) if ours.fullmatch(name)]
-
-
 def back_up(path: Path, data: bytes) -> Path:
     """Return a backup beside `path` that holds `data`: the newest if it does, else a new one."""
-    backups, moment = backups_of(path), datetime.now()
-    if backups and read_file(backups[-1]) == data:
-        return backups[-1]
-    for newest in backups[-1:]:
+    # Hermes's own backups end in a plain number of seconds, and are never pruned.
+    ours = re.compile(re.escape(path.name) + r"\.bak\.\d{8}T\d{6}")
+    backups = [path.with_name(name) for name in list_folder(path.parent) if ours.fullmatch(name)]
+    moment = datetime.now()
+    if backups:
+        if read_file(backups[-1]) == data:
+            return backups[-1]
         with suppress(ValueError, OverflowError):  # Names stay in order, whatever the clock does.
-            moment = max(moment, datetime.strptime(newest.suffix[1:], BACKUP_STAMP))
+            moment = max(moment, datetime.strptime(backups[-1].suffix[1:], BACKUP_STAMP))
     while (backup := path.with_name(f"{path.name}.bak.{moment:{BACKUP_STAMP}}")).exists():
         moment += timedelta(seconds=1)
     write_file(backup, data)
-    for old in backups[: max(len(backups) + 1 - BACKUPS_KEPT, 0)]:
+    for old in [*backups, backup][:-BACKUPS_KEPT]:
         old.unlink()
     return backup
+
+
+class RecordFile:
+    """One JSON file of records. A missing or damaged one is empty, which loses no entry.
+
+    A record is a NamedTuple, at the top of the file or under a name. Keys that it lacks, as a later
+    release may add, stay in the file.
+    """
+
+    FORMAT = 1
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.saved_at = path, 0.0  # As it was when we read it.
+        self.content: dict[str, Any] = {"format": self.FORMAT, "checksum": digest({}), "data": {}}
+        with suppress(FileNotFoundError, ValueError, TypeError, KeyError):
+            self.saved_at, stored = path.stat().st_mtime, json.loads(path.read_bytes())
+            if stored["format"] == self.FORMAT and stored["checksum"] == digest(stored["data"]):
+                self.content = stored
+
+    def __bool__(self) -> bool:
+        return bool(self.content["data"])
+
+    def get(self, kind: type[Record], name: str = "") -> Record:
+        stored = self.content["data"].get(name, {}) if name else self.content["data"]
+        make: Callable[..., Record] = kind
+        return make(**{key: stored[key] for key in kind._fields if key in stored})
+
+    def put(self, record: NamedTuple, name: str = "") -> None:
+        """Change a record. It reaches the disk with `save`."""
+        stored = self.content["data"].setdefault(name, {}) if name else self.content["data"]
+        stored.update(record._asdict())
+
+    def save(self) -> None:
+        content = {**self.content, "checksum": digest(self.content["data"])}
+        if content["checksum"] != self.content["checksum"]:
+            write_file(self.path, json.dumps(content).encode())
+            self.content = content
 
 
 def try_lock(descriptor: int) -> bool:
@@ -1244,9 +2264,10 @@ class Finished(NamedTuple):
 
 
 def run_process(
-    command: Sequence[str] | str, label: str, limit: float, stdin: bytes = b"", **options: Any
+    command: Sequence[str] | str, label: str, stdin: bytes = b"", limit: float = 0, **options: Any
 ) -> Finished:
-    """Run a program with no terminal to prompt on, and stop it and its children after `limit`."""
+    """Run a program with no terminal to prompt on. Stop it and its children after `limit`."""
+    limit = limit or SLOW_PROCESS_LIMIT
     pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     try:
         process = subprocess.Popen(command, start_new_session=True, **pipes, **options)
@@ -1260,25 +2281,12 @@ def run_process(
         raise SyncError(label, f"did not finish in {limit} s", remedy) from None
     finally:
         if process.returncode is None:
-            stop(process)
+            if sys.platform != "win32":
+                with suppress(OSError, subprocess.TimeoutExpired):
+                    os.killpg(process.pid, signal.SIGTERM)  # Lets git remove its own lock files.
+                    process.wait(2)
+            process.kill()
     return Finished(process.returncode, output, errors)
-
-
-def stop(process: subprocess.Popen[bytes]) -> None:
-    if sys.platform != "win32":
-        with suppress(OSError, subprocess.TimeoutExpired):
-            os.killpg(process.pid, signal.SIGTERM)  # Lets git remove its own lock files.
-            process.wait(2)
-    process.kill()
-
-
-# ==================================================================================================
-# Hermes: homes, profiles and settings
-# ==================================================================================================
-
-LIMITS = {"USER": ("user_char_limit", 1375), "MEMORY": ("memory_char_limit", 2200)}
-SWITCHES = {"USER": "user_profile_enabled", "MEMORY": "memory_enabled"}
-VAULT_KEY, FOLDER_KEY = "OBSIDIAN_VAULT_PATH", "HERMES_SYNC_FOLDER"
 
 
 def real_home() -> Path:
@@ -1297,27 +2305,65 @@ def expand(text: str) -> Path:
     return Path(re.sub(r"^(~|\$HOME|\$\{HOME\})(?=$|[/\\])", lambda _: str(real_home()), text))
 
 
+def which(program: str) -> str | None:
+    import shutil  # It is slow to import, and an idle sync has no use for it.
+
+    return shutil.which(program)
+
+
+def own_file(*names: str) -> Path | None:
+    """Return the first of these files that lies beside the engine."""
+    return next(filter(Path.is_file, map(Path(__file__).resolve().with_name, names)), None)
+
+
+def command_line(program: str, *arguments: object, **options: object) -> str:
+    """Return a command that the owner can paste. An option without a value is left out."""
+    start = [program]
+    if program in (SYNC_PROGRAM, ARCHIVE_PROGRAM):
+        installed = Path(os.path.abspath(sys.argv[0])).parent / program
+        script = own_file(f"{program}.sh", f"{program}.py", f"{program.replace('-', '_')}.py")
+        if installed.is_file():
+            start = [program if which(program) == str(installed) else str(installed)]
+        elif script and os.access(script, os.X_OK) and os.name == "posix":
+            start = [str(script)]
+        else:
+            start = [sys.executable, str(script or f"{program}.py")]
+    for name, value in options.items():
+        if value:
+            arguments += (f"--{name.replace('_', '-')}", value)
+    return shlex.join([*start, *map(str, arguments)])
+
+
+# ==================================================================================================
+# Hermes
+# ==================================================================================================
+
+VAULT_KEY, FOLDER_KEY = "OBSIDIAN_VAULT_PATH", "HERMES_SYNC_FOLDER"
+DEFAULT_FOLDER = "_hermes"
+
+
 class Config:
     """One config.yaml."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.text = decode(read_file(path) or b"", path, "utf-8")
+        self.text = decode(read_file(path), path, "utf-8")
         if tab := re.search(r"(?m)^\t+[^\s#]", self.text):
             raise self.error(tab[0], "YAML allows no tab as indentation", "Use spaces.")
-        self.top = yaml_map(self.text)
+        self.top = Yaml(self.text).mapping()
 
     def error(self, near: str, cause: str, remedy: str) -> SyncError:
         line = line_number(self.text, max(self.text.rfind(near), 0))
-        return SyncError(f"{self.path}:{line}", cause, remedy)
+        return SyncError(self.path, cause, remedy, line)
 
-    def get(self, section: str, key: str) -> str | None:
-        """Return a value unparsed. Raises if it seems to be there in a form that we cannot read."""
-        raw = self.top.get(section, "")
-        values, bare = yaml_map(raw), yaml_bare(raw)
+    def get(self, section: str, key: str) -> Yaml | None:
+        """Return a value. Raises if it seems to be there in a form that we cannot read."""
+        if section not in self.top:
+            return None
+        values, bare = self.top[section].mapping(), self.top[section].bare()
         if key in values:
             return values[key]
-        if re.search(rf"\b{key}\b", bare) or "<<" in values or bare.startswith("*"):
+        if key in re.findall(r"\w+", bare) or "<<" in values or bare.startswith("*"):
             remedy = f"Write it as '{key}: VALUE', indented under '{section}:'."
             raise self.error(key if key in bare else section, f"cannot read {key}", remedy)
         return None
@@ -1326,275 +2372,259 @@ class Config:
 class Profile:
     """One Hermes home: the root, or `<root>/profiles/<name>`."""
 
-    def __init__(self, root: Path, name: str) -> None:
-        self.root, self.name = root, name
-        self.home = root if name == "default" else root / "profiles" / name
+    def __init__(self, root: Path, name: str = "default") -> None:
+        self.root, self.name, self.is_default = root, name, name == "default"
+        self.home = root if self.is_default else root / "profiles" / name
         self.records = self.home / "memory-sync"
 
+    @staticmethod
+    def default_root() -> Path:
+        if sys.platform == "win32":
+            return Path(os.environ.get("LOCALAPPDATA") or real_home() / "AppData/Local") / "hermes"
+        return real_home() / ".hermes"
+
+    @staticmethod
+    def choose(home: str | None, name: str | None) -> Profile:
+        """Choose as Hermes does: the name, a home under `profiles`, `active_profile`, the root."""
+        given = home or os.environ.get("HERMES_HOME")
+        root = Path(os.path.abspath(expand(given))) if given else Profile.default_root()
+        if root.parent.name == "profiles":
+            root, name = root.parent.parent, name or root.name
+        if not root.is_dir():
+            remedy = "Pass --hermes-home, or try the demo command."
+            raise SyncError(root, "no Hermes home here", remedy)
+        active = root / "active_profile"
+        name = (name or decode(read_file(active), active).strip() or "default").lower()
+        profiles = {profile.name: profile for profile in Profile(root).all_profiles()}
+        if name not in profiles:
+            remedy = f"Pass --profile with one of: {', '.join(profiles)}."
+            raise SyncError(root / "profiles" / name, "no such profile", remedy)
+        return profiles[name]
+
+    def all_profiles(self) -> list[Profile]:
+        """Return every profile under the same root, the root first."""
+        names = [n for n in list_folder(self.root / "profiles") if re.fullmatch(r"[\w-]+", n)]
+        profiles = [Profile(self.root, name) for name in unique(["default", *names])]
+        return [profile for profile in profiles if profile.home.is_dir()]
+
     @property
-    def needs_naming(self) -> bool:
-        """Tell whether a printed command must name this profile, as another may be active."""
-        return (self.root / "profiles").is_dir()
+    def name_in_commands(self) -> str:
+        """Return the name if a printed command has to give it, as another may be active."""
+        return self.name if (self.root / "profiles").is_dir() else ""
 
-    def memory_file(self, store: str) -> Path:
-        return self.home / ("SOUL.md" if store == SOUL else f"memories/{store}.md")
+    def hermes_command(self, *arguments: str) -> str:
+        named = ["-p", self.name] if self.name_in_commands else []
+        return command_line("hermes", *named, *arguments)
 
-    def lock(self, store: str) -> AbstractContextManager[None]:
-        """Take Hermes's own lock on a memory file. SOUL.md has none."""
-        path = Path(f"{self.memory_file(store)}.lock")
-        return nullcontext() if store == SOUL else lock_file(path, "Hermes", HERMES_LOCK_WAIT)
+    def memory_file(self, store: Store) -> Path:
+        return self.home / store.file
+
+    def lock(self, store: Store) -> AbstractContextManager[None]:
+        """Take Hermes's own lock on a memory file, if it has one."""
+        if not store.has_lock:
+            return nullcontext()
+        return lock_file(self.home / f"{store.file}.lock", "Hermes", HERMES_LOCK_WAIT)
+
+    def take_turn(self) -> AbstractContextManager[None]:
+        """Keep our other runs out of this profile."""
+        return lock_file(self.records / "lock", "another run", TURN_WAIT)
+
+    @cached_property
+    def scanner(self) -> Scanner:
+        return Scanner(self.root)
 
     @cached_property
     def configs(self) -> list[Config]:
+        """Return the config files, the one that wins first."""
         managed = Path(os.environ.get("HERMES_MANAGED_DIR") or "/etc/hermes")
         return [Config(folder / "config.yaml") for folder in (managed, self.home)]
 
-    def option(self, section: str, key: str) -> tuple[Config, str] | None:
-        found = ((config, config.get(section, key)) for config in self.configs)
-        return next(((config, raw) for config, raw in found if raw is not None), None)
+    def option(self, section: str, key: str) -> Yaml | None:
+        return next(filter(None, (config.get(section, key) for config in self.configs)), None)
 
-    def limit(self, store: str) -> int:
-        if store == SOUL:
-            return sys.maxsize
-        key, default = LIMITS[store]
-        option = self.option("memory", key)
-        if option is None:
-            return default
-        value = yaml_bare(option[1])
-        if not re.fullmatch(r"\+?[1-9][0-9_]{0,15}", value):
-            remedy = f"Write it like {key}: {default}"
-            raise option[0].error(key, f"{key} is not a plain whole number", remedy)
-        return int(value.replace("_", ""))
+    def limit(self, store: Store) -> int:
+        if not (key := store.limit_key):
+            return store.default_limit
+        for config in self.configs:
+            if value := config.get("memory", key):
+                if not re.fullmatch(r"\+?[1-9][0-9_]{0,15}", value.bare()):
+                    remedy = f"Write it like {key}: {store.default_limit}"
+                    raise config.error(key, f"{key} is not a plain whole number", remedy)
+                return int(value.bare().replace("_", ""))
+        return store.default_limit
+
+    def require_valid_yaml(self) -> None:
+        """Raise if Hermes cannot parse a config.yaml, and so ignores the limits that we read."""
+        for config in self.configs:
+            if config.text and self.scanner.refuses_yaml(config.text):
+                cause = "is not valid YAML, so Hermes uses the default limits"
+                raise SyncError(config.path, cause, "Mend it: hermes config edit")
 
     def flag(self, key: str, default: bool) -> bool:
-        option = self.option("memory", key)
+        value = self.option("memory", key)
         truths = ("true", "yes", "on", "1", "approve", "enabled")
-        return yaml_text(option[1]).strip().lower() in truths if option else default
+        return value.text().strip().lower() in truths if value else default
 
-    def enabled(self, store: str) -> bool:
-        return store == SOUL or self.flag(SWITCHES[store], True)
+    def enabled(self, store: Store) -> bool:
+        return not store.switch_key or self.flag(store.switch_key, True)
 
     def recorded(self, key: str) -> str:
         """Return a setting from this home's `.env` or `config.yaml`, else from the root's."""
+        environment = {**os.environ, "HOME": str(real_home())}
         for home in dict.fromkeys((self.home, self.root)):
-            environment = {**os.environ, "HOME": str(real_home())}
-            value = read_dotenv(read_env(home / ".env"), key, home / ".env", environment)
-            values = [value] if value else yaml_list(Config(home / "config.yaml").top.get(key, ""))
-            if values:
-                return values[0]
+            if value := Dotenv(read_file(home / ".env"), home / ".env").get(key, environment):
+                return value
+            setting = Config(home / "config.yaml").top.get(key)
+            if setting and setting.texts():
+                return setting.texts()[0]
         return ""
 
-    def setting(self, key: str) -> str:
-        return os.environ.get(key) or self.recorded(key)
+    def find_vault(self, given: str | None = None) -> Path:
+        setting = given or os.environ.get(VAULT_KEY) or self.recorded(VAULT_KEY)
+        vault = expand(setting or "~/Documents/Obsidian Vault")
+        if not given and not vault.is_absolute():
+            cause = f"{vault} is a relative path"
+            raise SyncError(VAULT_KEY, cause, "Give the whole path, or start it with ~/.")
+        return vault.resolve()
+
+    def find_folder(self, given: str | None = None) -> str:
+        setting = given or os.environ.get(FOLDER_KEY) or self.recorded(FOLDER_KEY)
+        folder = Path(setting or DEFAULT_FOLDER)
+        if folder.anchor or not folder.parts or {"..", ".git"} & set(folder.parts):
+            remedy = "Use a name such as _hermes."
+            raise SyncError(folder, "is not a folder inside the vault", remedy)
+        return folder.as_posix()
 
 
-def read_env(path: Path) -> str:
-    """Return a `.env` file's text. Like Hermes, mind no NUL or stray byte in it."""
-    return glance(read_file(path)).replace("\0", "")
+class Scanner:
+    """Asks Hermes's own code, under Hermes's own Python, and each question only once."""
 
-
-def default_hermes_home() -> Path:
-    if sys.platform == "win32":
-        return Path(os.environ.get("LOCALAPPDATA") or real_home() / "AppData/Local") / "hermes"
-    return real_home() / ".hermes"
-
-
-def all_profiles(root: Path) -> list[Profile]:
-    names = [name for name in list_folder(root / "profiles") if re.fullmatch(r"[\w-]+", name)]
-    profiles = [Profile(root, name) for name in unique(["default", *names])]
-    return [profile for profile in profiles if profile.home.is_dir()]
-
-
-def choose_profile(home: str | None, name: str | None) -> Profile:
-    """Choose as Hermes does: the name, a home under `profiles`, `active_profile`, the root."""
-    given = home or os.environ.get("HERMES_HOME")
-    root = Path(os.path.abspath(expand(given))) if given else default_hermes_home()
-    if root.parent.name == "profiles":
-        root, name = root.parent.parent, name or root.name
-    if not root.is_dir():
-        raise SyncError(root, "no Hermes home here", "Pass --hermes-home, or try the demo command.")
-    active = root / "active_profile"
-    name = (name or decode(read_file(active) or b"", active).strip() or "default").lower()
-    profiles = {profile.name: profile for profile in all_profiles(root)}
-    if name not in profiles:
-        remedy = f"Pass --profile with one of: {', '.join(profiles)}."
-        raise SyncError(root / "profiles" / name, "no such profile", remedy)
-    return profiles[name]
-
-
-# ==================================================================================================
-# Hermes: its scanner
-# ==================================================================================================
-
-NOT_HERMES = 9
-ASK_HERMES = f"""
-import json, sys
+    NOT_HERMES = 9
+    PRELUDE = f"""
+import sys
+del sys.path[0]
+import json
 try:
     from tools.threat_patterns import scan_for_threats
 except ImportError:
     sys.exit({NOT_HERMES})
 question = json.load(sys.stdin)
 """
-SCAN = "print(json.dumps([scan_for_threats(text, scope=question[0]) for text in question[1]]))"
-PARSE = "import yaml\ntry: yaml.safe_load(question); print(1)\nexcept yaml.YAMLError: print(0)"
+    SCAN = "print(json.dumps([scan_for_threats(text, scope=question[0]) for text in question[1]]))"
+    PARSE = "import yaml\ntry: yaml.safe_load(question); print(1)\nexcept yaml.YAMLError: print(0)"
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.answers: dict[tuple[str, str], Any] = {}
+
+    def scan(self, store: Store, texts: Sequence[str]) -> list[list[str]] | None:
+        """Return the patterns for which Hermes blocks each text, or None if it cannot be asked."""
+        patterns: list[list[str]] | None = self.ask(self.SCAN, [store.scan_scope, texts])
+        return patterns
+
+    def refuses_yaml(self, text: str) -> bool:
+        return bool(self.ask(self.PARSE, text) == 0)
+
+    def ask(self, code: str, question: object) -> Any:
+        """Return what `code` prints as JSON, or None if no Python has Hermes."""
+        asked = code, json.dumps(question)
+        if asked not in self.answers:
+            self.answers[asked] = self.run(*asked)
+        return self.answers[asked]
+
+    def run(self, code: str, question: str) -> Any:
+        for python in filter(None, map(which, self.pythons())):
+            command = [python, "-E", "-B", "-c", self.PRELUDE + code]
+            answer = run_process(command, python, question.encode(), PROCESS_LIMIT)
+            if answer.code == 0:
+                return json.loads(answer.output.splitlines()[-1])
+            if answer.code != self.NOT_HERMES:
+                cause = f"Hermes's scanner failed ({answer.complaint})"
+                raise SyncError(python, cause, "Reinstall Hermes, or pass --trust.")
+        return None
+
+    def pythons(self) -> Iterator[str]:
+        """Yield the interpreters that may have Hermes installed, the likeliest first."""
+        if command := which("hermes"):
+            yield str(Path(command).resolve().with_name("python"))
+            with open(command, "rb") as script:
+                if shebang := re.match(rb"#!(\S*python[\d.]*)\s", script.readline(500)):
+                    yield os.fsdecode(shebang[1])
+        for folder in ("venv/bin", ".venv/bin", "venv/Scripts"):
+            yield str(self.root / "hermes-agent" / folder / "python")
+        yield sys.executable
 
 
-def hermes_pythons(root: Path) -> Iterator[str]:
-    """Yield the interpreters that may have Hermes installed, the likeliest first."""
-    if command := shutil.which("hermes"):
-        yield str(Path(command).resolve().with_name("python"))
-        with open(command, "rb") as script:
-            if shebang := re.match(rb"#!(\S*python[\d.]*)\s", script.readline(500)):
-                yield os.fsdecode(shebang[1])
-    for folder in ("venv/bin", ".venv/bin", "venv/Scripts"):
-        yield str(root / "hermes-agent" / folder / "python")
-    yield sys.executable
+class InstalledSkills:
+    """The skills that Hermes finds for a profile."""
 
+    SUPPORT = ("references", "templates", "assets", "scripts")  # Skipped inside a skill.
+    SKIPPED = re.compile(
+        r"\.(hub|archive|git|github|venv|tox|nox|\w+_cache)"
+        r"|venv|node_modules|site-packages|__pycache__"
+    )
 
-def ask_hermes(profile: Profile, code: str, question: object) -> Any:
-    """Return what `code` prints as JSON under Hermes's own Python, or None if there is none."""
-    for python in filter(None, map(shutil.which, hermes_pythons(profile.root))):
-        command = [python, "-E", "-B", "-c", "import sys; del sys.path[0]" + ASK_HERMES + code]
-        answer = run_process(command, python, PROCESS_LIMIT, json.dumps(question).encode())
-        if answer.code == 0:
-            return json.loads(answer.output.splitlines()[-1])
-        if answer.code != NOT_HERMES:
-            cause = f"Hermes's scanner failed ({answer.complaint})"
-            raise SyncError(python, cause, "Reinstall Hermes, or pass --trust.")
-    return None
+    def __init__(self, profile: Profile) -> None:
+        self.own = (profile.home / "skills").resolve()  # Only this has bundled and hub skills.
+        self.manifest, self.hub_lock = self.own / ".bundled_manifest", self.own / ".hub/lock.json"
+        self.tops: dict[str, Path] = {}  # For each skill's folder, where the search began.
+        self.unseen: list[SyncError] = []  # What keeps us from seeing them all.
+        listed = (profile.option("skills", "external_dirs") or Yaml()).texts()
+        others = [(profile.home / os.path.expandvars(expand(text))).resolve() for text in listed]
+        for top in dict.fromkeys([self.own, *others]):
+            if top.is_dir():
+                self.tops.update(dict.fromkeys(self.walk(str(top)), top))
+            elif top != self.own:
+                remedy = "Mount it, or take it out of external_dirs."
+                self.unseen.append(SyncError(top, "is missing", remedy))
 
+    def walk(self, folder: str, above: tuple[int, ...] = ()) -> Iterator[str]:
+        """Yield each folder that holds a SKILL.md, following symlinks but not in circles."""
+        inode = os.stat(folder).st_ino
+        if inode and inode in above:
+            return
+        entries = {entry.name: entry for entry in os.scandir(folder)}
+        is_skill = "SKILL.md" in entries
+        if is_skill:
+            yield folder
+        for name, entry in sorted(entries.items()):
+            skipped = self.SKIPPED.fullmatch(name) or (is_skill and name in self.SUPPORT)
+            if not skipped and entry.is_dir():
+                yield from self.walk(entry.path, (*above, inode))
 
-@lru_cache(maxsize=1)
-def require_valid_yaml(profile: Profile) -> None:
-    """Raise if Hermes cannot parse a config.yaml, and so ignores the limits that we read in it."""
-    for config in profile.configs:
-        if config.text and ask_hermes(profile, PARSE, config.text) == 0:
-            cause = "is not valid YAML, so Hermes uses the default limits"
-            raise SyncError(config.path, cause, "Mend it: hermes config edit")
+    def signature(self) -> str:
+        """Return what changes whenever `read` would give something else, without reading."""
+        facts: list[object] = [__version__, unique(map(str, self.tops.values()))]
+        for file in [str(self.manifest), str(self.hub_lock), *(f"{f}/SKILL.md" for f in self.tops)]:
+            facts.append(file)
+            with suppress(OSError):
+                status = os.stat(file)
+                facts += [status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+        return digest(facts)
 
-
-def scan(profile: Profile, store: str, texts: Sequence[str]) -> list[list[str]] | None:
-    """Return the patterns for which Hermes blocks each text, or None if it cannot be asked."""
-    scope = "context" if store == SOUL else "strict"
-    found: list[list[str]] | None = ask_hermes(profile, SCAN, [scope, texts])
-    return found
-
-
-class Screen:
-    """Says why text should not become the agent's instructions. Each text is scanned once."""
-
-    def __init__(self, profile: Profile, store: str) -> None:
-        self.profile, self.store = profile, store
-        self.reasons: dict[str, list[str]] = {}
-
-    def learn(self, texts: Iterable[str]) -> None:
-        new = [text for text in unique(texts) if text not in self.reasons]
-        hits = scan(self.profile, self.store, new) if new else None
-        for text, patterns in zip(new, hits or [[]] * len(new)):
-            blocked = [f"Hermes would keep it out of the prompt ({p})" for p in sorted(patterns)]
-            self.reasons[text] = hidden_text(text) + blocked
-
-    def soul_reasons(self, change: Change) -> list[str]:
-        """Return what is wrong with the new lines, alone or together with those that Hermes has."""
-        old, new = "".join(change.old), "".join(change.new)
-        familiar = set(old.split("\n"))
-        added = "\n".join(line for line in new.split("\n") if line not in familiar)
-        self.learn([old, new, added])
-        reasons = self.reasons[added] + [r for r in self.reasons[new] if r not in self.reasons[old]]
-        before, after = ({p.partition("-->")[0] for p in t.split("<!--")[1:]} for t in (old, new))
-        return reasons + ["HTML comment"] * bool(after - before)
-
-    def holds(self, changes: list[Change]) -> dict[Change, str]:
-        if self.store == SOUL:
-            found = {change: self.soul_reasons(change) for change in changes}
-        else:
-            self.learn(new for change in changes for new in change.new)
-            found = {c: [why for new in c.new for why in self.reasons[new]] for c in changes}
-        remedy = "Read it, and pass --trust if you mean it"
-        return {c: f"{', '.join(unique(why))}. {remedy}" for c, why in found.items() if why}
-
-
-# ==================================================================================================
-# Hermes: skills
-# ==================================================================================================
-
-NEVER_SKILLS = re.compile(
-    r"\.(hub|archive|git|github|venv|tox|nox|\w+_cache)|venv|node_modules|site-packages|__pycache__"
-)
-SKILL_SUPPORT = ("references", "templates", "assets", "scripts")
-
-
-class Skill(NamedTuple):
-    name: str
-    category: str
-    description: str
-    origin: str  # bundled, hub or custom
-    data: bytes
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    """Return one of Hermes's JSON files, or {} if it does not exist."""
-    try:
-        value = json.loads(decode(read_file(path) or b"{}", path))
-    except ValueError:
-        value = None
-    if not isinstance(value, dict):
-        raise SyncError(path, "is not a JSON object", "Mend it, or restore it from a backup.")
-    return value
-
-
-def skill_folders(folder: str, above: tuple[int, ...] = ()) -> Iterator[str]:
-    """Yield each folder that holds a SKILL.md, following symlinks but not in circles."""
-    inode = os.stat(folder).st_ino
-    if inode and inode in above:
-        return
-    entries = {entry.name: entry for entry in os.scandir(folder)}
-    is_skill = "SKILL.md" in entries
-    if is_skill:
-        yield folder
-    for name, entry in sorted(entries.items()):
-        if entry.is_dir() and not (
-            NEVER_SKILLS.fullmatch(name) or (is_skill and name in SKILL_SUPPORT)
-        ):
-            yield from skill_folders(entry.path, (*above, inode))
-
-
-def read_skill(folder: str, top: Path, bundled: set[str], from_hub: set[str]) -> Skill:
-    data = read_file(Path(folder, "SKILL.md")) or b""
-    properties = yaml_map(split_frontmatter(glance(data[:16384]))[0] or "")
-    relative = folder[len(str(top)) + 1 :].replace(os.sep, "/")
-    name = yaml_text(properties.get("name", "")) or os.path.basename(folder)
-    origin = "hub" if relative in from_hub else "bundled" if name in bundled else "custom"
-    description = yaml_text(properties.get("description", ""))
-    return Skill(name, relative.rpartition("/")[0], description, origin, data)
-
-
-def hub_folders(local: Path) -> set[str]:
-    installed = read_json(local / ".hub/lock.json").get("installed")
-    skills = installed.values() if isinstance(installed, dict) else ()
-    return {str(s.get("install_path")).strip("/") for s in skills if isinstance(s, dict)}
-
-
-def installed_skills(profile: Profile) -> tuple[list[Skill], list[SyncError]]:
-    """Return the skills, and what kept us from seeing any others."""
-    local = (profile.home / "skills").resolve()
-    manifest = glance(read_file(local / ".bundled_manifest"))
-    bundled = {line.partition(":")[0].strip() for line in manifest.splitlines()}
-    option = profile.option("skills", "external_dirs")
-    external = [os.path.expandvars(expand(text)) for text in yaml_list(option[1] if option else "")]
-    skills, unseen = [], []
-    for top in dict.fromkeys([local, *((profile.home / name).resolve() for name in external)]):
-        lists = (bundled, hub_folders(local)) if top == local else (set(), set())
-        if top != local and not top.is_dir():
-            unseen.append(
-                SyncError(top, "is missing", "Mount it, or take it out of external_dirs.")
-            )
-        for folder in skill_folders(str(top)) if top.is_dir() else ():
+    def read(self) -> list[Skill]:
+        """Return the skills. One that cannot be read is added to `unseen`."""
+        manifest = decode_leniently(read_file(self.manifest))
+        bundled = {line.partition(":")[0].strip() for line in manifest.splitlines()}
+        installed = read_json(self.hub_lock).get("installed")
+        from_hub = installed.values() if isinstance(installed, dict) else ()
+        hub = {str(s.get("install_path")).strip("/") for s in from_hub if isinstance(s, dict)}
+        skills = []
+        for folder, top in self.tops.items():
             try:
-                skills.append(read_skill(folder, top, *lists))
+                data = read_file(Path(folder, "SKILL.md")) or b""
             except (SyncError, OSError) as error:
-                unseen.append(explain(error))
-    return sorted(skills, key=lambda skill: (skill.category, skill.name.casefold())), unseen
+                self.unseen.append(SyncError.of(error))
+                continue
+            head = Yaml(Page.split(decode_leniently(data[:16384])).frontmatter or "").mapping()
+            name, description = (head.get(key, Yaml()).text() for key in ("name", "description"))
+            name = name or os.path.basename(folder)
+            origin = "custom"
+            relative = folder[len(str(top)) + 1 :].replace(os.sep, "/")
+            if top == self.own and (relative in hub or name in bundled):
+                origin = "hub" if relative in hub else "bundled"
+            skills.append(Skill(name, relative.rpartition("/")[0], description, origin, data))
+        return sorted(skills, key=lambda skill: (skill.category, skill.name.casefold()))
 
 
 # ==================================================================================================
@@ -1604,9 +2634,12 @@ def installed_skills(profile: Profile) -> tuple[list[Skill], list[SyncError]]:
 TRAILER = "Hermes-Sync-Source"
 LOCKED = b".lock': File exists"
 UNIGNORE = "Remove the rule that git check-ignore -v names for it."
-INHERITED = re.compile(
-    r"GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|NAMESPACE|PREFIX"
-    r"|\w*OBJECT_DIRECTOR\w+|\w+_PATHSPECS)"
+MAKE_PRIVATE = "Make it private, or encrypt the folder with git-crypt."
+# A hook or a cron job may pass these on, and they would point git at another repository.
+INHERITED = (
+    *("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_NAMESPACE"),
+    *("GIT_PREFIX", "GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES"),
+    *(f"GIT_{kind}_PATHSPECS" for kind in ("LITERAL", "GLOB", "NOGLOB", "ICASE")),
 )
 NO_PROMPTS = {
     "GIT_TERMINAL_PROMPT": "0",
@@ -1624,34 +2657,8 @@ UNFINISHED = {
     "REVERT_HEAD": "revert",
     "BISECT_LOG": "bisect",
 }
-
-
-def git_environment() -> dict[str, str]:
-    environment = {key: value for key, value in os.environ.items() if not INHERITED.fullmatch(key)}
-    return {**environment, **NO_PROMPTS, "HOME": str(real_home())}
-
-
-def git_process_options(folder: Path) -> dict[str, Any]:
-    """Under root, run git as the folder's owner: it must leave them no files of root's."""
-    options: dict[str, Any] = {"cwd": folder, "env": git_environment()}
-    status = folder.stat()
-    if is_root() and status.st_uid and sys.platform != "win32":
-        import pwd
-
-        options.update(user=status.st_uid, group=status.st_gid, extra_groups=[])
-        options["env"]["HOME"] = os.devnull
-        with suppress(KeyError):
-            options["env"]["HOME"] = pwd.getpwuid(status.st_uid).pw_dir
-    return options
-
-
-def nul_joined(names: Iterable[str]) -> bytes:
-    return b"".join(os.fsencode(name) + b"\0" for name in names)
-
-
-def is_encrypted(blob: bytes) -> bool:
-    marks = (b"\0GITCRYPT", b"age-encryption.org/", b"-----BEGIN AGE ", b"-----BEGIN PGP MESSAGE")
-    return blob.startswith(marks)
+ENCRYPTED = (b"\0GITCRYPT", b"age-encryption.org/", b"-----BEGIN AGE ", b"-----BEGIN PGP MESSAGE")
+MODIFIED, IGNORED = " M", "!!"  # As `git status` spells them.
 
 
 class Version(NamedTuple):
@@ -1672,23 +2679,42 @@ class Repo:
         self.top, self.git_dir = top, top / ".git"
         self.filters: dict[Path, str] = {}
 
-    @classmethod
-    def find(cls, vault: Path) -> Repo | None:
+    @staticmethod
+    def find(vault: Path) -> Repo | None:
         """Return the vault's own repository, or one above it that already tracks files in it."""
-        here = cls(vault)
+        here = Repo(vault)
         found = here.attempt("rev-parse", "--show-toplevel", "--absolute-git-dir")
         if found.code and b"not a git repository (or any" in found.errors:
             return None
         top, git_dir = os.fsdecode(here.checked("rev-parse", found)).splitlines()
-        repo = cls(Path(top))
+        repo = Repo(Path(top))
         repo.git_dir = Path(git_dir)
         return repo if repo.top == vault or here.git("ls-files") else None
 
-    @classmethod
-    def create(cls, vault: Path) -> Repo:
-        repo = cls(vault)
+    @staticmethod
+    def create(vault: Path) -> Repo:
+        repo = Repo(vault)
         repo.git("init")
         return repo
+
+    @staticmethod
+    def environment() -> dict[str, str]:
+        environment = {key: value for key, value in os.environ.items() if key not in INHERITED}
+        return {**environment, **NO_PROMPTS, "HOME": str(real_home())}
+
+    @cached_property
+    def process_options(self) -> dict[str, Any]:
+        """Under root, run git as the folder's owner: it must leave them no files of root's."""
+        options: dict[str, Any] = {"cwd": self.top, "env": self.environment()}
+        status = self.top.stat()
+        if is_root() and status.st_uid and sys.platform != "win32":
+            import pwd
+
+            options.update(user=status.st_uid, group=status.st_gid, extra_groups=[])
+            options["env"]["HOME"] = os.devnull
+            with suppress(KeyError):
+                options["env"]["HOME"] = pwd.getpwuid(status.st_uid).pw_dir
+        return options
 
     def attempt(
         self, verb: str, *arguments: str, stdin: bytes = b"", slow: bool = False
@@ -1696,10 +2722,9 @@ class Repo:
         """Run git, waiting briefly where another git holds a lock."""
         command = ["git", *self.overrides(verb), verb, *arguments]
         limit = SLOW_PROCESS_LIMIT if slow else PROCESS_LIMIT
-        options = git_process_options(self.top)
         deadline = time.monotonic() + INDEX_LOCK_WAIT
         while True:
-            result = run_process(command, f"git {verb}", limit, stdin, **options)
+            result = run_process(command, f"git {verb}", stdin, limit, **self.process_options)
             if not result.code or LOCKED not in result.errors or time.monotonic() > deadline:
                 return result
             time.sleep(0.1)
@@ -1749,6 +2774,10 @@ class Repo:
     def relative(self, path: Path) -> str:
         return path.relative_to(self.top).as_posix()
 
+    def names(self, paths: Iterable[Path], magic: str = "") -> bytes:
+        """Return these paths as git reads them from its input."""
+        return b"".join(os.fsencode(f"{magic}{self.relative(path)}\0") for path in paths)
+
     def pathspec(self, path: Path) -> str:
         return f":(literal){self.relative(path)}" if path != self.top else "."
 
@@ -1766,7 +2795,7 @@ class Repo:
         """Learn each file's filter, and raise where one is named but git would skip it."""
         new = [path for path in paths if path not in self.filters]
         if new:
-            names = nul_joined(map(self.relative, new))
+            names = self.names(new)
             found = os.fsdecode(self.git("check-attr", "-z", "--stdin", "filter", stdin=names))
             for path, name in zip(new, found.split("\0")[2::3]):
                 self.filters[path] = "" if name in ("unspecified", "unset", "set") else name
@@ -1777,28 +2806,41 @@ class Repo:
                 raise SyncError(self.top, cause, remedy)
 
     def changed(self, folder: Path) -> dict[Path, str]:
-        """Return the two-letter status of each file that differs from HEAD; `!!` if ignored."""
+        """Return the two-letter status of each file that differs from HEAD, or is ignored."""
         options = ("--porcelain", "-z", "-uall", "--ignored", "--no-renames")
         lines = os.fsdecode(self.git("status", *options, "--", self.pathspec(folder))).split("\0")
         return {self.top / line[3:]: line[:2] for line in lines if line and line[-1] != "/"}
 
-    def commit(self, paths: list[Path], subject: str, source: str, slow: bool = False) -> bool:
-        """Commit these files as they are, and nothing else. Returns False if none differed."""
-        self.require_filters(paths)
-        names = nul_joined(map(self.relative, paths))
+    def stage(self, paths: Collection[Path], slow: bool) -> list[Path]:
+        """Put these files in the index, and return those that then differ from HEAD."""
+        names = self.names(paths)
         self.git("update-index", "--add", "--remove", "-z", "--stdin", stdin=names, slow=slow)
-        staged = self.git("diff", "--cached", "--name-only", "--no-renames", "-z").split(b"\0")
-        differing = sorted(set(staged) & set(names.split(b"\0")) - {b""})
-        if differing:
-            pathspecs = b"".join(b":(literal)" + name + b"\0" for name in differing)
-            message = f"{subject}\n\n{TRAILER}: {source}"
-            only = ("--only", "--pathspec-from-file=-", "--pathspec-file-nul")
-            try:
-                self.git("commit", "-q", "-m", message, *only, stdin=pathspecs, slow=slow)
-            except SyncError:  # Or the owner's next commit would take our files along.
-                self.attempt("reset", "-q", *only[1:], stdin=pathspecs)
-                raise
-        return bool(differing)
+        staged = self.git("diff", "--cached", "--name-only", "--no-renames", "-z")
+        return sorted({self.top / name for name in os.fsdecode(staged).split("\0")} & set(paths))
+
+    def commit(
+        self, files: Mapping[Path, str], subject: str, source: str, slow: bool = False
+    ) -> bool:
+        """Commit these files of `changed`, and nothing else. Returns False if none differed."""
+        self.require_filters(files)
+        # `commit --only` stages by itself, but no new file, and it would encrypt each file twice.
+        needs_staging = any(files[path] != MODIFIED or self.filters[path] for path in files)
+        paths = self.stage(files, slow) if needs_staging else list(files)
+        if not paths:
+            return False
+        names, message = self.names(paths, ":(literal)"), f"{subject}\n\n{TRAILER}: {source}"
+        from_input = ("--pathspec-from-file=-", "--pathspec-file-nul")
+        try:
+            options = ("-q", "-m", message, "--only", *from_input)
+            result = self.attempt("commit", *options, stdin=names, slow=slow)
+            # `status` calls a file modified when only its line ends are, until it is staged.
+            if result.code == 1 and not needs_staging and not self.stage(paths, slow):
+                return False
+            self.checked("commit", result)
+        except SyncError:  # Unstage, or the owner's next commit would take our files along.
+            self.attempt("reset", "-q", *from_input, stdin=names)
+            raise
+        return True
 
     def show(self, commit: str, path: Path) -> bytes | None:
         """Return a file as a commit has it, decrypted; None if the commit lacks it."""
@@ -1809,9 +2851,8 @@ class Repo:
     def log(self, pretty: str, *arguments: str) -> str:
         """Return `git log`, whatever the owner's settings. A new branch has an empty one."""
         plain = ("--no-show-signature", "--no-color", "--no-follow", "--no-notes")
-        result = self.attempt(
-            "log", *plain, "--encoding=UTF-8", f"--format={pretty}", *arguments, slow=True
-        )
+        form = ("--encoding=UTF-8", f"--format={pretty}")
+        result = self.attempt("log", *plain, *form, *arguments, slow=True)
         unborn = result.code and not self.resolve("HEAD")
         return "" if unborn else os.fsdecode(self.checked("log", result))
 
@@ -1842,927 +2883,953 @@ class Repo:
             blobs[blob], position = output[start : start + length], start + length + 1
         return blobs
 
+    def count_unencrypted(self, paths: list[Path]) -> int:
+        """Return how many versions of these files history holds in plain text."""
+        blobs = self.blobs(version.new for version in self.versions(paths)) if paths else {}
+        return len([blob for blob in blobs.values() if blob and not blob.startswith(ENCRYPTED)])
 
-def merge_lines(base: str, hermes: str, note: str) -> str | None:
-    """Merge free text by lines. Returns None where the changes collide."""
-    import tempfile
 
-    with tempfile.TemporaryDirectory() as folder:
-        for name, text in {"hermes": hermes, "base": base, "note": note}.items():
-            Path(folder, name).write_bytes(f"{text}\n".encode())
-        command = ["git", "merge-file", "-p", "hermes", "base", "note"]
-        result = run_process(command, "git", PROCESS_LIMIT, cwd=folder, env=git_environment())
-    return None if result.code else result.output.decode().strip()
+class Remote:
+    """The remote, and the branch on it, that a repository's current branch goes with."""
+
+    def __init__(self, repo: Repo) -> None:
+        remotes = repo.ask("remote").split()
+        usual = remotes[0] if len(remotes) == 1 else "origin"
+        self.repo, self.name = repo, repo.config.get(f"branch.{repo.branch}.remote", usual)
+        if self.name not in remotes:
+            remedy = "Add a private one: git remote add origin URL"
+            raise SyncError(repo.top, "the repository has no remote to use", remedy)
+        branch = repo.config.get(f"branch.{repo.branch}.merge", repo.branch)
+        self.branch = branch.removeprefix("refs/heads/")
+        self.upstream = f"refs/remotes/{self.name}/{self.branch}"
+
+    def pull(self) -> bool:
+        """Fetch and merge. Returns whether that brought anything."""
+        repo = self.repo
+        repo.git("fetch", "-q", self.name, slow=True)
+        before = repo.resolve("HEAD")
+        if not repo.resolve(self.upstream):
+            return False
+        try:
+            options = ("-q", "--ff", "--commit", "--no-edit", "--no-autostash")
+            result = repo.attempt("merge", *options, self.upstream)
+        finally:
+            if (repo.git_dir / "MERGE_HEAD").exists():
+                repo.git("merge", "--abort")
+        if result.code:
+            self.explain_failed_merge(result.output + result.errors)
+        repo.checked("merge", result)
+        repo.filters.clear()
+        return repo.resolve("HEAD") != before
+
+    def explain_failed_merge(self, said: bytes) -> None:
+        by_hand = command_line("git", "pull", "--no-rebase", self.name, self.branch)
+        if b"CONFLICT" in said:
+            cause = "the pull had a conflict, so the merge was aborted"
+            raise SyncError(self.repo.top, cause, f"Run {by_hand} and resolve it.")
+        if b"unrelated histories" in said:
+            cause = "the remote has another history"
+            raise SyncError(self.repo.top, cause, f"Run {by_hand} --allow-unrelated-histories")
+        if b"would be overwritten" in said:
+            cause = "the pull would overwrite your files"
+            raise SyncError(self.repo.top, cause, "Commit or stash them.")
+
+    def push(self, folders: Iterable[Path]) -> bool:
+        """Push, unless that would publish these folders. Returns whether there was anything."""
+        repo = self.repo
+        tracked = f"branch.{repo.branch}.remote" in repo.config
+        if tracked and repo.resolve("HEAD") == repo.resolve(self.upstream):
+            return False
+        self.require_safe_push(folders)
+        first = [] if tracked else ["--set-upstream"]
+        target = f"HEAD:refs/heads/{self.branch}"
+        result = repo.attempt("push", "-q", *first, self.name, target, slow=True)
+        if result.code and b"[rejected]" in result.errors:
+            cause = "not pushed: it has commits that this vault lacks"
+            raise SyncError(self.name, cause, "Add --pull.")
+        repo.checked("push", result)
+        return True
+
+    def require_safe_push(self, folders: Iterable[Path]) -> None:
+        """Raise if the push would publish memory. The blobs decide, not the name of a filter."""
+        versions = self.repo.versions(folders, "-m", "HEAD", "--not", f"--remotes={self.name}")
+        blobs = self.repo.blobs(blob for version in versions for blob in (version.old, version.new))
+        plain = [v for v in versions if v.new and not blobs[v.new].startswith(ENCRYPTED)]
+        for version in plain:
+            old, new = (decode_leniently(blobs[blob]) for blob in (version.old, version.new))
+            if (found := find_credentials(new)) and found - find_credentials(old):
+                cause = f"not pushed: commit {version.commit} holds a credential"
+                remedy = "Replace the credential, then run git push yourself once."
+                raise SyncError(version.path, cause, remedy)
+        if plain and self.public_address():
+            raise SyncError(self.name, "not pushed: this remote is public", MAKE_PRIVATE)
+
+    def public_address(self) -> str:
+        """Return an address at which the remote can be read without credentials, or ""."""
+        stranger = {k: v for k, v in Repo.environment().items() if not k.startswith("GIT_CONFIG")}
+        stranger.update(dict.fromkeys(("HOME", "XDG_CONFIG_HOME", "GIT_DIR", "NETRC"), os.devnull))
+        stranger["GIT_CONFIG_NOSYSTEM"] = "1"
+        urls = self.repo.ask("remote", "get-url", "--push", "--all", self.name).splitlines()
+        for address in filter(None, map(self.web_address, urls)):
+            with suppress(SyncError):  # A host that offers only SSH may never answer.
+                command = ["git", "ls-remote", address, "HEAD"]
+                if run_process(command, "git", limit=PROCESS_LIMIT / 3, env=stranger).code == 0:
+                    return address
+        return ""
+
+    @staticmethod
+    def web_address(url: str) -> str:
+        """Return where a stranger would look for this remote, or "" for a local one."""
+        if web := re.match(r"(?i)(?P<scheme>https?://)(?:[^/]*@)?(?P<rest>.*)", url):
+            return web["scheme"] + web["rest"]
+        # As in ssh://git@host:22/path, and git@host:path.
+        with_scheme = r"(?:git|ssh|git\+ssh)://(?:[^/]*@)?(?P<host>[^/]+?)(?::\d+)?/(?P<path>.*)"
+        like_scp = r"(?:[^/@]*@)?(?P<host>[^/:]{2,}):(?!//)/?(?P<path>.*)"
+        other = re.match(with_scheme, url) or re.match(like_scp, url)
+        return f"https://{other['host']}/{other['path']}" if other else ""
 
 
 # ==================================================================================================
-# Places and their records
+# Places
 # ==================================================================================================
 
-DEFAULT_FOLDER = "_hermes"
-FORMAT = 1
 REVISIONS_KEPT = 1000
-GENERATED_PAGES = ("overview.md", "skills-index.md")
+CONFLICT_COPY = r"""(?xi) (USER|MEMORY|SOUL)
+    ( \W.*conflict.*             # Syncthing, Dropbox, Obsidian Sync
+    | [ ]\d+ | [ ]?\(\d+\)       # iCloud, Google Drive
+    | [ -]+copy.*                # A file manager
+    ) \.md
+"""
 
 
-class Record:
-    """One JSON file among our records. A missing or damaged one is empty: that loses no entry."""
+class OurWrite(NamedTuple):
+    """The record of our last write to a memory file."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.data: dict[str, Any] = {}
-        with suppress(FileNotFoundError, ValueError, TypeError, KeyError):
-            stored = json.loads(path.read_bytes())
-            if stored["format"] == FORMAT and stored["checksum"] == digest(stored["data"]):
-                self.data = stored["data"]
-        self.saved = digest(self.data)
-
-    def save(self) -> None:
-        checksum = digest(self.data)
-        if checksum != self.saved:
-            stored = {"format": FORMAT, "checksum": checksum, "data": self.data}
-            write_file(self.path, json.dumps(stored, ensure_ascii=True).encode())
-            self.saved = checksum
+    digest: str = ""
+    agent: float | None = None  # When the agent last wrote before that.
 
 
-class Revision(NamedTuple):
-    """What a note's `revision` stands for."""
-
-    base: list[str]  # What Hermes held.
-    follows: str = ""  # The place's last revision when this one was made.
-    seen: Sequence[str] = ()  # Digests of the entries of each version written or committed.
-    dropped: Sequence[str] = ()  # Entries of the base that those versions lacked.
-    conflicts: Sequence[Sequence[str]] = ()
-    written: str = ""  # Digest of the note as we wrote it ...
-    source: str = "agent"  # ... and how to commit that.
-    summary: str = ""
+class Event(NamedTuple):
+    version: Version
+    store: Store
+    source: str
+    change: Change
 
 
-class Last(NamedTuple):
-    """How the last run left a note."""
+class History:
+    """The versions of some notes, whichever tool committed them."""
 
-    revision: str = ""
-    entries: Sequence[str] = ()
-    pauses: Sequence[str] = ()  # Why --two-way leaves the store alone.
+    def __init__(self, repo: Repo, notes: Mapping[Path, Store]) -> None:
+        self.repo, self.stores = repo, {repo.relative(path): store for path, store in notes.items()}
+        repo.require_filters(notes)
+        self.versions = repo.versions(notes, "--no-merges")
+        self.blobs = repo.blobs(blob for v in self.versions for blob in (v.old, v.new))
+        self.parsed: dict[str, list[str] | None] = {}
+
+    def entries(self, path: str, blob: str) -> list[str] | None:
+        if blob not in self.parsed:
+            if blob and self.repo.filters[self.repo.top / path]:
+                self.blobs[blob] = self.repo.git("cat-file", "--filters", f"--path={path}", blob)
+            self.parsed[blob] = self.stores[path].old_entries(self.blobs.get(blob))
+        return self.parsed[blob]
+
+    def before(self, version: Version) -> list[str]:
+        """Return the entries before a version, looking past damaged and deleted notes."""
+        entries = self.entries(version.path, version.old)
+        if entries is None:
+            earlier = self.versions[self.versions.index(version) + 1 :]
+            found = (self.entries(v.path, v.new) for v in earlier if v.path == version.path)
+            entries = next((entries for entries in found if entries is not None), [])
+        return entries
+
+    def source(self, version: Version) -> str:
+        """Without our trailer, a later `last_synced` shows that a sync wrote the note."""
+        if version.source:
+            return version.source
+        pages = (Page.split(decode_leniently(self.blobs[b])) for b in (version.old, version.new))
+        old, new = (page.properties().get("last_synced", "") for page in pages)
+        to_the_minute = len("2026-01-01T12:00")
+        return "agent" if new[:to_the_minute] > old[:to_the_minute] else "vault"
+
+    def events(self) -> Iterator[Event]:
+        """Yield every change to an entry, newest first."""
+        for version in self.versions:
+            if (after := self.entries(version.path, version.new)) is None:
+                continue
+            for change in find_changes(self.before(version), after):
+                if list(map(Known.key, change.old)) != list(map(Known.key, change.new)):
+                    yield Event(version, self.stores[version.path], self.source(version), change)
+
+    def select_removed(self, sides: Comparison, selector: str, subject: str) -> str:
+        """Return the entry that `selector` selects among those that are gone or about to go."""
+        ever = unique([*sides.base, *sides.hermes, *sides.note.entries])
+        changes = find_changes(ever, sides.merged) + [event.change for event in self.events()]
+        in_note = set(sides.merged)
+        in_both = in_note.intersection(sides.hermes)
+        removed = [old for change in changes for old in change.old if old not in in_both]
+        gone = unique(removed + [new for c in changes for new in c.new if new not in in_note])
+        matches = set(matching(gone, selector))
+        # An entry's last wording, which nothing replaced, beats its earlier ones.
+        endings = [change for change in changes if matches.intersection(change.old)]
+        last = matches.intersection(forgotten(endings))
+        return last.pop() if len(last) == 1 else select(gone, selector, subject)
 
 
 class Place:
-    """One profile's folder in one vault."""
+    """One profile's folder in one vault. It reads both sides, and the records kept about them."""
 
     def __init__(
-        self, profile: Profile, vault: Path, folder: str, pins: Sequence[str] = ()
+        self, profile: Profile, vault: Path, folder: str, options: Mapping[str, object]
     ) -> None:
         self.profile, self.vault, self.top = profile, vault, vault / folder
-        self.pins = pins  # The options with which a printed command finds this place again.
-        self.named = profile.name != "default"
-        self.folder = self.top / "profiles" / profile.name if self.named else self.top
+        self.options = options  # With which a printed command finds this place again.
+        self.folder = self.top if profile.is_default else self.top / "profiles" / profile.name
         self.key = digest(str(self.folder))
-        self.revisions = profile.records / "revisions"
-        self.record = Record(profile.records / f"place-{self.key}.json")
+        self.revisions, self.archive = profile.records / "revisions", self.folder / "archive"
+        self.record = RecordFile(profile.records / f"place-{self.key}.json")
 
-    def note(self, store: str) -> Path:
+    def note(self, store: Store) -> Path:
         return self.folder / f"{store}.md"
 
-    def label(self, store: str) -> str:
-        return f"{self.profile.name}/{store}" if self.named else store
+    def label(self, store: Store) -> str:
+        return store.name if self.profile.is_default else f"{self.profile.name}/{store}"
 
-    def last(self, store: str) -> Last:
-        return Last(**self.record.data.get(store, {}))
+    def command(self, *arguments: object, program: str = SYNC_PROGRAM) -> str:
+        return command_line(program, *arguments, **self.options)
 
-    def set_last(self, store: str, last: Last) -> None:
-        self.record.data[store] = last._asdict()
-        self.record.save()
+    def own_folders(self) -> set[Path]:
+        """Return every folder in which a sync writes files."""
+        files = [self.profile.memory_file(store) for store in STORES]
+        in_home = {path.parent for file in files for path in (file, file.resolve())}
+        in_home |= {self.profile.records, self.revisions, self.profile.records / "notes"}
+        return {*in_home, self.folder, self.folder / "skills", self.archive}
 
-    def revision(self, store: str, name: str) -> Revision | None:
-        data = is_revision_name(name) and Record(self.revisions / f"{store}-{name}.json").data
-        return Revision(**data) if data else None
+    def conflict_copies(self) -> list[str]:
+        names = set(list_folder(self.folder)) - {self.note(store).name for store in STORES}
+        return sorted(name for name in names if re.fullmatch(CONFLICT_COPY, name))
 
-    def set_revision(self, store: str, name: str, revision: Revision) -> None:
-        record = Record(self.revisions / f"{store}-{name}.json")
-        record.data = revision._asdict()
-        record.save()
+    # Reading a store, and planning a change to it
 
-    def prune_revisions(self) -> None:
-        """Keep the newest, and the last of every place, whichever vault that is in."""
-        names = list_folder(self.revisions)
-        if len(names) > REVISIONS_KEPT * 1.1:
-            places = [Record(path).data for path in self.profile.records.glob("place-*.json")]
-            used = {f"{s}-{p[s]['revision']}.json" for p in places for s in STORES if s in p}
-            names.sort(key=lambda name: (self.revisions / name).stat().st_mtime_ns)
-            for name in set(names[:-REVISIONS_KEPT]) - used:
-                (self.revisions / name).unlink()
+    def read(self, store: Store, memory_only: bool = False) -> Snapshot:
+        memory, note = self.profile.memory_file(store), self.note(store)
+        if memory_only:
+            return Snapshot(store, memory, read_file(memory), note)
+        limit, note_data = self.profile.limit(store), read_vault_file(note)
+        name = Page.parse(note_data, note).properties().get("revision", "")
+        last = self.record.get(Last, store.name)
+        for record in self.other_records():  # The note may have moved here, with its vault.
+            there = record.get(Last, store.name)
+            knows_more = name != last.revision or record.saved_at > self.record.saved_at
+            if name and name == there.revision and knows_more:
+                last = last._replace(pauses=unique([*last.pauses, *there.pauses]))
+        revisions = {key: self.revision(store, key) for key in {name, last.revision}}
+        return Snapshot(
+            store=store,
+            memory_path=memory,
+            memory_data=read_file(memory),
+            note_path=note,
+            note_data=note_data,
+            limit=limit,
+            revision_name=name,
+            revision=revisions[name or last.revision],
+            last=last,
+            last_revision=revisions[last.revision],
+        )
 
-    def reload(self) -> None:
-        """Read the record again: another run may have changed it."""
-        self.record = Record(self.record.path)
+    def is_unchanged(self, snapshot: Snapshot, memory_only: bool = False) -> bool:
+        """Tell whether both files still are as a snapshot has them."""
+        note_data = None if memory_only else read_vault_file(snapshot.note_path)
+        memory_data = read_file(snapshot.memory_path)
+        return memory_data == snapshot.memory_data and note_data == snapshot.note_data
+
+    def compare(self, store: Store, importing: bool = False) -> Comparison:
+        return compare(self.read(store), importing)
+
+    def judge(self, sides: Comparison, request: Request) -> Verdict:
+        """Ask Hermes's scanner what the request needs to know, and return its verdict."""
+        store, proposal = sides.store, request.propose(sides)
+        if proposal is None:
+            return Verdict(sides.hermes)
+        changes = proposal.changes if request.screened else ()
+        texts = unique(text for change in changes for text in store.texts_to_scan(change))
+        patterns = self.profile.scanner.scan(store, texts) if texts else None
+        room_by_default = max(sides.used, store.default_limit)
+        if sides.limit > room_by_default and store.size(proposal.entries) > room_by_default:
+            self.profile.require_valid_yaml()  # We are about to rely on a raised limit.
+        return request.judge(sides, proposal, dict(zip(texts, patterns or repeat([]))))
+
+    def plan(self, sides: Comparison, request: Request, verdict: Verdict | None = None) -> Plan:
+        verdict = verdict or self.judge(sides, request)
+        return make_plan(sides, request, verdict, f"r{os.urandom(5).hex()}", timestamp(time.time()))
+
+    # Records
+
+    def other_records(self) -> list[RecordFile]:
+        """Return the records of this profile's other places, present and former."""
+        names = set(list_folder(self.profile.records)) - {self.record.path.name}
+        return [
+            RecordFile(self.profile.records / n) for n in sorted(names) if n.startswith("place-")
+        ]
+
+    def revision_file(self, store: Store, name: str) -> Path:
+        return self.revisions / f"{store}-{name}.json"
+
+    def revision(self, store: Store, name: str) -> Revision | None:
+        file = RecordFile(self.revision_file(store, name)) if Revision.is_name(name) else None
+        return file.get(Revision) if file else None
+
+    def page_record(self) -> PageRecord:
+        return self.record.get(PageRecord)
+
+    def our_writes(self) -> RecordFile:
+        return RecordFile(self.profile.records / "writes.json")
+
+    def agent_wrote(self, store: Store) -> float | None:
+        """Return when the agent last wrote a store. Our own writes do not count."""
+        path, ours = self.profile.memory_file(store), self.our_writes().get(OurWrite, store.name)
+        data = read_file(path)
+        if data is None:
+            return None
+        return ours.agent if ours.digest == digest(data) else path.stat().st_mtime
+
+    # What has to hold before anything changes
 
     def require_vault(self) -> None:
         """Raise if the vault is missing, or is the empty mount point of one that we have synced."""
-        if not self.vault.is_dir() or (self.record.data and not list_folder(self.vault)):
+        if not self.vault.is_dir() or (self.record and not list_folder(self.vault)):
             remedy = f"Mount its disk, correct {VAULT_KEY}, or run init to start one."
             raise SyncError(self.vault, "the vault is missing", remedy)
 
     def require_folder(self) -> None:
         self.require_vault()
+        cause = "is a symlink or a repository of its own, so git cannot commit what is in it"
         inside = [folder for folder in self.folder.parents if self.vault in folder.parents]
-        for folder in (*inside, self.folder, self.folder / "skills", self.folder / "archive"):
+        for folder in (*inside, self.folder, self.folder / "skills", self.archive):
             if folder.is_symlink() or (folder / ".git").exists():
-                cause = (
-                    "is a symlink or a repository of its own, so git cannot commit what is in it"
-                )
                 raise SyncError(folder, cause, "Make it a plain folder, or use another --folder.")
 
-    def conflict_copies(self) -> list[str]:
-        copy = r"(?i)(USER|MEMORY|SOUL)(\W.*conflict.*| \d+| ?\(\d+\)|[ -]+copy.*)\.md"
-        return [name for name in list_folder(self.folder) if re.fullmatch(copy, name)]
+    def require_encryption(self, repo: Repo, with_archive: bool = False) -> None:
+        """Raise unless git will filter every file that quotes entries, or none of them."""
+        quoting = [self.folder / OVERVIEW]
+        if with_archive:
+            quoting.append(self.archive / "*.md")
+        repo.require_filters([*map(self.note, STORES), *quoting])
+        plain = [path for path in quoting if not repo.filters[path]]
+        if plain and any(repo.filters[self.note(store)] for store in MEMORIES):
+            remedy = f"Give {repo.relative(self.top)}/** the notes' filter in .gitattributes."
+            raise SyncError(plain[0], "would be committed as plain text", remedy)
 
-    def command(self, *arguments: object, name: str = "hermes-memory-sync") -> str:
-        """Return a command line that the owner can paste."""
-        return shlex.join([*program(name), *map(str, arguments), *self.pins])
+    def require_ready(self, repo: Repo | None) -> None:
+        """Raise unless this place can be changed."""
+        self.require_folder()
+        if repo:
+            repo.require_settled()
+            self.require_encryption(repo)
 
+    def find_repo(self) -> Repo | None:
+        return Repo.find(self.vault) if self.vault.is_dir() else None
 
-def is_revision_name(name: str) -> bool:
-    return bool(re.fullmatch(r"r[0-9a-f]{10}", name))
+    # Earlier versions
 
+    def require_repo(self) -> Repo:
+        self.require_folder()
+        repo = self.find_repo()
+        if repo is None:
+            raise SyncError(self.vault, "has no history yet", f"Run {self.command('sync')}")
+        return repo
 
-def own_file(*names: str) -> Path | None:
-    """Return the first of these files that lies beside the engine."""
-    return next(filter(Path.is_file, map(Path(__file__).resolve().with_name, names)), None)
+    def history(self, stores: Iterable[Store]) -> History:
+        return History(self.require_repo(), {self.note(store): store for store in stores})
 
-
-def program(name: str) -> list[str]:
-    """Return the words that start one of our two commands on this machine."""
-    installed = Path(os.path.abspath(sys.argv[0])).parent / name
-    if installed.is_file():
-        return [name if shutil.which(name) == str(installed) else str(installed)]
-    script = own_file(f"{name}.sh", f"{name}.py", f"{name.replace('-', '_')}.py")
-    if script and os.access(script, os.X_OK) and os.name == "posix":
-        return [str(script)]
-    return [sys.executable, str(script or f"{name}.py")]
-
-
-def find_vault(profile: Profile, given: str | None) -> Path:
-    vault = expand(given or profile.setting(VAULT_KEY) or "~/Documents/Obsidian Vault")
-    if not given and not vault.is_absolute():
-        cause = f"{vault} is a relative path"
-        raise SyncError(VAULT_KEY, cause, "Give the whole path, or start it with ~/.")
-    return vault.resolve()
-
-
-def find_folder(profile: Profile, given: str | None) -> str:
-    folder = Path(given or profile.setting(FOLDER_KEY) or DEFAULT_FOLDER)
-    if folder.anchor or not folder.parts or {"..", ".git"} & set(folder.parts):
-        raise SyncError(folder, "is not a folder inside the vault", "Use a name such as _hermes.")
-    return folder.as_posix()
-
-
-def find_place(profile: Profile, options: argparse.Namespace) -> Place:
-    vault, folder = find_vault(profile, options.vault), find_folder(profile, options.folder)
-    pins = {
-        "--hermes-home": options.hermes_home and str(profile.root),
-        "--profile": profile.needs_naming and profile.name,
-        "--vault": options.vault and str(vault),
-        "--folder": options.folder and folder,
-    }
-    return Place(profile, vault, folder, [str(x) for pin in pins.items() if pin[1] for x in pin])
+    def read_version(self, store: Store, name: str) -> tuple[list[str], bool]:
+        """Return the entries of a backup, a date or a commit, and whether they are Hermes's own."""
+        memories = self.profile.memory_file(store).parent
+        for path in (memories / name, expand(name)):
+            if os.path.isfile(path):
+                return read_backup(store, path), path.parent.resolve() == memories.resolve()
+        repo, note = self.require_repo(), self.note(store)
+        repo.require_filters([note])
+        commit = "" if name.startswith("-") else repo.resolve(name)
+        if not commit and (moment := parse_date(name, end_of_day=True)):
+            commit = repo.log("%h", "-1", f"--before={timestamp(moment.timestamp())}").strip()
+        remedy = f"See the versions with: {self.command('log', store)}"
+        if not commit:
+            raise SyncError(name, "is no commit, backup, or date that the history reaches", remedy)
+        entries = store.old_entries(repo.show(commit, note))
+        if entries is None:
+            raise SyncError(name, f"that version has no readable {note.name}", remedy)
+        return entries, False
 
 
-def agent_wrote(profile: Profile, store: str) -> float | None:
-    """Return when the agent last wrote a store. Our own writes do not count."""
-    path = profile.memory_file(store)
+def read_backup(store: Store, path: Path) -> list[str]:
+    """Return the entries of a copy of a memory file or of a note. Raises for any other file."""
+    named = re.search(r"\b(USER|MEMORY|SOUL)\.md", path.name)
+    if named and named[1] != store.name:
+        cause = f"is a backup of {named[1]}, not of {store}"
+        raise SyncError(path, cause, "Check the store's name.")
     data = read_file(path)
-    ours = Record(profile.records / "writes.json").data.get(store)
-    if data is None:
-        return None
-    moment: float | None = path.stat().st_mtime
-    return ours["agent"] if ours and ours["digest"] == digest(data) else moment
-
-
-def write_memory(profile: Profile, store: str, old: bytes | None, new: bytes) -> Path:
-    """Replace a memory file, whose lock the caller holds. Returns the backup of `old`."""
-    path = profile.memory_file(store)
-    backup = back_up(path, old or b"")
-    writes = Record(profile.records / "writes.json")
-    writes.data[store] = {"digest": digest(new), "agent": agent_wrote(profile, store)}
-    writes.save()
-    if not write_file(path, new, unchanged=lambda: read_file(path) == old):
-        raise SyncError(path, "was changed meanwhile, without Hermes's lock", "Run again.")
-    return backup
-
-
-# ==================================================================================================
-# The plan: how one store stands, read without changing anything
-# ==================================================================================================
-
-
-class Age(Enum):
-    """How a note relates to our records."""
-
-    NONE = "no note"
-    CURRENT = "current"
-    UNMARKED = "a note without a revision"
-    UNKNOWN = "a note of unknown revision"
-    LATE = "an earlier version, edited"
-    STALE = "an earlier version, put back"
-    ORPHAN = "a missing memory file"
-
-
-CONFLICT, MASS_REMOVAL, AGENT_REMOVAL = "a conflict", "a mass removal", "the agent's mass removal"
-CUT_OFF = "a note cut off in mid-entry"
-
-
-class Plan:
-    """Both sides of a store and their merge. `status`, `diff` and every write start from this.
-
-    `importing` takes an earlier version that was put back as a wish, not as a stale copy.
-    """
-
-    def __init__(self, place: Place, store: str, importing: bool = False) -> None:
-        self.place, self.store, self.importing = place, store, importing
-        self.limit = place.profile.limit(store)
-        self.last = place.last(store)
-        self.raw = read_file(place.profile.memory_file(store))
-        self.hermes = parse_memory(store, self.raw, place.profile.memory_file(store))
-        self.read_note()
-        self.age = self.find_age()
-        self.base, self.owner = self.choose_sides()
-        self.collided = False
-        merged = self.merge_soul() if store == SOUL else merge(self.base, self.hermes, self.owner)
-        self.merged, self.new_conflicts = merged
-
-    def read_note(self) -> None:
-        path = self.place.note(self.store)
-        self.data = read_vault_file(path)
-        self.text = decode(self.data or b"", path)
-        self.name = read_properties(self.text).get("revision", "")
-        self.revision = self.place.revision(self.store, self.name or self.last.revision)
-        base = self.revision.base if self.revision else []
-        self.known = Known([*base, *self.hermes, *self.last.entries])
-        blank = not self.text.strip()
-        self.note = Note([], []) if blank else parse_note(self.store, self.text, path, self.known)
-
-    @cached_property
-    def latest(self) -> Revision | None:
-        return self.place.revision(self.store, self.last.revision)
-
-    def find_age(self) -> Age:
-        if not self.text.strip():
-            return Age.NONE
-        if self.raw is None and self.note.entries:
-            return Age.ORPHAN
-        if self.revision is None:
-            return Age.UNKNOWN
-        if not self.name:
-            return Age.UNMARKED
-        if self.last.revision in ("", self.name, self.revision.follows):
-            return Age.CURRENT
-        unchanged = self.latest and digest(self.note.entries) in self.revision.seen
-        return Age.STALE if unchanged else Age.LATE
-
-    def choose_sides(self) -> tuple[list[str], list[str]]:
-        """Return the base of the merge, and what the owner made of it."""
-        if self.age is Age.NONE:
-            return self.hermes, self.hermes
-        if self.age is Age.ORPHAN or self.revision is None:
-            return [], self.note.entries
-        if self.age is Age.STALE and self.latest:
-            return self.latest.base, self.note.entries if self.importing else [*self.last.entries]
-        if self.age is Age.LATE and self.store != SOUL:
-            # What that version already lacked, and was put back since, this copy did not remove.
-            back = set(self.revision.dropped) & set(self.last.entries)
-            return [entry for entry in self.revision.base if entry not in back], self.note.entries
-        return self.revision.base, self.note.entries
-
-    def merge_soul(self) -> Merged:
-        if self.owner == self.base or (not self.owner and self.hermes != self.base):
-            return Merged(self.hermes, [])
-        if self.hermes in (self.base, self.owner):
-            return Merged(self.owner, [])
-        text = merge_lines(*("".join(side) for side in (self.base, self.hermes, self.owner)))
-        self.collided = text is None
-        return Merged(self.owner if text is None else [text] * bool(text), [])
-
-    @property
-    def frozen(self) -> bool:
-        """Tell whether the note has to stay as it is until the owner decides."""
-        return self.collided or (self.age is Age.ORPHAN and not self.importing)
-
-    @cached_property
-    def waiting(self) -> list[Change]:
-        """Return the vault's changes that Hermes does not have yet."""
-        return find_changes(self.hermes, self.merged)
-
-    @cached_property
-    def unsynced(self) -> list[Change]:
-        """Return Hermes's changes that the note does not have yet."""
-        return find_changes(self.note.entries, self.merged)
-
-    @cached_property
-    def reordered(self) -> bool:
-        return reordered(self.hermes, (e for e in self.merged if not e.endswith("\n§")))
-
-    @property
-    def waiting_count(self) -> int:
-        return len(self.waiting) + self.reordered
-
-    @property
-    def percent(self) -> float:
-        return 100 * size(self.hermes) / self.limit
-
-    def open_conflicts(self, hermes: list[str], note: Merged) -> list[Sequence[str]]:
-        """Return the rival versions of which neither has gone, and Hermes does not have both."""
-        earlier = [pair for r in (self.revision, self.latest) if r for pair in r.conflicts]
-        pairs = dict.fromkeys(map(tuple, [*earlier, *self.new_conflicts, *note.conflicts]))
-        in_note, in_hermes = set(note.entries), set(hermes)
-        return [pair for pair in pairs if set(pair) <= in_note and not set(pair) <= in_hermes]
-
-    @cached_property
-    def conflicts(self) -> list[Sequence[str]]:
-        return self.open_conflicts(self.hermes, Merged(self.merged, []))
-
-    @cached_property
-    def mass_removal(self) -> bool:
-        """Tell whether the vault removes most entries. The agent's additions do not dilute it."""
-        if self.store == SOUL:
-            return bool(self.hermes and not self.merged)
-        return is_mass_removal(self.waiting) and (
-            MASS_REMOVAL in self.last.pauses
-            or is_mass_removal(self.waiting, len(self.hermes))
-            or is_mass_removal(find_changes(self.base, self.owner), len(self.base))
+    page = Page.parse(data, path)
+    properties = page.properties()
+    if properties.get("source") == "hermes-agent":
+        others = (
+            "OVERVIEW",
+            "SKILLS-INDEX",
+            "ARCHIVE",
+            *(s.name for s in STORES if s is not store),
         )
-
-    @cached_property
-    def before(self) -> list[str]:
-        """Return what Hermes held at the last sync, as far as we know."""
-        return self.latest.base if self.latest and self.age is Age.LATE else self.base
-
-    @cached_property
-    def agent_mass_removal(self) -> bool:
-        """Tell whether the note is about to follow the agent in removing most entries."""
-        return is_mass_removal(find_changes(self.before, self.hermes), len(self.before))
-
-    @property
-    def cut_off(self) -> bool:
-        """Tell whether the note ends in a heading, or in the start of an entry or of markup."""
-        gone = self.known.difference(self.note.entries)
-        if gone and HEADING.match(self.text.removesuffix("\n").rpartition("\n")[2]):
-            return True
-        if not self.note.entries or self.note.entries[-1] in self.known:
-            return False
-        stub = self.note.entries[-1] + "\n" * self.text.endswith("\n")
-        return any(f"{entry}\n\n---".startswith(stub) for entry in [*gone, "## Entry"])
-
-    @cached_property
-    def pauses(self) -> list[str]:
-        """Return why --two-way leaves this store alone, until `import` or nothing waits."""
-        if not self.waiting_count:
+        if properties.get("type", "").upper() not in others:
+            return store.parse_note(page, path).entries
+    elif not page.text.strip():  # Such as a lock file. Restoring it would empty the store.
+        if re.search(rf"\b{store}\.md($|\.bak)", path.name):
             return []
-        doubts = {
-            self.age.value: self.age in (Age.UNMARKED, Age.UNKNOWN, Age.ORPHAN),
-            CONFLICT: bool(self.conflicts),
-            MASS_REMOVAL: self.mass_removal,
-            AGENT_REMOVAL: self.agent_mass_removal,
-            CUT_OFF: self.cut_off,
-        }
-        return unique([*self.last.pauses, *(doubt for doubt, found in doubts.items() if found)])
-
-    def overwritten(self) -> list[Change]:
-        """Return the edits that were waiting in the note that a late copy replaced."""
-        waited = find_changes(self.latest.base, self.last.entries) if self.latest else []
-        merged = set(self.merged)
-        return [c for c in waited if not merged.issuperset(c.new) or merged.intersection(c.old)]
+    elif store.name in path.name or store.resembles(page.text, path.suffix):
+        return store.parse(data, path)
+    remedy = f"Name a {store}.md.bak file, a commit or a date. If it is a copy, call it {store}.md."
+    raise SyncError(path, f"is not a backup of {store}", remedy)
 
 
-# A policy says what Hermes is to hold, given how the store stands.
-Policy = Callable[[Plan], Verdict]
-
-
-def leave(plan: Plan) -> Verdict:
-    return Verdict(plan.hermes, [], {}, plan.hermes)
-
-
-def import_policy(screen: Screen | None, force: bool) -> Policy:
-    """Apply the waiting edits. No `screen` is --trust."""
-
-    def decide(plan: Plan) -> Verdict:
-        held = screen.holds(plan.waiting) if screen else {}
-        if plan.collided and not force:
-            reason = "both sides changed the same lines. Pass --force to take the note's text"
-            held.update(dict.fromkeys(plan.waiting, reason))
-        if plan.mass_removal and not force:
-            reason = "the note removes most of this store. Pass --force if you mean it"
-            held.update({change: reason for change in plan.waiting if forgotten([change])})
-        return admit_to(plan, plan.merged, plan.waiting, held)
-
-    return decide
-
-
-def plain_import(profile: Profile, store: str) -> Policy:
-    """Return the policy of an import that neither trusts nor forces."""
-    return import_policy(Screen(profile, store), force=False)
-
-
-def admit_to(
-    plan: Plan, wanted: list[str], changes: list[Change], held: dict[Change, str]
-) -> Verdict:
-    if plan.store == SOUL:  # Free text has no limit and no delimiter.
-        if held:
-            return Verdict(plan.hermes, [], held, wanted)
-        return Verdict(wanted, changes, {}, wanted)
-    room_by_default = max(size(plan.hermes), LIMITS[plan.store][1])
-    if min(size(wanted), plan.limit) > room_by_default:
-        require_valid_yaml(plan.place.profile)
-    return admit(plan.hermes, wanted, changes, plan.limit, held)
-
-
-def version_policy(version: list[str], screen: Screen | None, keep: bool = False) -> Policy:
-    """Make Hermes hold exactly these entries or, with `keep`, these as well as its own."""
-
-    def decide(plan: Plan) -> Verdict:
-        wanted = merge([], plan.hermes, version).entries if keep else version
-        changes = find_changes(plan.hermes, wanted)
-        return admit_to(plan, wanted, changes, screen.holds(changes) if screen else {})
-
-    return decide
-
-
-def entry_policy(add: Sequence[str], remove: Collection[str], screen: Screen | None) -> Policy:
-    """Add and remove these entries, all or none, and change nothing else."""
-
-    def decide(plan: Plan) -> Verdict:
-        old = tuple(entry for entry in plan.hermes if entry in remove)
-        new = tuple(entry for entry in add if entry not in plan.hermes)
-        changes = [Change((entry,), ()) for entry in old] + [Change((), new)] * bool(new)
-        wanted = [entry for entry in plan.hermes if entry not in remove] + list(new)
-        return admit_to(plan, wanted, changes, screen.holds(changes) if screen else {})
-
-    return decide
+def parse_date(text: str, end_of_day: bool = False) -> datetime | None:
+    """Read an ISO date or time, `yesterday` or `3 days ago`. Git would take any typo for today."""
+    text = {"today": "0d", "yesterday": "1d"}.get(text.strip().lower(), text.strip())
+    span = r"(?P<number>\d{1,3})[ .]?(?P<unit>h|d|w|(?:hour|day|week|month)s?)(?:[ .]ago)?"
+    moment = None
+    if ago := re.fullmatch(span, text):
+        hours = {"h": 1, "d": 24, "w": 7 * 24, "m": 30 * 24}[ago["unit"][0]]
+        moment = datetime.now() - timedelta(hours=hours * int(ago["number"]))
+        if hours == 1:
+            return moment
+    elif re.match(r"(19[7-9]|20\d)\d-\d\d-\d\d", text):
+        with suppress(ValueError):
+            moment = datetime.fromisoformat(text.replace("Z", "+00:00"))
+        if len(text) > len("2026-01-01"):
+            return moment
+    if moment is None:
+        return None
+    day = moment.replace(hour=0, minute=0, second=0, microsecond=0)
+    return day + timedelta(days=1, seconds=-1) if end_of_day else day
 
 
 # ==================================================================================================
-# Notices: what a command has to say
+# Notices
 # ==================================================================================================
 
+# A `Pause` is stored, and these are shown. They may be reworded.
+PAUSE_WORDING: dict[str, str] = {
+    Pause.UNMARKED: "a note without a revision",
+    Pause.UNKNOWN: "a note of unknown revision",
+    Pause.MISSING_FILE: "a missing memory file",
+    Pause.CONFLICT: "a conflict",
+    Pause.MASS_REMOVAL: "a mass removal",
+    Pause.AGENT_REMOVAL: "the agent's mass removal",
+    Pause.CUT_OFF: "a note cut off in mid-entry",
+}
+REPLACE_CREDENTIAL = "Remove it from the note, run import, and replace the credential."
 
-FILLING, NEARLY_FULL = 90, 98  # Percent of the limit.
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+
+class ExitCode(IntEnum):
+    DONE = 0
+    FAILED = 1
+    ATTENTION = 3  # 2 is wrong usage, from argparse.
 
 
 class Level(Enum):
-    INFO = 0  # Left out under --quiet.
-    ADVICE = 1  # An alert, but the command did all that it was asked.
-    ATTENTION = 2  # An alert, and exit code 3.
-    ERROR = 3
+    INFO = auto()  # Left out under --quiet.
+    ADVICE = auto()  # An alert, but the command did all that it was asked.
+    ATTENTION = auto()  # An alert, and exit code 3.
+    ERROR = auto()
+
+
+class Kind(Enum):
+    """What a notice is about. The values begin stored alert keys, so they never change."""
+
+    PROGRESS = "progress"
+    APPLIED = "applied"
+    UNDO = "undo"
+    FAILURE = "failure"
+    SET_UP = "set-up"
+    FILE = "file"
+    FULL = "full"
+    CREDENTIAL = "credential"
+    OLD_COPY = "old-copy"
+    AGENT_REMOVAL = "agent-removal"
+    MISSING_FILE = "missing-file"
+    COLLISION = "collision"
+    MASS_REMOVAL = "mass-removal"
+    CONFLICT = "conflict"
+    HELD = "held"
+    PAUSED = "paused"
 
 
 class Notice(NamedTuple):
+    """One thing to tell the owner: as output, as an alert or as a finding of `doctor`.
+
+    Its text quotes no entry, because alerts go to a chat.
+    """
+
+    kind: Kind
     level: Level
-    text: str  # Quotes no entry, because alerts go to a chat.
+    problem: str
+    remedy: str = ""
+    subject: str = ""  # The store or the file.
+    key: str = ""  # The same for as long as it is the same trouble, however that is worded.
     changes: Sequence[Change] = ()  # Shown under the text, but never in an alert.
-    key: str = ""  # Tells one alert from the next, where the text does not.
-    brief: str = ""  # A shorter form of an error.
+    repeat_after: float | None = None  # Seconds after which an alert is said again.
+    fix: Callable[[], object] | None = None  # What `doctor --fix` does about it.
+
+    @staticmethod
+    def of(raised: SyncError | OSError) -> Notice:
+        error = SyncError.of(raised)
+        return Notice(Kind.FAILURE, Level.ERROR, f"{error.cause}.", error.remedy, error.where)
+
+    @property
+    def headline(self) -> str:
+        return f"{self.subject}: {self.problem}" if self.subject else self.problem
+
+    @property
+    def text(self) -> str:
+        return f"{self.headline} {self.remedy}" if self.remedy else self.headline
+
+    @property
+    def brief(self) -> str:
+        return self._replace(subject=os.path.basename(self.subject)).text
 
 
 class Report:
-    """The notices of one command, in order and each once."""
+    """All that a command has to say: its own lines or JSON, and its notices, each once."""
 
     def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.data: dict[str, object] = {}
         self.added: dict[tuple[str, str], Notice] = {}
-        self.code: int | None = None  # The exit code without errors, if not the notices' own.
+        self.needs_attention: bool | None = None  # Where the notices' levels are not to decide.
 
     @property
     def notices(self) -> list[Notice]:
         return list(self.added.values())
 
-    def add(self, *notices: Notice) -> None:
-        self.added.update({(notice.text, notice.key): notice for notice in notices})
-
-    def info(self, text: str, key: str = "") -> None:
-        self.add(Notice(Level.INFO, text, key=key))
-
-    def error(self, error: SyncError) -> None:
-        brief = f"{os.path.basename(error.where)}: {error.cause}. {error.remedy}"
-        self.add(Notice(Level.ERROR, str(error), brief=brief))
-
-    @contextmanager
-    def guard(self) -> Iterator[None]:
-        """Report an expected failure and go on with the next store or profile."""
-        try:
-            yield
-        except (SyncError, OSError) as error:
-            self.error(explain(error))
-
     @property
     def errors(self) -> list[Notice]:
         return [notice for notice in self.notices if notice.level is Level.ERROR]
 
-    def has(self, key: str) -> bool:
-        return any(notice.key == key for notice in self.notices)
+    @property
+    def exit_code(self) -> ExitCode:
+        if self.errors:
+            return ExitCode.FAILED
+        attention = self.needs_attention
+        if attention is None:
+            attention = any(notice.level is Level.ATTENTION for notice in self.notices)
+        return ExitCode.ATTENTION if attention else ExitCode.DONE
+
+    def add(self, *notices: Notice) -> None:
+        self.added.update({(notice.text, notice.key): notice for notice in notices})
+
+    def info(self, text: str) -> None:
+        self.add(Notice(Kind.PROGRESS, Level.INFO, text))
+
+    def point_out(self, problem: str, remedy: str = "") -> None:
+        """Say that a file needs the owner's attention."""
+        self.add(Notice(Kind.FILE, Level.ATTENTION, problem, remedy))
+
+    @contextmanager
+    def guard(self) -> Iterator[None]:
+        """Report an expected failure, and go on after the block."""
+        try:
+            yield
+        except (SyncError, OSError) as error:
+            self.add(Notice.of(error))
+
+    def each(self, items: Iterable[Item], work: Callable[[Item], Outcome]) -> list[Outcome]:
+        """Do the work for every store or profile, whichever of them fail."""
+        outcomes = []
+        for item in items:
+            with self.guard():
+                outcomes.append(work(item))
+        return outcomes
+
+    def conclude(self, if_nothing: str = "") -> Report:
+        """End a command that may change memory with what the owner has to do next."""
+        kinds = {notice.kind for notice in self.notices}
+        if Kind.UNDO in kinds:
+            self.info("Start a new session (/new) for the agent to see this.")
+        elif if_nothing and self.exit_code is ExitCode.DONE and Kind.APPLIED not in kinds:
+            self.info(if_nothing)
+        return self
+
+
+class Mark(NamedTuple):
+    """A fullness at which a store gets an alert."""
+
+    store: str
+    percent: float
 
     @property
-    def exit_code(self) -> int:
-        attention = any(notice.level is Level.ATTENTION for notice in self.notices)
-        return 1 if self.errors else 3 * attention if self.code is None else self.code
+    def key(self) -> str:
+        return f"full {self.store} {self.percent:g}"
+
+    @staticmethod
+    def from_key(key: str) -> Mark | None:
+        stored = re.fullmatch(r"full (?P<store>\w+) (?P<percent>[\d.]+)", key)
+        return Mark(stored["store"], float(stored["percent"])) if stored else None
+
+    def is_cleared_at(self, percent: float) -> bool:
+        if self.percent == NEARLY_FULL:
+            return percent < self.percent
+        return percent <= self.percent - 5
 
 
-def actor(source: str) -> str:
-    return {"agent": "by the agent", "vault": "in the vault"}.get(source, f"by {source}")
+class StoreNotices:
+    """Words all that we say about one store."""
 
+    def __init__(self, place: Place, sides: Comparison) -> None:
+        self.place, self.sides, self.store = place, sides, sides.store
 
-def about(plan: Plan, level: Level, text: str, changes: Sequence[Change] = ()) -> Notice:
-    """Return a notice about one store. As an alert, it is new when its text or entries are."""
-    text = f"{plan.place.label(plan.store)}: {text}"
-    return Notice(level, text, changes, digest([re.sub(r"\d[\d,]*", "", text), changes]))
+    def notice(
+        self,
+        kind: Kind,
+        level: Level,
+        problem: str,
+        remedy: str = "",
+        changes: Sequence[Change] = (),
+        facts: object = None,
+    ) -> Notice:
+        """Return a notice that, as an alert, is new when its changes or its `facts` are."""
+        key = f"{kind.value} {self.store} {digest([changes, facts])}"
+        return Notice(kind, level, problem, remedy, self.place.label(self.store), key, changes)
 
+    def info(self, text: str, remedy: str = "") -> Notice:
+        return self.notice(Kind.PROGRESS, Level.INFO, text, remedy)
 
-def fullness_notice(plan: Plan, warn_at: float) -> Iterator[Notice]:
-    if plan.percent >= min(warn_at, NEARLY_FULL) and plan.place.profile.enabled(plan.store):
-        used, left = size(plan.hermes), plan.limit - size(plan.hermes)
+    def import_command(self, *options: str) -> str:
+        return self.place.command("import", self.store, *options)
+
+    # How the store stands
+
+    def waiting(self) -> Iterator[Notice]:
+        if self.sides.waiting_count and not self.sides.needs_decision:
+            waiting = f"{count(self.sides.waiting_count, 'edit')} waiting in the vault."
+            yield self.info(waiting, f"To apply: {self.import_command()}")
+
+    def decisions(self) -> Iterator[Notice]:
+        """Yield what needs the owner's decision for as long as it lasts."""
+        sides, force = self.sides, partial(self.import_command, "--force")
+        if sides.state is NoteState.NO_MEMORY:
+            problem = "Hermes has no such file, so the note is left alone."
+            remedy = f"To make it from the note: {self.import_command()}"
+            yield self.notice(Kind.MISSING_FILE, Level.ATTENTION, problem, remedy)
+        elif sides.collided:
+            problem = "you and Hermes changed the same lines (see diff)."
+            remedy = f"Delete the note to take Hermes's text, or take the note's: {force()}"
+            notice = self.notice(Kind.COLLISION, Level.ATTENTION, problem, remedy)
+            yield notice._replace(key=digest([sides.hermes, sides.owner]))
+        elif sides.mass_removal:
+            lost = f"{len(forgotten(sides.waiting))} of {count(len(sides.hermes), 'entry')}"
+            problem = f"a mass removal is held: the note drops {lost}."
+            remedy = f"Delete the note to undo that, or confirm it: {force()}"
+            yield self.notice(Kind.MASS_REMOVAL, Level.ATTENTION, problem, remedy)
+        for pair in sides.conflicts:
+            choose = f"Delete one or keep both, then run: {self.import_command()}"
+            yield self.conflict(pair, f"The note keeps both, yours second. {choose}")
+
+    def conflict(self, pair: tuple[str, ...], remedy: str) -> Notice:
+        problem = "conflict: you and the agent edited one entry differently."
+        return self.notice(Kind.CONFLICT, Level.ATTENTION, problem, remedy, [Change((), pair)])
+
+    def fullness(self, warn_at: float = FILLING) -> Iterator[Notice]:
+        sides, store = self.sides, self.store
+        if sides.percent < min(warn_at, NEARLY_FULL) or not self.place.profile.enabled(store):
+            return
+        left = sides.limit - sides.used
         room = count(abs(left), "character") + (" left" if left >= 0 else " over")
-        suggest = plan.place.command("suggest", plan.store, name="hermes-memory-archive")
-        text = (
-            f"{int(plan.percent)}% full, {room} ({used:,} of {plan.limit:,}). A full store refuses "
-            f"new facts. Raise memory.{LIMITS[plan.store][0]}, or see what to archive: {suggest}"
+        problem = f"{int(sides.percent)}% full, {room} ({sides.used:,} of {sides.limit:,})."
+        remedy = (
+            f"A full store refuses new facts. Raise memory.{store.limit_key}, or see what to "
+            f"archive: {self.place.command('suggest', store, program=ARCHIVE_PROGRAM)}"
         )
-        passed = NEARLY_FULL if plan.percent >= NEARLY_FULL else warn_at
-        yield about(plan, Level.ADVICE, text)._replace(key=f"full {plan.store} {passed:g}")
+        notice = self.notice(Kind.FULL, Level.ADVICE, problem, remedy)
+        if sides.percent >= NEARLY_FULL:
+            yield notice._replace(key=Mark(store.name, NEARLY_FULL).key, repeat_after=7 * DAY)
+        else:
+            yield notice._replace(key=Mark(store.name, warn_at).key)
 
+    def credentials(self) -> Iterator[Notice]:
+        for number, entry in enumerate(self.sides.hermes, 1):
+            if credentials := find_credentials(entry):
+                problem = f"entry {number} seems to hold a credential, which git will keep."
+                notice = self.notice(Kind.CREDENTIAL, Level.ADVICE, problem, REPLACE_CREDENTIAL)
+                yield notice._replace(key=digest(sorted(credentials)))
 
-def credential_notices(plan: Plan) -> Iterator[Notice]:
-    for number, entry in enumerate(plan.hermes, 1):
-        if found := find_credentials(entry):
-            text = (
-                f"entry {number} seems to hold a credential, which git will keep. Remove it "
-                "from the note, run import, and replace the credential."
-            )
-            yield about(plan, Level.ADVICE, text)._replace(key=digest(sorted(found)))
+    def note_state(self) -> Iterator[Notice]:
+        """Yield what the owner should know about the version of the note that we found."""
+        sides, last = self.sides, self.sides.snapshot.last
+        if sides.state is NoteState.ABSENT and last.revision:
+            text = "a deleted or blank note is written again from Hermes"
+            yield self.info(f"{text}, without its waiting edits.")
+        elif sides.state is NoteState.UNKNOWN and sides.waiting:
+            text = "our records do not know this note's revision"
+            yield self.info(f"{text}, so nothing is removed on either side.")
+        elif sides.state is NoteState.OLD and sides.importing:
+            yield self.info("the note is an earlier version, and import goes back to it.")
+        elif sides.state is NoteState.OLD_EDITED and not sides.collided:
+            problem = "the note was an old copy, edited. Only its edits count."
+            level, remedy, lost = Level.ADVICE, "", sides.overwritten
+            if lost:
+                problem += f" It overwrote {count(len(lost), 'waiting edit')}."
+                remedy = f"To find them: {self.place.command('log', self.store)}"
+                level = Level.ATTENTION
+            yield self.notice(Kind.OLD_COPY, level, problem, remedy, lost, facts=last.revision)
 
+    def stray_text(self) -> Iterator[Notice]:
+        for text in self.sides.note.stray_text():
+            problem = f'"{excerpt(text, 50)}" stays in the note and does not reach the agent.'
+            remedy = "To make it an entry, put it on the line under an Entry heading."
+            yield self.info(problem, remedy)
 
-def standing_notices(plan: Plan) -> Iterator[Notice]:
-    """Yield what needs the owner's decision for as long as it lasts."""
-    command, store = plan.place.command, plan.store
-    if plan.age is Age.ORPHAN:
-        text = "Hermes has no such file, so the note is left alone. To make it from the note: "
-        yield about(plan, Level.ATTENTION, text + command("import", store))
-    elif plan.collided:
-        text = (
-            "you and Hermes changed the same lines (see diff). Delete the note to take Hermes's "
-            f"text, or take the note's: {command('import', store, '--force')}"
-        )
-        yield about(plan, Level.ATTENTION, text)._replace(key=digest([plan.hermes, plan.owner]))
-    elif plan.mass_removal:
-        lost = f"{len(forgotten(plan.waiting))} of {count(len(plan.hermes), 'entry')}"
-        text = (
-            f"a mass removal is held: the note drops {lost}. Delete the note "
-            f"to undo that, or confirm it: {command('import', store, '--force')}"
-        )
-        yield about(plan, Level.ATTENTION, text)
-    for pair in plan.conflicts:
-        text = (
-            "conflict: you and the agent edited one entry differently. The note keeps both, "
-            f"yours second. Delete one or keep both, then run: {command('import', store)}"
-        )
-        yield about(plan, Level.ATTENTION, text, [Change((), tuple(pair))])
+    # Two-way sync
 
+    def pause_reasons(self) -> str:
+        return " and ".join(PAUSE_WORDING.get(pause, pause) for pause in self.sides.pauses)
 
-def waiting_notice(plan: Plan) -> Iterator[Notice]:
-    if plan.waiting_count and not (plan.frozen or plan.mass_removal or plan.conflicts):
-        text = f"{count(plan.waiting_count, 'edit')} waiting in the vault. To apply: "
-        yield about(plan, Level.INFO, text + plan.place.command("import", plan.store))
+    def by_hand(self) -> str:
+        return f"Look at diff, then run: {self.import_command()}"
 
+    def paused(self, for_approval: bool) -> Notice:
+        why, facts = f"after {self.pause_reasons()}", self.sides.pauses
+        if for_approval:
+            why, facts = "while memory.write_approval is on", []
+        problem = f"two-way sync is paused {why}."
+        return self.notice(Kind.PAUSED, Level.ATTENTION, problem, self.by_hand(), facts=facts)
 
-def age_notices(plan: Plan) -> Iterator[Notice]:
-    """Yield what the owner should know about the version of the note that we found."""
-    if plan.age is Age.NONE and plan.last.revision:
-        text = "a deleted or blank note is written again from Hermes, without its waiting edits."
-        yield about(plan, Level.INFO, text)
-    elif plan.age is Age.UNKNOWN and plan.waiting:
-        text = "our records do not know this note's revision, so nothing is removed on either side."
-        yield about(plan, Level.INFO, text)
-    elif plan.age is Age.STALE and plan.importing:
-        yield about(plan, Level.INFO, "the note is an earlier version, and import goes back to it.")
-    elif plan.age is Age.LATE and not plan.collided:
-        text, lost = "the note was an old copy, edited. Only its edits count.", plan.overwritten()
-        if lost:
-            text += f" It overwrote {count(len(lost), 'waiting edit')}. To find them: "
-            text += plan.place.command("log", plan.store)
-        yield about(plan, Level.ATTENTION if lost else Level.ADVICE, text, lost)
+    # What a change did
 
+    def applied(self, verdict: Verdict, verb: str) -> Iterator[Notice]:
+        if verdict.entries != self.sides.hermes:
+            moved = "new order" if reordered(self.sides.hermes, verdict.entries) else ""
+            summary = ", ".join(filter(None, [tally(verdict.applied), moved]))
+            yield self.notice(Kind.APPLIED, Level.INFO, f"{verb} {summary}", "", verdict.applied)
+        for pair in filter(set(verdict.entries).issuperset, self.sides.conflicts):
+            yield self.conflict(pair, "Hermes gets both.")
 
-def held_notices(plan: Plan, verdict: Verdict, advice: str = "") -> Iterator[Notice]:
-    by_reason = defaultdict(list)
-    for change, reason in verdict.held.items():
-        by_reason[reason].append(change)
-    for reason, changes in by_reason.items():
-        text = f"{count(len(changes), 'change')} held: {reason}.{advice}"
-        yield about(plan, Level.ATTENTION, text, changes)
+    def only_in_note(self, entry: str) -> Notice:
+        text = "Hermes still has this, so it only returns to the note"
+        return self.notice(Kind.APPLIED, Level.INFO, text, changes=[Change((), (entry,))])
 
+    def held(self, verdict: Verdict, advice: str = "") -> Iterator[Notice]:
+        by_hold = defaultdict(list)
+        for change, hold in verdict.held.items():
+            by_hold[hold].append(change)
+        for hold, changes in by_hold.items():
+            problem = f"{count(len(changes), 'change')} held: {hold.cause}."
+            remedy = f"{hold.remedy}. {advice}".rstrip() if hold.remedy else advice
+            yield self.notice(Kind.HELD, Level.ATTENTION, problem, remedy, changes, hold.kind)
 
-def applied_notices(plan: Plan, verdict: Verdict, verb: str) -> Iterator[Notice]:
-    if verdict.entries != plan.hermes:
-        moved = "new order" if reordered(plan.hermes, verdict.entries) else ""
-        summary = ", ".join(filter(None, [tally(verdict.applied), moved]))
-        yield about(plan, Level.INFO, f"{verb} {summary}", verdict.applied)._replace(key="applied")
-    in_hermes = set(verdict.entries)
-    for pair in filter(in_hermes.issuperset, plan.conflicts):
-        text = "conflict: you and the agent edited one entry differently. Hermes gets both."
-        yield about(plan, Level.ATTENTION, text, [Change((), tuple(pair))])
+    def stale_copy(self, version: object) -> Notice:
+        problem = "the note was an old copy, and is now up to date."
+        restore = self.place.command("restore", self.store, "--from", version)
+        remedy, facts = f"If you meant to go back: {restore}", self.sides.snapshot.last.revision
+        return self.notice(Kind.OLD_COPY, Level.ATTENTION, problem, remedy, facts=facts)
 
-
-def stray_notices(plan: Plan) -> Iterator[Notice]:
-    for stray in stray_text(plan.note):
-        text = (
-            f'"{excerpt(stray, 50)}" stays in the note and does not reach the agent. '
-            "To make it an entry, put it on the line under an Entry heading."
-        )
-        yield about(plan, Level.INFO, text)
+    def agent_removal(self, backup: Path) -> Notice:
+        before = self.sides.last_synced
+        lost = f"{len(set(before) - set(self.sides.hermes))} of {len(before)} entries"
+        problem = f"mass removal: the agent dropped {lost}."
+        restore = self.place.command("restore", self.store, "--from", backup.name, "--keep")
+        remedy = f"To put them back: {restore}"
+        return self.notice(Kind.AGENT_REMOVAL, Level.ATTENTION, problem, remedy, facts=backup.name)
 
 
 def copy_notices(place: Place) -> Iterator[Notice]:
+    problem = "a conflict copy, never imported."
+    remedy = "Move what you need into the note, then delete it."
     for name in place.conflict_copies():
-        text = "a conflict copy, never imported. Move what you need into the note, then delete it."
-        yield Notice(Level.ATTENTION, f"{place.folder / name}: {text}", key=name)
+        yield Notice(Kind.FILE, Level.ATTENTION, problem, remedy, str(place.folder / name), name)
 
 
-def survey(
-    place: Place, stores: Iterable[str], report: Report, importing: bool = False
-) -> list[Plan]:
-    """Return the plan of each store that can be read, and report the others."""
-    plans = []
-    for store in stores:
-        with report.guard():
-            plans.append(Plan(place, store, importing))
-    return plans
+def standing_notices(place: Place, stores: list[Comparison], warn_at: float) -> Iterator[Notice]:
+    """Yield all that is worth saying about how a place stands."""
+    for sides in stores:
+        notices = StoreNotices(place, sides)
+        yield from chain(notices.decisions(), notices.waiting())
+        yield from chain(notices.fullness(warn_at), notices.credentials())
+    yield from copy_notices(place)
 
 
-# ==================================================================================================
-# Generated pages
-# ==================================================================================================
+class AlertRecord(NamedTuple):
+    said: Mapping[str, float] = {}  # When each key was last said.
+    unsaid: Mapping[str, str] = {}  # The text for each key that a hook or a failed run left.
 
 
-def as_text(text: str) -> str:
-    """Return one line of Markdown that shows this text and hides, loads and runs nothing."""
-    return re.sub(r"[\\`*_\[\]<>|%$#~^&=]", r"\\\g<0>", " ".join(text.split()))
+class Alerts:
+    """Remembers what `sync --quiet` has said about a place, and what it still has to say."""
 
+    def __init__(self, place: Place) -> None:
+        self.file = RecordFile(place.profile.records / f"alerts-{place.key}.json")
+        self.said, self.unsaid = dict(self.record().said), dict(self.record().unsaid)
 
-def table(*rows: Sequence[str]) -> str:
-    lines = [rows[0], ["---"] * len(rows[0]), *rows[1:]]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+    @property
+    def marks(self) -> dict[str, Mark]:
+        """Return the fullness alerts that were said, by their keys."""
+        return {key: mark for key in self.said if (mark := Mark.from_key(key))}
 
+    def record(self) -> AlertRecord:
+        return self.file.get(AlertRecord)
 
-def gauge(percent: float, width: int = 20) -> str:
-    filled = min(int(percent * width / 100), width)
-    return "█" * filled + "░" * (width - filled)
+    def migrate(self, notices: Iterable[Notice]) -> None:
+        """Rename what format 1 knew by a digest of its text. That needs its wording of then."""
+        lasting = (Kind.MISSING_FILE, Kind.MASS_REMOVAL, Kind.CONFLICT, Kind.HELD, Kind.PAUSED)
+        for notice in (notice for notice in notices if notice.kind in lasting):
+            old_key = digest([re.sub(r"\d[\d,]*", "", notice.text), notice.changes])
+            if old_key in self.said:
+                self.said[notice.key] = self.said.pop(old_key)
+            self.unsaid.pop(old_key, None)  # The notice itself is due.
 
+    def rearm(self, stores: Iterable[Comparison]) -> None:
+        """Forget a fullness alert once the store has fallen clearly below its mark."""
+        percents = {sides.store.name: sides.percent for sides in stores}
+        for key, mark in self.marks.items():
+            if mark.is_cleared_at(percents.get(mark.store, 100)):
+                del self.said[key]
 
-def generated_page(kind: str, body: str, **properties: object) -> bytes:
-    """Return a page whose checksum tells, without any record, whether somebody edited it."""
-    checksum = digest(f"\n{body}\n".encode(errors="replace"))
-    return render_page(kind, {**properties, "checksum": f"c{checksum}"}, body)
+    def is_due(self, notice: Notice) -> bool:
+        if notice.level not in (Level.ADVICE, Level.ATTENTION):
+            return False
+        said, repeat_after = self.said.get(notice.key), notice.repeat_after
+        return said is None or (repeat_after is not None and time.time() - said >= repeat_after)
 
+    def due(self, notices: Iterable[Notice]) -> list[Notice]:
+        left = [Notice(Kind.FILE, Level.ATTENTION, text, key=k) for k, text in self.unsaid.items()]
+        due = {n.key: n._replace(changes=()) for n in [*left, *notices] if self.is_due(n)}
+        return list(due.values())
 
-def page_properties(data: bytes | None) -> dict[str, str]:
-    """Return a page's properties, with `intact` if it is as we generated it."""
-    text = glance(data)
-    properties = read_properties(text)
-    intact = properties.get("checksum") == f"c{digest(split_frontmatter(text)[1].encode())}"
-    if intact and set(properties) <= {"source", "type", "state", "checksum"}:
-        properties["intact"] = "yes"
-    return properties
+    def defer(self, notices: Iterable[Notice]) -> None:
+        self.unsaid = {notice.key: notice.text for notice in self.due(notices)}
 
+    def mark_said(self, notices: list[Notice], warn_at: float) -> None:
+        """Note these as said, and forget what is over: if it comes back, it is news again."""
+        now, current = time.time(), {notice.key for notice in notices}
+        self.said.update({notice.key: now for notice in self.due(notices)})
+        for store in MEMORIES:
+            if Mark(store.name, NEARLY_FULL).key in current:  # That has passed both marks.
+                self.said.setdefault(Mark(store.name, warn_at).key, now)
+        kept = current.union(self.marks)  # Only `rearm` forgets those.
+        self.said = {key: when for key, when in self.said.items() if key in kept}
+        self.unsaid = {}
 
-def copy_names(skills: list[Skill]) -> dict[Skill, str]:
-    """Name each custom skill's copy, so that no two clash even where letter case is ignored."""
-    custom = [skill for skill in skills if skill.origin == "custom"]
-    plain = [re.sub(r"[^\w.-]+", "-", skill.name).strip(".-")[:60] or "skill" for skill in custom]
-    uses, taken, names = Counter(map(str.casefold, plain)), Counter[str](), {}
-    for skill, name in zip(custom, plain):
-        if uses[name.casefold()] > 1 and skill.category:
-            name = re.sub(r"[^\w-]+", "-", skill.category)[:20] + f"-{name}"
-        taken[name.casefold()] += 1
-        number = taken[name.casefold()]
-        names[skill] = f"skills/{name}{f'+{number}' if number > 1 else ''}.md"
-    return names
-
-
-def skill_pages(skills: list[Skill]) -> dict[str, bytes]:
-    """Return the copies of custom skills and the index, by their names in our folder."""
-    names, rows = copy_names(skills), []
-    for skill in skills:
-        name = as_text(skill.name)
-        link = f"⭐ [{name}]({names[skill]})" if skill in names else name
-        rows.append([link, as_text(skill.category), as_text(skill.description), skill.origin])
-    body = (
-        f"# Skills\n\n{count(len(skills), 'skill')} installed, {len(names)} of them custom (⭐). "
-        "This page and the copies are generated, and edits to them never reach the agent.\n\n"
-    ) + table(["Skill", "Category", "Description", "Origin"], *rows)
-    copies = {name: skill.data for skill, name in names.items()}
-    state = f"s{digest([body, *map(digest, copies.values())])}"
-    return {**copies, "skills-index.md": generated_page("skills-index", body, state=state)}
-
-
-def remember_changes(place: Place, store: str, source: str, changes: list[Change]) -> None:
-    """Note changes to Hermes for the overview, newest first."""
-    day, latest = timestamp()[:10], place.record.data.get("latest", [])
-    rows = [[day, store, source, c.kind, c.gist] for c in changes[-10:]]
-    place.record.data["latest"] = (rows[::-1] + latest)[:10]
-
-
-def overview_gauges(plans: list[Plan]) -> str:
-    rows = []
-    for plan in plans:
-        wrote = agent_wrote(plan.place.profile, plan.store)
-        rows.append([
-            f"[{plan.store}]({plan.store}.md)",
-            f"`{gauge(plan.percent, 10)}`&nbsp;{int(plan.percent)}%",
-            f"{size(plan.hermes):,} of {plan.limit:,}",
-            str(len(plan.hermes)),
-            timestamp(wrote)[:10] if wrote else "never",
-        ])  # fmt: skip
-    return table(["Store", "Full", "Characters", "Entries", "Agent last wrote"], *rows)
-
-
-def overview_warnings(plans: list[Plan]) -> Iterator[str]:
-    for plan in plans:
-        left = count(max(plan.limit - size(plan.hermes), 0), "character")
-        if not plan.place.profile.enabled(plan.store):
-            yield f"> **{plan.store} is switched off** in `config.yaml`."
-        elif plan.percent >= FILLING:
-            yield (
-                f"> **{plan.store} has {left} left**, and a full store refuses new facts. "
-                f"To make room, run `hermes-memory-archive suggest {plan.store}`."
-            )
-
-
-def overview_waiting(plans: list[Plan]) -> str:
-    lines = []
-    for plan in plans:
-        for change in plan.waiting[:10]:
-            lines.append(f"- **{plan.store}**, {change.kind}: {as_text(change.gist)}")
-        lines += [f"- **{plan.store}**: {len(plan.waiting) - 10} more"] * (len(plan.waiting) > 10)
-        lines += [f"- **{plan.store}**: a new order"] * plan.reordered
-    intro = "Your edits that `hermes-memory-sync import` will give to the agent:\n\n"
-    return intro + "\n".join(lines) if lines else "Nothing: the agent has all your edits."
-
-
-def overview_latest(place: Place) -> str:
-    lines = []
-    for day, rows in groupby(place.record.data.get("latest", []), lambda row: row[0]):
-        lines.append(f"\n**{day}**\n")
-        lines += [f"- {s}, {kind} {actor(by)}: {as_text(text)}" for _, s, by, kind, text in rows]
-    return "\n".join(lines).strip() or "None yet."
-
-
-def overview_chart(days: dict[str, list[int]]) -> str:
-    """Chart each day's last fullness: USER as bars and MEMORY as a line, as there is no legend."""
-    shown = sorted(days)[:: -max(1, -(-len(days) // 12))][::-1]
-    points = {day[5:]: days[day] for day in shown}
-    if len(points) == 1:  # A line needs two.
-        points["now"] = days[shown[0]]
-    user, memory = ([point[index] for point in points.values()] for index in (0, 1))
-    colours = '{"themeVariables": {"xyChart": {"plotColorPalette": "#7aa6d6, #d9731a"}}, '
-    return (
-        "USER is the blue bars and MEMORY the orange line, on days when the memory changed.\n\n"
-        f'```mermaid\n%%{{init: {colours}"xyChart": {{"height": 300}}}}}}%%\nxychart-beta\n'
-        f"    x-axis {json.dumps(list(points))}\n"
-        f'    y-axis "% of the limit" 0 --> {max(100, *user, *memory)}\n'
-        f"    bar {user}\n    line {memory}\n```"
-    )
-
-
-def overview_page(place: Place, plans: list[Plan], state: str) -> bytes:
-    """Return the overview of USER, MEMORY and SOUL, and note today's fullness for its chart."""
-    memories, year_ago = plans[:2], timestamp(time.time() - 360 * 86400)[:10]
-    days = {
-        day: row for day, row in place.record.data.get("fullness", {}).items() if day > year_ago
-    }
-    days[timestamp()[:10]] = [int(plan.percent) for plan in memories]
-    place.record.data["fullness"] = days
-    who = f"the {as_text(place.profile.name)} profile" if place.named else "your agent"
-    sections = [
-        f"# What {who} knows",
-        overview_gauges(memories),
-        *overview_warnings(memories),
-        "Edit [USER](USER.md) (about you), [MEMORY](MEMORY.md) (the agent's own notes) or "
-        "[SOUL](SOUL.md) (its personality). See its [skills](skills-index.md). Archived entries "
-        "are in the `archive` folder. This page is generated.",
-        f"## Waiting\n\n{overview_waiting(plans)}",
-        f"## Latest changes\n\n{overview_latest(place)}",
-        f"## Fullness over time\n\n{overview_chart(days)}",
-    ]
-    return generated_page("overview", "\n\n".join(sections), state=state)
+    def save(self) -> None:
+        if (record := AlertRecord(self.said, self.unsaid)) != self.record():
+            self.file.put(record)
+            self.file.save()
 
 
 # ==================================================================================================
-# Our folder in the vault: committing and replacing its files
+# Transaction
 # ==================================================================================================
 
 
-def lenient_entries(store: str, data: bytes | None) -> list[str] | None:
-    """Return the entries of an old version of a note, or None if it was blank or damaged."""
-    with suppress(SyncError):
-        if text := decode(data or b"", "").strip():
-            return parse_note(store, text, "", None).entries
-    return None
+class Credit(NamedTuple):
+    """Who changed a file, and what the commit's subject says of it."""
+
+    source: str  # "" for a generated file, which goes with the last commit.
+    summary: str
 
 
-def require_encryption(repo: Repo, place: Place, archive: bool = False) -> None:
-    """Raise unless git will filter every file that quotes entries, or none of them."""
-    notes = [place.note(store) for store in MEMORIES]
-    paths = [*notes, place.folder / "overview.md", *[place.folder / "archive/*.md"] * archive]
-    repo.require_filters([*paths, place.note(SOUL)])
-    plain = [path for path in paths[len(notes) :] if not repo.filters[path]]
-    if plain and any(repo.filters[note] for note in notes):
-        remedy = f"Give {repo.relative(place.top)}/** the notes' filter in .gitattributes."
-        raise SyncError(plain[0], "would be committed as plain text", remedy)
-
-
-class Folder:
-    """Changes a place's files, none before git or a backup has its text.
+class Committer:
+    """Commits a place's files, and replaces none before git or a backup has its text.
 
     Without `repo`, and after a commit has failed, backups stand in for commits.
     """
 
-    def __init__(self, place: Place, repo: Repo | None, report: Report) -> None:
+    def __init__(
+        self, place: Place, repo: Repo | None, report: Report, stores: Mapping[Store, Comparison]
+    ) -> None:
         self.place, self.repo, self.report = place, repo, report
+        self.stores = stores  # The transaction keeps these up to date.
         self.written: set[Path] = set()  # Since the last whole commit.
-        self.generated: dict[str, list[str]] = place.record.data.get("generated", {})
-
-    def note_source(self, repo: Repo, store: str) -> tuple[str, str] | None:
-        """Return who changed a note and how. A blank or damaged one is not to be committed."""
-        try:
-            plan = Plan(self.place, store)
-        except (SyncError, OSError):
-            return None
-        if plan.age is Age.NONE:
-            return None
-        committed = repo.show("HEAD", self.place.note(store))
-        summary = tally(find_changes(lenient_entries(store, committed) or [], plan.note.entries))
-        revision, source = plan.revision, "vault"
-        new = plan.age is Age.CURRENT and plan.name.encode() not in (committed or b"")
-        if new and revision and revision.written == digest(plan.data):
-            source, summary = revision.source, revision.summary or summary
-        if committed is None and plan.note.entries == plan.hermes:
-            source = "agent"  # A first version, whatever our records say.
-        return source, f"{store} {summary}".strip()
-
-    def source(self, repo: Repo, path: Path, status: str) -> tuple[str, str] | None:
-        """Return who changed a file (nobody, if generated), and its part of the subject."""
-        name = path.relative_to(self.place.folder).as_posix()
-        top, ours = name.split("/")[0], name in self.generated or name in GENERATED_PAGES
-        if path.name.startswith(TEMPORARY) or top == "profiles" or path.suffix == ".icloud":
-            return None
-        if path.stem in STORES and path == self.place.note(path.stem):
-            return self.note_source(repo, path.stem)
-        if status == "!!" and not ours and not (top == "archive" and path.suffix == ".md"):
-            return None
-        if top == "archive" and "M" not in status:
-            return "archive", ""
-        if ours or top == "skills":
-            with suppress(SyncError):
-                data = read_vault_file(path)
-                if data is None or self.is_unedited(name, data):
-                    return "", "overview" if name == "overview.md" else "skills"
-        return "vault", top
-
-    def is_unedited(self, name: str, data: bytes) -> bool:
-        return digest(data) in self.generated.get(name, ()) or "intact" in page_properties(data)
-
-    def pending(self, repo: Repo, skip: Collection[Path]) -> dict[str, dict[Path, str]]:
-        """Return the files to commit for each source. Generated ones go with the last commit."""
-        groups: dict[str, dict[Path, str]] = defaultdict(dict)
-        for path, status in repo.changed(self.place.folder).items():
-            if path not in skip and (found := self.source(repo, path, status)):
-                if status == "!!":
-                    raise SyncError(path, "is git-ignored, so it would have no history", UNIGNORE)
-                groups[found[0]][path] = found[1]
-        order = sorted(filter(None, groups), key=lambda source: source != "vault") or ["agent"]
-        groups[order[-1]].update(groups[""])
-        return {source: groups[source] for source in order if groups[source]}
+        self.in_head: dict[Path, bytes] = {}  # What `preserve` found there, for the next commit.
 
     def commit(self, skip: Collection[Path] = ()) -> None:
         """Commit what has changed in our folder, one commit for each source."""
-        repo, self.repo = self.repo, None
-        if repo:
-            with self.report.guard():
-                for source, parts in self.pending(repo, skip).items():
-                    if repo.commit(list(parts), subject := self.subject(source, parts), source):
-                        self.report.info(f"Committed: {subject}")
-                self.repo = repo
         self.written.intersection_update(skip)
+        if not (repo := self.repo):
+            return
+        try:
+            changed = repo.changed(self.place.folder)
+            pending = {path: status for path, status in changed.items() if path not in skip}
+            for source, summaries in self.by_source(repo, pending).items():
+                subject = self.subject(source, summaries)
+                if repo.commit({path: pending[path] for path in summaries}, subject, source):
+                    self.report.info(f"Committed: {subject}")
+        except (SyncError, OSError) as error:
+            self.report.add(Notice.of(error))
+            self.repo = None
 
-    def subject(self, source: str, parts: dict[Path, str]) -> str:
-        rank = {self.place.note(store): index for index, store in enumerate(STORES)}
-        named = unique(parts[path] for path in sorted(parts, key=lambda path: rank.get(path, 9)))
-        summary = ", ".join(part for part in named if part not in ("", "overview"))
-        profile = f" ({self.place.profile.name})" if self.place.named else ""
-        return f"{source.capitalize()}: {summary or named[-1] or 'files'}{profile}"
+    def by_source(self, repo: Repo, changed: Mapping[Path, str]) -> dict[str, dict[Path, str]]:
+        """Return the files that each commit takes, with their summaries. The owner's come first."""
+        groups: dict[str, dict[Path, str]] = defaultdict(dict)
+        for path, status in changed.items():
+            if credit := self.credit(repo, path, status):
+                if status == IGNORED:
+                    raise SyncError(path, "is git-ignored, so it would have no history", UNIGNORE)
+                groups[credit.source][path] = credit.summary
+        generated = groups.pop("", {})
+        order = sorted(groups, key=lambda source: source != "vault") or ["agent"]
+        groups[order[-1]].update(generated)
+        return {source: groups[source] for source in order if groups[source]}
+
+    def credit(self, repo: Repo, path: Path, status: str) -> Credit | None:
+        """Return None for a file that is not to be committed."""
+        name, record = path.relative_to(self.place.folder).as_posix(), self.place.page_record()
+        top, ours = name.split("/")[0], name in (*record.generated, OVERVIEW, SKILLS_INDEX)
+        if path.name.startswith(TEMPORARY) or top == "profiles" or path.suffix == ".icloud":
+            return None
+        if store := next((store for store in STORES if path == self.place.note(store)), None):
+            return self.credit_note(repo, store)
+        if status == IGNORED and not ours and not (top == "archive" and path.suffix == ".md"):
+            return None
+        if top == "archive" and "M" not in status:
+            return Credit("archive", "")
+        if ours or top == "skills":
+            with suppress(SyncError):
+                data = read_vault_file(path)
+                if data is None or record.is_unedited(name, data):
+                    return Credit("", "overview" if name == OVERVIEW else "skills")
+        return Credit("vault", top)
+
+    def credit_note(self, repo: Repo, store: Store) -> Credit | None:
+        """Only a note that we have read is committed, so never a damaged or blank one."""
+        sides = self.stores.get(store)
+        if sides is None or sides.state is NoteState.ABSENT:
+            return None
+        snapshot, path = sides.snapshot, self.place.note(store)
+        if read_file(path) != snapshot.note_data:
+            return None
+        committed = self.in_head.pop(path, None) or repo.show("HEAD", path)
+        source, revision = "vault", snapshot.revision
+        summary = tally(find_changes(store.old_entries(committed) or [], sides.note.entries))
+        as_we_wrote_it = revision and revision.written == digest(snapshot.note_data)
+        is_new = snapshot.revision_name.encode() not in (committed or b"")
+        if revision and as_we_wrote_it and is_new and sides.state is NoteState.CURRENT:
+            source, summary = revision.source, revision.summary or summary
+        if committed is None and sides.note.entries == sides.hermes:
+            source = "agent"  # A first version, whatever our records say.
+        return Credit(source, f"{store} {summary}".strip())
+
+    def subject(self, source: str, summaries: Mapping[Path, str]) -> str:
+        notes = [path for path in map(self.place.note, STORES) if path in summaries]
+        parts = unique(summaries[path] for path in [*notes, *summaries])
+        summary = ", ".join(part for part in parts if part not in ("", "overview"))
+        profile = "" if self.place.profile.is_default else f" ({self.place.profile.name})"
+        return f"{source.capitalize()}: {summary or parts[-1] or 'files'}{profile}"
 
     def preserve(self, path: Path, data: bytes) -> Path | None:
         """Get a file's present text into git or, returning it, into a backup."""
         self.commit(skip=self.written - {path})
         if self.repo:
             with self.report.guard():
-                if glance(self.repo.show("HEAD", path)) == glance(data):
+                if decode_leniently(self.repo.show("HEAD", path)) == decode_leniently(data):
+                    self.in_head[path] = data
                     return None
                 if read_vault_file(path) == data:
                     remedy = "Check git ls-files -v for assume-unchanged and skip-worktree."
@@ -2782,923 +3849,602 @@ class Folder:
             path.unlink(missing_ok=True)
         return done
 
-    def generate(self, name: str, new: bytes | None, ours: bool) -> None:
-        """Bring one generated file up to date. `ours` says that we are known to have made it."""
-        path = self.place.folder / name
-        old = read_vault_file(path)
-        if old is not None and old != new and not self.is_unedited(name, old):
-            if not ours and page_properties(old).get("source") != "hermes-agent":
-                text = f"{path}: not made by us, so left alone. Move it away to have it generated."
-                self.report.add(Notice(Level.ATTENTION, text, key=name))
-                return
-            kept = self.preserve(path, old) or "git"
-            text = (
-                f"{path}: this file is generated, so your edit was replaced. It is kept in {kept}."
-            )
-            level = Level.ADVICE if name in self.generated else Level.INFO
-            self.report.add(Notice(level, text, key=digest(old)))
-        self.place.record.data["generated"] = self.generated
+
+class PageWriter:
+    """Keeps the overview, the skills index and the copies of skills up to date."""
+
+    def __init__(self, place: Place, committer: Committer, report: Report) -> None:
+        self.place, self.committer, self.report = place, committer, report
+
+    def record(self, **fields: Any) -> None:
+        self.place.record.put(self.place.page_record()._replace(**fields))
+
+    def remember(self, store: Store, source: str, changes: Sequence[Change]) -> None:
+        """Note changes to Hermes for the overview."""
+        day = timestamp(time.time())[:10]
+        rows = [Recent(day, store.name, source, c.kind, c.gist) for c in changes[::-1][:SHOWN]]
+        self.record(latest=[*rows, *self.place.page_record().latest][:SHOWN])
+
+    def update_skills(self) -> None:
+        installed, record = InstalledSkills(self.place.profile), self.place.page_record()
+        ours = {name for name in record.generated if name.startswith(("skills/", SKILLS_INDEX))}
+        signature = installed.signature()
+        if installed.unseen or signature != record.skill_files or not self.are_as_written(ours):
+            skills = installed.read()
+            complete = self.write_skills(skills, None if installed.unseen else ours)
+            self.record(skill_files=signature if complete and not installed.unseen else "")
+        for error in installed.unseen:
+            notice = Notice.of(error)._replace(level=Level.ADVICE, key=error.where)
+            self.report.add(notice._replace(subject=f"Skills: {error.where}"))
+
+    def are_as_written(self, names: Iterable[str]) -> bool:
+        digests = self.place.page_record().generated
+        with suppress(SyncError, OSError):
+            found = {name: read_vault_file(self.place.folder / name) for name in names}
+            return all([digest(data)] == digests[name] for name, data in found.items())
+        return False
+
+    def write_skills(self, skills: list[Skill], removable: set[str] | None) -> bool:
+        """Write the copies and the index. Returns whether they all are up to date.
+
+        `removable` are the files that we wrote, or None if some skills are out of sight.
+        """
+        copies, folder = name_copies(skills), self.place.folder
+        body = skills_index(skills, copies)
+        files = {name: skill.data for skill, name in copies.items()}
+        fingerprint = f"s{digest([body, *map(digest, files.values())])}"
+        index = read_vault_file(folder / SKILLS_INDEX) or b""
+        found = Stamp.read(index)
+        last = self.place.page_record().skills
+        stamp = self.next_stamp(SKILLS_INDEX, found, fingerprint, last)
+        # Without records, the index's links still tell which copies were generated.
+        linked = set(re.findall(COPY_LINK, decode_leniently(index))) if found.intact else set()
+        if stamp:
+            files[SKILLS_INDEX] = index if stamp == found else stamp.render(SKILLS_INDEX, body)
+            if removable is not None and 0 < found.edition < stamp.edition and fingerprint == last:
+                removable |= linked  # They came back with an earlier index.
+            names = [*sorted((removable or set()) - set(files)), *files]
+        else:  # The copies are the other home's too.
+            names = [name for name in files if not (folder / name).exists()]
+        done = self.report.each(names, lambda n: self.write(n, files.get(n), ours=n in linked))
+        self.record(skills=fingerprint)
+        return stamp is not None and done.count(True) == len(names)
+
+    def update_overview(self, stores: Mapping[Store, Comparison]) -> None:
+        """An edit of the owner's stays until the facts change."""
+        place, record = self.place, self.place.page_record()
+        overview = Overview(stores, [store for store in STORES if not place.profile.enabled(store)])
+        page, fingerprint = read_vault_file(place.folder / OVERVIEW), overview.fingerprint()
+        found = Stamp.read(page)
+        stamp = self.next_stamp(OVERVIEW, found, fingerprint, record.overview)
+        edited = page and not found.intact and fingerprint in (found.fingerprint, record.overview)
+        if stamp and stamp != found and not edited:
+            today, year_ago = (timestamp(time.time() - days * DAY)[:10] for days in (0, 360))
+            days = {day: row for day, row in record.fullness.items() if day > year_ago}
+            self.record(fullness={**days, today: [int(stores[s].percent) for s in MEMORIES]})
+            wrote: dict[Store, float | None] = {s: place.agent_wrote(s) for s in MEMORIES}
+            body = overview.body(place.profile.name, wrote, place.page_record())
+            self.write(OVERVIEW, stamp.render(OVERVIEW, body))
+        self.record(overview=fingerprint)
+
+    def next_stamp(self, name: str, found: Stamp, fingerprint: str, last: str) -> Stamp | None:
+        """Return the stamp that a page should have, or None if it is another home's to keep.
+
+        Two homes in one folder must not take turns, so the page is that of the home whose facts
+        changed last. The edition tells such a page from an earlier one that git brought back.
+        """
+        editions = self.place.page_record().editions
+        ours = editions.get(name, 0)
+        if found.intact and found.fingerprint == fingerprint:
+            edition = found.edition
+        elif fingerprint != last or (found.intact and found.edition == ours):
+            edition = max(ours, found.edition) + 1
+        elif found.intact and found.edition > ours:
+            return None
+        else:
+            edition = ours
+        self.record(editions={**editions, name: max(edition, ours)})
+        return Stamp(fingerprint, edition)
+
+    def write(self, name: str, new: bytes | None, ours: bool = False) -> bool:
+        """Bring one file up to date, if we may. `ours` vouches for one that the record lacks."""
+        path, record = self.place.folder / name, self.place.page_record()
+        old, known = read_vault_file(path), name in record.generated
+        if old is not None and old != new and not record.is_unedited(name, old):
+            notice = partial(Notice, Kind.FILE, subject=str(path))
+            if not (ours or known or Stamp.read(old).ours):
+                problem = "not made by us, so left alone."
+                remedy = "Move it away to have it generated."
+                self.report.add(notice(Level.ATTENTION, problem, remedy, key=name))
+                return False
+            problem = "this file is generated, so your edit was replaced."
+            remedy = f"It is kept in {self.committer.preserve(path, old) or 'git'}."
+            level = Level.ADVICE if known else Level.INFO
+            self.report.add(notice(level, problem, remedy, key=digest(old)))
+        files = dict(record.generated)
         if old != new:
             # Recorded first, so that after a kill either version is known as ours.
-            self.generated[name] = [digest(old or b""), digest(new or b"")]
+            self.record(generated={**files, name: [digest(old or b""), digest(new or b"")]})
             self.place.record.save()
-            if not self.replace(path, old, new):
-                return
-        self.generated[name] = [digest(new or b"")]
+            if not self.committer.replace(path, old, new):
+                return False
+        files[name] = [digest(new or b"")]
         if new is None:
-            del self.generated[name]
-
-    def generate_skills(self) -> None:
-        skills, unseen = installed_skills(self.place.profile)
-        self.report.add(*(Notice(Level.ADVICE, f"Skills: {e}", key=e.where) for e in unseen))
-        pages, record = skill_pages(skills), self.place.record.data
-        index = read_vault_file(self.place.folder / "skills-index.md")
-        found, state = page_properties(index), page_properties(pages["skills-index.md"])["state"]
-        if "intact" in found and found.get("state") != state == record.get("skills"):
-            return  # Another home wrote these, and ours have not changed: do not take turns.
-        gone = [] if unseen else sorted(set(self.generated) - {*pages, *GENERATED_PAGES})
-        for name in [*gone, *pages]:
-            # Without records, the index's links still tell which copies were generated.
-            linked = "intact" in found and f"]({name})".encode() in (index or b"")
-            with self.report.guard():
-                self.generate(name, pages.get(name), linked or name in self.generated)
-        record["skills"] = state
-
-    def generate_overview(self, plans: list[Plan]) -> None:
-        facts = [
-            [p.name, p.hermes, p.merged, p.limit, p.place.profile.enabled(p.store)] for p in plans
-        ]
-        state, page = f"s{digest(facts)}", read_vault_file(self.place.folder / "overview.md")
-        known = (page_properties(page).get("state"), self.place.record.data.get("overview"))
-        if page is None or state not in known:
-            new = overview_page(self.place, plans, state)
-            self.generate("overview.md", new, "overview.md" in self.generated)
-        self.place.record.data["overview"] = state
+            del files[name]
+        self.record(generated=files)
+        return True
 
 
-# ==================================================================================================
-# A run: the one path by which memory files and notes change
-# ==================================================================================================
+class Transaction:
+    """One command's work on one place: the only way in which memory files and notes change.
 
-
-class Rewrite(NamedTuple):
-    """What a note is to become. With `data` None, it stays as it is."""
-
-    name: str
-    revision: Revision
-    entries: list[str]
-    data: bytes | None
-
-
-class Intent(NamedTuple):
-    """What a command wants of a store. The default leaves Hermes alone."""
-
-    source: str = "agent"
-    policy: Policy = leave
-    revived: Collection[str] = ()  # Entries that return to the note, even if Hermes still has them.
-    importing: bool = False
-    files: Collection[Path] = ()  # Already written, to be committed with this change.
-
-
-def note_after(plan: Plan, verdict: Verdict, intent: Intent) -> Merged:
-    """Return the note's entries after this verdict. What a restore had to hold waits among them."""
-    if plan.store == SOUL:
-        return Merged(soul_after(plan, verdict.entries), [])
-    base = [entry for entry in plan.hermes if entry not in intent.revived]
-    return merge(
-        base, verdict.wanted if intent.source == "restore" else verdict.entries, plan.merged
-    )
-
-
-def plan_rewrite(plan: Plan, verdict: Verdict, intent: Intent) -> Rewrite:
-    hermes, note = verdict.entries, note_after(plan, verdict, intent)
-    entries, conflicts = note.entries, plan.open_conflicts(hermes, note)
-    rivals = {pair[1] for pair in conflicts}
-    fresh = Revision(hermes, plan.last.revision, conflicts=conflicts)
-    if entries == plan.note.entries and plan.note.remarks <= len(rivals) + (not entries):
-        current = plan.name and plan.age in (Age.CURRENT, Age.ORPHAN)
-        if current and plan.revision and plan.revision.base == hermes:
-            return Rewrite(plan.name, plan.revision, entries, None)
-        if plan.age is Age.UNKNOWN and is_revision_name(plan.name) and hermes == plan.hermes:
-            return Rewrite(plan.name, fresh, entries, None)
-    name = f"r{os.urandom(5).hex()}"
-    data = render_note(plan.store, plan.note, entries, name, rivals, timestamp())
-    check_rewrite(plan, data, entries)
-    discarded = plan.age is Age.NONE and plan.latest and plan.latest.base == hermes
-    source = "vault" if discarded else intent.source
-    fresh = fresh._replace(written=digest(data), source=source, summary=tally(verdict.applied))
-    return Rewrite(name, having_seen(fresh, entries), entries, data)
-
-
-def soul_after(plan: Plan, hermes: list[str]) -> list[str]:
-    """Return the SOUL note's text once Hermes holds `hermes`, with waiting edits still in it."""
-    if plan.merged in (plan.hermes, hermes):
-        return hermes
-    if hermes == plan.hermes:
-        return plan.merged
-    text = merge_lines("".join(plan.hermes), "".join(hermes), "".join(plan.merged))
-    if text is None:
-        remedy = "Import it, or delete the note to discard it."
-        raise SyncError(plan.place.note(SOUL), "a waiting edit collides with that version", remedy)
-    return [text] * bool(text)
-
-
-def check_rewrite(plan: Plan, data: bytes, entries: list[str]) -> None:
-    """Never write a note that the next run would misread or refuse."""
-    path = plan.place.note(plan.store)
-    if len(data) > MAX_FILE:
-        raise SyncError(path, "would be larger than 4 MiB", "Shorten the memory file.")
-    if parse_note(plan.store, decode(data, path), path, Known(entries)).entries != entries:
-        remedy = "Move the note away to have it written again, and please report this."
-        raise SyncError(path, "would not read back as the same entries", remedy)
-
-
-def having_seen(revision: Revision, entries: list[str]) -> Revision:
-    dropped = sorted(set(revision.base).difference(entries).union(revision.dropped))
-    return revision._replace(seen=unique([*revision.seen, digest(entries)]), dropped=dropped)
-
-
-class Run:
-    """One command's work on one place. The caller holds our locks."""
+    The caller holds the profile's turn. `open` takes it.
+    """
 
     def __init__(self, place: Place, repo: Repo | None, report: Report) -> None:
         self.place, self.report = place, report
-        self.folder = Folder(place, repo, report)
-        self.failed: set[str] = set()
-        self.changed = False  # Whether this run has replaced a memory file.
+        # How each store stands. One that cannot be read is absent, and `plan` raises the cause.
+        self.stores = {sides.store: sides for sides in Report().each(STORES, place.compare)}
+        self.committer = Committer(place, repo, report, self.stores)
+        self.pages = PageWriter(place, self.committer, report)
+        self.failed: set[Store] = set()  # Those that could not be synced.
+        self.memory_changed = False
 
-    def export(self, stores: Iterable[str] = STORES, importing: bool = False) -> None:
-        """Bring the agent's changes into the notes."""
-        for store in stores:
+    @staticmethod
+    @contextmanager
+    def open(
+        place: Place, repo: Repo | None, report: Report, commit: bool = True
+    ) -> Iterator[Transaction]:
+        """Take our turn on the profile, and clear away the temporary files of a killed run."""
+        place.require_ready(repo)
+        with place.profile.take_turn():
+            place.record = RecordFile(place.record.path)  # Another run may have changed it.
+            for folder in place.own_folders():
+                for name in list_folder(folder):
+                    if name.startswith(TEMPORARY):
+                        (folder / name).unlink(missing_ok=True)
+            yield Transaction(place, repo if commit else None, report)
+
+    @staticmethod
+    @contextmanager
+    def between_syncs(place: Place, store: Store, report: Report) -> Iterator[Transaction]:
+        """Sync before and after a change to one store. Raises if that store cannot be synced."""
+        with open_vault([place]) as repo, Transaction.open(place, repo, report) as transaction:
+            transaction.sync(store)
+            report.each((other for other in STORES if other is not store), transaction.sync)
+            try:
+                yield transaction
+            finally:
+                transaction.finish()
+
+    def usable(self, stores: Iterable[Store]) -> list[Store]:
+        return [store for store in stores if store in self.stores and store not in self.failed]
+
+    def sync(self, store: Store, request: Request | None = None) -> None:
+        """Bring the agent's changes into the note. If the note prevents that, back them up."""
+        try:
+            self.carry_out(self.plan(store, request or Request()))
+        except (SyncError, OSError) as error:
             self.failed.add(store)
-            with self.report.guard():
-                self.update(store, Intent(importing=importing))
-                self.failed.remove(store)
+            memory = self.place.profile.memory_file(store)
+            if SyncError.of(error).subject == str(self.place.note(store)) and memory.exists():
+                back_up(memory, read_file(memory) or b"")
+            raise
 
-    def change(self, store: str, intent: Intent) -> tuple[Plan, Verdict]:
-        """Change a memory file. Returns what was found and what was done."""
-        plan = Plan(self.place, store, intent.importing)
-        preview = intent.policy(plan)  # Asks the scanner now, not under Hermes's lock.
-        if preview.entries != plan.hermes and not self.changed:
-            self.folder.commit(skip=intent.files)  # What came before is a commit of its own.
-        return self.update(store, intent)
+    def change(
+        self, store: Store, request: Request, if_held: str = "", files: Collection[Path] = ()
+    ) -> Plan:
+        """Change a memory file, and report what was held. `files` are committed with the change."""
+        plan = self.plan(store, request)
+        if plan.memory_data is not None and not self.memory_changed:
+            self.committer.commit(skip=files)  # What came before is a commit of its own.
+        plan = self.carry_out(plan)
+        self.report.add(*StoreNotices(self.place, plan.before).held(plan.verdict, if_held))
+        return plan
 
-    def update(self, store: str, intent: Intent) -> tuple[Plan, Verdict]:
-        """Merge one store, give Hermes what the policy admits, and make the note follow."""
-        with self.locked(store):
-            plan = Plan(self.place, store, intent.importing)
-            verdict = intent.policy(plan)
-            if plan.frozen and verdict.entries == plan.hermes:
-                self.place.set_last(store, plan.last._replace(pauses=plan.pauses))
-                return plan, verdict
-            rewrite = self.prepare(plan, verdict, intent)
-            if verdict.entries != plan.hermes:
-                self.give_to_hermes(plan, verdict, intent.source)
-        again = plan
+    def plan(self, store: Store, request: Request) -> Plan:
+        sides = self.stores.get(store) or self.place.compare(store)
+        return self.place.plan(sides.seen_by(request), request)
+
+    def carry_out(self, plan: Plan) -> Plan:
+        """Write Hermes's side, then the note. Returns the plan that Hermes's side followed.
+
+        That is a new one if either side has changed since the snapshot.
+        """
+        store, request = plan.before.store, plan.request
+        with self.place.profile.lock(store):
+            if not self.place.is_unchanged(plan.before.snapshot, request.memory_only):
+                snapshot = self.place.read(store, request.memory_only)
+                plan = self.place.plan(compare(snapshot, request.importing), request)
+            self.write_hermes_side(plan)
+        if request.memory_only:
+            return plan
+        follow_up = plan
         for _ in range(5):
-            if self.follow(again, rewrite):
-                return plan, verdict
-            with self.locked(store):
-                again = Plan(self.place, store)
-                if again.frozen:
-                    break
-                rewrite = self.prepare(again, leave(again), Intent(revived=intent.revived))
+            if self.write_vault_side(follow_up):
+                return plan
+            with self.place.profile.lock(store):  # The owner has typed meanwhile: merge that in.
+                sides = self.place.compare(store)
+                follow_up = self.place.plan(sides, request, Verdict(sides.hermes))
+                self.write_hermes_side(follow_up)
         raise SyncError(self.place.note(store), "kept changing while we merged", "Run again.")
 
-    @contextmanager
-    def locked(self, store: str) -> Iterator[None]:
-        """Hold Hermes's lock. If the note stops the work, back up Hermes's side instead."""
-        memory = self.place.profile.memory_file(store)
-        with self.place.profile.lock(store):
-            try:
-                yield
-            except (SyncError, OSError) as error:
-                if explain(error).where.startswith(str(self.place.note(store))) and memory.exists():
-                    back_up(memory, read_file(memory) or b"")
-                raise
+    def write_hermes_side(self, plan: Plan) -> None:
+        """Record all that must be known before either side changes, and replace the memory file."""
+        before, store = plan.before, plan.before.store
+        if before.pauses:
+            self.save_last(store, before.snapshot.last._replace(pauses=before.pauses))
+        if plan.revision:
+            self.save_revision(store, plan.after.snapshot.revision_name, plan.revision)
+        if plan.memory_data is None:
+            return
+        backup = self.replace_memory(before.snapshot, plan.memory_data)
+        if plan.verdict.entries != before.hermes:
+            self.memory_changed = True
+            self.pages.remember(store, plan.request.source, plan.verdict.applied)
+            notices = StoreNotices(self.place, before)
+            undo = self.place.command("restore", store, "--from", backup.name)
+            self.report.add(*notices.applied(plan.verdict, plan.request.done))
+            self.report.add(Notice(Kind.UNDO, Level.INFO, f"To undo: {undo}"))
 
-    def prepare(self, plan: Plan, verdict: Verdict, intent: Intent) -> Rewrite:
-        """Record all that must be known before either side changes."""
-        rewrite = plan_rewrite(plan, verdict, intent)
-        if plan.pauses:
-            self.place.set_last(plan.store, plan.last._replace(pauses=plan.pauses))
-        self.place.set_revision(plan.store, rewrite.name, rewrite.revision)
-        return rewrite
+    def replace_memory(self, snapshot: Snapshot, new: bytes) -> Path:
+        """Returns the backup of the old file."""
+        path, old, writes = snapshot.memory_path, snapshot.memory_data, self.place.our_writes()
+        backup, agent_wrote = back_up(path, old or b""), self.place.agent_wrote(snapshot.store)
+        writes.put(OurWrite(digest(new), agent_wrote), snapshot.store.name)
+        writes.save()
+        if not write_file(path, new, unchanged=lambda: read_file(path) == old):
+            raise SyncError(path, "was changed meanwhile, without Hermes's lock", "Run again.")
+        return backup
 
-    def give_to_hermes(self, plan: Plan, verdict: Verdict, source: str) -> None:
-        data = render_memory(plan.store, verdict.entries)
-        backup = write_memory(self.place.profile, plan.store, plan.raw, data)
-        self.changed = True
-        remember_changes(self.place, plan.store, source, verdict.applied)
-        undo = self.place.command("restore", plan.store, "--from", backup.name)
-        grew = len(verdict.entries) > len(plan.hermes)
-        verb = "promoted" if source == "archive" and grew else f"{source.rstrip('e')}ed"
-        self.report.add(*applied_notices(plan, verdict, verb))
-        self.report.info(f"To undo: {undo}", key="undo")
-
-    def follow(self, plan: Plan, rewrite: Rewrite) -> bool:
+    def write_vault_side(self, plan: Plan) -> bool:
         """Replace the note and record it as the last. Returns False if it changed meanwhile."""
-        if rewrite.data is not None and not self.replace_note(plan, rewrite.data):
+        before, store = plan.before, plan.before.store
+        self.stores[store] = before
+        if plan.note_data is not None and not self.replace_note(before, plan.note_data):
             return False
-        self.report.add(*age_notices(plan))
-        if found := self.place.revision(plan.store, plan.name):
-            self.place.set_revision(plan.store, plan.name, having_seen(found, plan.note.entries))
-        pauses = plan.pauses if rewrite.entries != rewrite.revision.base else []
-        self.place.set_last(plan.store, Last(rewrite.name, rewrite.entries, pauses))
+        self.stores[store] = plan.after.seen_by(Request())
+        if plan.revision:
+            self.report.add(*StoreNotices(self.place, before).note_state())
+        if plan.old_revision:
+            self.save_revision(store, before.snapshot.revision_name, plan.old_revision)
+        self.save_last(store, plan.after.snapshot.last)
         return True
 
-    def replace_note(self, plan: Plan, data: bytes) -> bool:
-        path = self.place.note(plan.store)
-        backup = self.folder.preserve(path, plan.data or b"") if plan.text.strip() else None
-        notices = list(self.ways_back(plan, backup))
-        if not self.folder.replace(path, plan.data, data):
+    def replace_note(self, before: Comparison, new: bytes) -> bool:
+        snapshot, notices = before.snapshot, StoreNotices(self.place, before)
+        path, old, backup = snapshot.note_path, snapshot.note_data, None
+        if old and before.state is not NoteState.ABSENT:
+            backup = self.committer.preserve(path, old)
+        # Where the note is about to lose much of its text, say how to get that back.
+        remedies, repo = [], self.committer.repo
+        if before.state is NoteState.OLD and not before.importing:
+            version = repo.resolve("HEAD") if repo and not backup else backup
+            remedies.append(notices.stale_copy(version))
+        if before.agent_mass_removal:
+            earlier = back_up(snapshot.memory_path, before.store.render(before.last_synced))
+            remedies.append(notices.agent_removal(earlier))
+        if not self.committer.replace(path, old, new):
             return False
-        self.report.add(*notices)
-        if not self.folder.repo and plan.unsynced:
-            self.report.add(about(plan, Level.INFO, f"note updated, {tally(plan.unsynced)}"))
-        if plan.latest or plan.age is Age.NONE:
-            before = plan.latest.base if plan.latest else []
-            remember_changes(self.place, plan.store, "agent", find_changes(before, plan.hermes))
-        self.place.prune_revisions()
+        self.report.add(*remedies)
+        if not repo and before.unsynced:
+            self.report.add(notices.info(f"note updated, {tally(before.unsynced)}"))
+        if snapshot.last_revision or before.state is NoteState.ABSENT:
+            synced = snapshot.last_revision.base if snapshot.last_revision else []
+            self.pages.remember(before.store, "agent", find_changes(synced, before.hermes))
+        self.prune_revisions()
         return True
 
-    def ways_back(self, plan: Plan, backup: Path | None) -> Iterator[Notice]:
-        """Where the note is about to lose much of its text, say how to get that into Hermes."""
-        restore, texts = partial(self.place.command, "restore", plan.store, "--from"), []
-        if plan.age is Age.STALE and not plan.importing:
-            version = backup or (self.folder.repo and self.folder.repo.resolve("HEAD"))
-            text = "the note was an old copy, and is now up to date. If you meant to go back: "
-            texts.append(text + restore(version))
-        if plan.agent_mass_removal:
-            memory = self.place.profile.memory_file(plan.store)
-            name = back_up(memory, render_memory(plan.store, plan.before)).name
-            lost = f"{len(set(plan.before) - set(plan.hermes))} of {len(plan.before)} entries"
-            text = f"mass removal: the agent dropped {lost}. To put them back: "
-            texts.append(text + restore(name, "--keep"))
-        for text in texts:
-            yield about(plan, Level.ATTENTION, text)._replace(key=digest(text))
+    def save_last(self, store: Store, last: Last) -> None:
+        self.place.record.put(last, store.name)
+        self.place.record.save()
 
-    def finish(self, stores: Collection[str] = STORES) -> list[Plan]:
-        """Generate the other files, commit, and return how `stores` stand now."""
-        plans = survey(self.place, [s for s in STORES if s not in self.failed], Report())
+    def save_revision(self, store: Store, name: str, revision: Revision) -> None:
+        file = RecordFile(self.place.revision_file(store, name))
+        file.put(revision)
+        file.save()
+
+    def prune_revisions(self) -> None:
+        """Keep the newest, and the last of every place, whichever vault that is in."""
+        place, names = self.place, list_folder(self.place.revisions)
+        if len(names) > REVISIONS_KEPT * 1.1:
+            used = {
+                place.revision_file(store, record.get(Last, store.name).revision)
+                for record in [place.record, *place.other_records()]
+                for store in STORES
+            }
+            paths = sorted(map(place.revisions.joinpath, names), key=lambda p: p.stat().st_mtime_ns)
+            for path in set(paths[:-REVISIONS_KEPT]) - used:
+                path.unlink()
+
+    def finish(self) -> list[Comparison]:
+        """Generate the other files, commit, and return how the stores stand."""
+        stores = {store: self.stores[store] for store in self.usable(STORES)}
         with self.report.guard():
-            self.folder.generate_skills()
+            self.pages.update_skills()
         with self.report.guard():
-            if len(plans) == len(STORES):
-                self.folder.generate_overview(plans)
+            if len(stores) == len(STORES):
+                self.pages.update_overview(stores)
             self.place.record.save()
             os.utime(self.place.record.path)  # For `status`: the time of the last sync.
-        self.folder.commit()
-        return [plan for plan in plans if plan.store in stores]
+        self.committer.commit()
+        return list(stores.values())
 
 
 @contextmanager
 def open_vault(places: Sequence[Place], commit: bool = True) -> Iterator[Repo | None]:
-    """Take our turn on the vault of these places, and yield its repository if we are to commit."""
+    """Take our turn on the vault of these places, and yield its repository.
+
+    Unless we are to commit, none is created and git need not be installed.
+    """
     vault = places[0].vault
     with lock_folder(vault):
         for place in places:
             place.require_vault()
-        repo = Repo.find(vault) or (Repo.create(vault) if commit else None)
+        repo = None
+        if commit or which("git"):
+            repo = Repo.find(vault) or (Repo.create(vault) if commit else None)
+        elif (vault / ".git/HEAD").exists():
+            Repo(vault).require_settled()  # This reads only files.
         if repo:
             repo.require_settled()
         yield repo
 
 
-@contextmanager
-def open_run(place: Place, repo: Repo | None, report: Report, commit: bool = True) -> Iterator[Run]:
-    """Take our turn on the profile, and clear away what a killed run left."""
-    place.require_folder()
-    if repo:
-        require_encryption(repo, place)
-    profile = place.profile
-    with take_turn(profile):
-        place.reload()
-        memory_files = [profile.memory_file(store) for store in STORES]
-        sweep({path.parent for file in memory_files for path in (file, file.resolve())})
-        sweep([profile.records, place.revisions, profile.records / "notes"])
-        sweep([place.folder, place.folder / "skills", place.folder / "archive"])
-        yield Run(place, repo if commit else None, report)
-
-
-def take_turn(profile: Profile) -> AbstractContextManager[None]:
-    return lock_file(profile.records / "lock", "another run", TURN_WAIT)
-
-
-@contextmanager
-def synced_run(place: Place, store: str, report: Report) -> Iterator[Run]:
-    """Sync before and after a change to one store. Raises if that store cannot be read."""
-    with open_vault([place]) as repo, open_run(place, repo, report) as run:
-        run.update(store, Intent())
-        run.export(other for other in STORES if other != store)
-        try:
-            yield run
-        finally:
-            run.finish()
-
-
 # ==================================================================================================
-# The remote
+# Commands
 # ==================================================================================================
 
 
-PULL_TROUBLES = {
-    b"CONFLICT": ("the pull had a conflict, so the merge was aborted", "Run {} and resolve it."),
-    b"unrelated histories": (
-        "the remote has another history",
-        "Run {} --allow-unrelated-histories",
-    ),
-    b"would be overwritten": ("the pull would overwrite your files", "Commit or stash them."),
-}
-MAKE_PRIVATE = "Make it private, or encrypt the folder with git-crypt."
+class Selection(NamedTuple):
+    """The options that choose the places for a command."""
 
+    hermes_home: str | None = None
+    profile: str | None = None
+    all_profiles: bool = False
+    vault: str | None = None
+    folder: str | None = None
 
-def find_upstream(repo: Repo) -> tuple[str, str]:
-    """Return the remote, and the branch on it, that the current branch goes with."""
-    remotes = repo.ask("remote").split()
-    only = "origin" if "origin" in remotes else remotes[0] if len(remotes) == 1 else ""
-    remote = repo.config.get(f"branch.{repo.branch}.remote", only)
-    if remote not in remotes:
-        remedy = "Add a private one: git remote add origin URL"
-        raise SyncError(repo.top, "the repository has no remote to use", remedy)
-    branch = repo.config.get(f"branch.{repo.branch}.merge", repo.branch)
-    return remote, branch.removeprefix("refs/heads/")
+    @staticmethod
+    def of(options: argparse.Namespace) -> Selection:
+        return Selection(*(getattr(options, name) for name in Selection._fields))
 
+    def place_of(self, profile: Profile) -> Place:
+        vault, folder = profile.find_vault(self.vault), profile.find_folder(self.folder)
+        options = {
+            "hermes_home": self.hermes_home and profile.root,
+            "profile": profile.name_in_commands,
+            "vault": self.vault and vault,
+            "folder": self.folder and folder,
+        }
+        return Place(profile, vault, folder, options)
 
-def pull(repo: Repo, report: Report) -> None:
-    remote, branch = find_upstream(repo)
-    repo.git("fetch", "-q", remote, slow=True)
-    before, upstream = repo.resolve("HEAD"), f"refs/remotes/{remote}/{branch}"
-    if not repo.resolve(upstream):
-        return
-    try:
-        result = repo.attempt(
-            "merge", "-q", "--ff", "--commit", "--no-edit", "--no-autostash", upstream
-        )
-    finally:
-        if (repo.git_dir / "MERGE_HEAD").exists():
-            repo.git("merge", "--abort")
-    for sign, (cause, remedy) in PULL_TROUBLES.items():
-        if result.code and sign in result.output + result.errors:
-            raise SyncError(
-                repo.top, cause, remedy.format(f"git pull --no-rebase {remote} {branch}")
-            )
-    repo.checked("merge", result)
-    if repo.resolve("HEAD") != before:
-        repo.filters.clear()
-        report.info(f"Pulled from {remote}.")
+    def one_place(self) -> Place:
+        if self.all_profiles:
+            raise UsageError("this command changes one profile: name it with --profile")
+        return self.place_of(Profile.choose(self.hermes_home, self.profile))
 
-
-def web_address(url: str) -> str:
-    """Return where a stranger would look for this remote, or "" for a local one."""
-    if web := re.match(r"(https?://)(?:[^/]*@)?(.*)", url, re.IGNORECASE):
-        return web[1] + web[2]
-    other = re.match(r"(?:git|ssh|git\+ssh)://(?:[^/]*@)?([^/]+?)(?::\d+)?/(.*)", url)
-    other = other or re.match(r"(?:[^/@]*@)?([^/:]{2,}):(?!//)/?(.*)", url)
-    return f"https://{other[1]}/{other[2]}" if other else ""
-
-
-def public_address(repo: Repo, remote: str) -> str:
-    """Return an address at which the remote can be read without credentials, or ""."""
-    environment = {k: v for k, v in git_environment().items() if not k.startswith("GIT_CONFIG")}
-    environment.update(dict.fromkeys(("HOME", "XDG_CONFIG_HOME", "GIT_DIR", "NETRC"), os.devnull))
-    environment["GIT_CONFIG_NOSYSTEM"] = "1"
-    urls = repo.ask("remote", "get-url", "--push", "--all", remote).splitlines()
-    for address in filter(None, map(web_address, urls)):
-        with suppress(SyncError):  # A host that offers only SSH may never answer.
-            command = ["git", "ls-remote", address, "HEAD"]
-            if run_process(command, "git", PROCESS_LIMIT / 3, env=environment).code == 0:
-                return address
-    return ""
-
-
-def require_safe_push(repo: Repo, remote: str, folders: Iterable[Path]) -> None:
-    """Raise if the push would publish memory. The blobs decide, not the name of a filter."""
-    versions = repo.versions(folders, "-m", "HEAD", "--not", f"--remotes={remote}")
-    blobs = repo.blobs(blob for version in versions for blob in (version.old, version.new))
-    plain = [
-        version for version in versions if version.new and not is_encrypted(blobs[version.new])
-    ]
-    for version in plain:
-        old, new = (glance(blobs[blob]) for blob in (version.old, version.new))
-        if (found := find_credentials(new)) and found - find_credentials(old):
-            cause = f"not pushed: commit {version.commit} holds a credential"
-            remedy = "Replace the credential, then run git push yourself once."
-            raise SyncError(version.path, cause, remedy)
-    if plain and public_address(repo, remote):
-        raise SyncError(remote, "not pushed: this remote is public", MAKE_PRIVATE)
-
-
-def push(repo: Repo, folders: Iterable[Path], report: Report) -> None:
-    remote, branch = find_upstream(repo)
-    tracked = f"branch.{repo.branch}.remote" in repo.config
-    if tracked and repo.resolve("HEAD") == repo.resolve(f"refs/remotes/{remote}/{branch}"):
-        return
-    require_safe_push(repo, remote, folders)
-    first = [] if tracked else ["--set-upstream"]
-    result = repo.attempt("push", "-q", *first, remote, f"HEAD:refs/heads/{branch}", slow=True)
-    if result.code and b"[rejected]" in result.errors:
-        raise SyncError(remote, "not pushed: it has commits that this vault lacks", "Add --pull.")
-    repo.checked("push", result)
-    report.info(f"Pushed to {remote}.")
-
-
-def commit_rest(repo: Repo, vault: Path, ours: Collection[Path], report: Report) -> None:
-    """Commit the vault outside our folders."""
-    changed = (path for path, status in repo.changed(vault).items() if status != "!!")
-    paths = [path for path in changed if not any(folder in path.parents for folder in ours)]
-    subject = f"Vault: {count(len(paths), 'other file')}"
-    if paths and repo.commit(paths, subject, "vault", slow=True):
-        report.info(f"Committed: {subject}")
-
-
-# ==================================================================================================
-# History
-# ==================================================================================================
-
-
-class Event(NamedTuple):
-    version: Version
-    store: str
-    source: str
-    change: Change
-
-
-class History:
-    """The versions of a place's notes, whichever tool committed them."""
-
-    def __init__(self, repo: Repo, place: Place, stores: Sequence[str], *limits: str) -> None:
-        self.repo, self.stores = repo, {repo.relative(place.note(store)): store for store in stores}
-        paths = [place.note(store) for store in stores]
-        repo.require_filters(paths)
-        self.versions = repo.versions(paths, "--no-merges", *limits)
-        self.blobs = repo.blobs(blob for v in self.versions for blob in (v.old, v.new))
-        self.parsed: dict[str, list[str] | None] = {}
-        self.sections: dict[str, list[str] | None] = {}
-
-    def parse(self, store: str, data: bytes) -> list[str] | None:
-        """Like `lenient_entries`, but parse each section once: versions share most of them."""
-        head, _, body = data.partition(b"\n---\n\n## Entry 1\n")
-        if store == SOUL or not body or not re.fullmatch(rb"---(\n\w+: .*)+", head):
-            return lenient_entries(store, data)
-        entries = []
-        for section in re.split("\n\n---\n\n## Entry [0-9]+\n", body.decode("latin-1")):
-            if section not in self.sections:
-                self.sections[section] = lenient_entries(
-                    store, b"## Entry\n" + section.encode("latin-1")
-                )
-            if (found := self.sections[section]) is None:
-                return lenient_entries(store, data)
-            entries += found
-        return unique(entries)
-
-    def entries(self, path: str, blob: str) -> list[str] | None:
-        if blob not in self.parsed:
-            if blob and self.repo.filters[self.repo.top / path]:
-                self.blobs[blob] = self.repo.git("cat-file", "--filters", f"--path={path}", blob)
-            self.parsed[blob] = self.parse(self.stores[path], self.blobs.get(blob, b""))
-        return self.parsed[blob]
-
-    def before(self, version: Version) -> list[str]:
-        """Return the entries before a version, looking past damaged and deleted notes."""
-        entries = self.entries(version.path, version.old)
-        if entries is None:
-            earlier = self.versions[self.versions.index(version) + 1 :]
-            found = (self.entries(v.path, v.new) for v in earlier if v.path == version.path)
-            entries = next((entries for entries in found if entries is not None), [])
-        return entries
-
-    def source(self, version: Version) -> str:
-        """Without our trailer, a later `last_synced` shows that a sync wrote the note."""
-        if version.source:
-            return version.source
-        texts = (glance(self.blobs[blob]) for blob in (version.old, version.new))
-        old, new = (read_properties(text).get("last_synced", "") for text in texts)
-        return "agent" if new[:16] > old[:16] else "vault"
-
-    def events(self) -> Iterator[Event]:
-        """Yield every change to an entry, newest first."""
-        for version in self.versions:
-            after = self.entries(version.path, version.new)
-            for change in find_changes(self.before(version), after) if after is not None else ():
-                if list(map(Known.key, change.old)) != list(map(Known.key, change.new)):
-                    yield Event(version, self.stores[version.path], self.source(version), change)
-
-
-def require_repo(place: Place) -> Repo:
-    place.require_folder()
-    repo = Repo.find(place.vault)
-    if repo is None:
-        raise SyncError(place.vault, "has no history yet", f"Run {place.command('sync')}")
-    return repo
-
-
-def parse_date(text: str, end_of_day: bool = False) -> datetime | None:
-    """Read an ISO date or time, `yesterday` or `3 days ago`. Git would take any typo for today."""
-    text = {"today": "0d", "yesterday": "1d"}.get(text.strip().lower(), text.strip())
-    moment = None
-    if ago := re.fullmatch(r"(\d{1,3})[ .]?(h|d|w|(?:hour|day|week|month)s?)(?:[ .]ago)?", text):
-        hours = {"h": 1, "d": 24, "w": 7 * 24, "m": 30 * 24}[ago[2][0]]
-        moment = datetime.now() - timedelta(hours=hours * int(ago[1]))
-        if hours == 1:
-            return moment
-    elif re.match(r"(19[7-9]|20\d)\d-\d\d-\d\d", text):
-        with suppress(ValueError):
-            moment = datetime.fromisoformat(text.replace("Z", "+00:00"))
-        if len(text) > len("2026-01-01"):
-            return moment
-    day = moment and moment.replace(hour=0, minute=0, second=0, microsecond=0)
-    return day + timedelta(days=1, seconds=-1) if day and end_of_day else day
-
-
-def read_backup(store: str, path: Path) -> list[str]:
-    """Return the entries of a backup of a memory file or of a note."""
-    other = re.search(rf"\b({'|'.join(STORES)})\.md", path.name)
-    if other and other[1] != store:
-        raise SyncError(
-            path, f"is a backup of {other[1]}, not of {store}", "Check the store's name."
-        )
-    data = read_file(path)
-    text = decode(data or b"", path)
-    if read_properties(text).get("source") == "hermes-agent":
-        return parse_note(store, text, path, None).entries
-    return parse_memory(store, data, path)
-
-
-def read_version(place: Place, store: str, name: str) -> tuple[list[str], bool]:
-    """Return the entries of a backup, a date or a commit, and whether they are Hermes's own."""
-    memories = place.profile.memory_file(store).parent
-    for path in (memories / name, expand(name)):
-        if os.path.isfile(path):
-            return read_backup(store, path), path.parent.resolve() == memories.resolve()
-    repo, note = require_repo(place), place.note(store)
-    repo.require_filters([note])
-    commit = "" if name.startswith("-") else repo.resolve(name)
-    if not commit and (moment := parse_date(name, end_of_day=True)):
-        commit = repo.log("%h", "-1", f"--before={timestamp(moment.timestamp())}").strip()
-    remedy = f"See the versions with: {place.command('log', store)}"
-    if not commit:
-        raise SyncError(name, "is no commit, backup, or date that the history reaches", remedy)
-    entries = lenient_entries(store, repo.show(commit, note))
-    if entries is None:
-        raise SyncError(name, f"that version has no readable {note.name}", remedy)
-    return entries, False
-
-
-def matching(entries: Iterable[str], selector: str) -> list[str]:
-    """Return the entries that an id, a whole text or else a piece of text selects."""
-    entries, piece = list(entries), fold(selector)
-    exact = [entry for entry in entries if selector.lower() == entry_id(entry) or selector == entry]
-    return exact or [entry for entry in entries if piece and piece in fold(entry)]
-
-
-def select(entries: Sequence[str], selector: str, where: str) -> str:
-    """Return the one entry that `selector` selects, or raise with the candidates."""
-    found = matching(entries, selector)
-    if len(found) == 1:
-        return found[0]
-    cause = f"{count(len(found), 'entry')} match" if found else "no entry matches"
-    lines = [f"\n  {entry_id(entry)}  {excerpt(entry)}" for entry in (found or entries)[:60]]
-    remedy = (
-        f"Give a unique piece of text, or an id:{''.join(lines)}" if lines else "There are none."
-    )
-    raise SyncError(where, f'{cause} "{selector}", so nothing was changed', remedy)
-
-
-def select_removed(plan: Plan, selector: str) -> str:
-    """Return the entry that `selector` selects among those that are gone or about to go."""
-    history = History(require_repo(plan.place), plan.place, [plan.store])
-    changes = find_changes(unique([*plan.base, *plan.hermes, *plan.note.entries]), plan.merged)
-    changes += [event.change for event in history.events()]
-    in_note = set(plan.merged)
-    in_both = in_note.intersection(plan.hermes)
-    removed = [old for change in changes for old in change.old if old not in in_both]
-    gone = unique(removed + [new for change in changes for new in change.new if new not in in_note])
-    found = set(matching(gone, selector))
-    # An entry's last wording beats the earlier ones that it replaced.
-    last = found.intersection(forgotten(c for c in changes if found.intersection(c.old)))
-    where = f"{plan.place.label(plan.store)} (removed entries)"
-    return last.pop() if len(last) == 1 else select(gone, selector, where)
-
-
-# ==================================================================================================
-# Alerts: said once
-# ==================================================================================================
-
-WEEK = 7 * 24 * 3600
-
-
-class Alerts:
-    """Remembers what `sync --quiet` has said about a place, and what it still has to say."""
-
-    def __init__(self, place: Place) -> None:
-        self.record = Record(place.profile.records / f"alerts-{place.key}.json")
-        self.said: dict[str, float] = self.record.data.get("said", {})
-        unsaid = self.record.data.get("unsaid", {})
-        self.unsaid = [Notice(Level.ATTENTION, text, key=key) for key, text in unsaid.items()]
-
-    def rearm(self, plans: list[Plan]) -> None:
-        """Forget a fullness alert once the store has fallen clearly below its mark."""
-        percent = {plan.store: plan.percent for plan in plans}
-        for key in [key for key in self.said if key.startswith("full ")]:
-            _, store, mark = key.split()
-            margin = 1e-9 if float(mark) == NEARLY_FULL else 5
-            if percent.get(store, 100) <= float(mark) - margin:
-                del self.said[key]
-
-    def is_due(self, notice: Notice) -> bool:
-        weekly = re.fullmatch(rf"full \w+ {NEARLY_FULL}", notice.key)
-        said = self.said.get(notice.key)
-        return said is None or bool(weekly and time.time() - said >= WEEK)
-
-    def due(self, notices: Iterable[Notice]) -> list[Notice]:
-        alerts = (n for n in [*self.unsaid, *notices] if n.level in (Level.ADVICE, Level.ATTENTION))
-        return list({n.key: n._replace(changes=()) for n in alerts if self.is_due(n)}.values())
-
-    def mark_said(self, notices: list[Notice], warn_at: float) -> None:
-        """Note these as said, and forget what is over: if it comes back, it is news again."""
-        current = {notice.key for notice in notices}
-        for notice in self.due(notices):
-            self.said[notice.key] = time.time()
-            if notice.key.startswith("full "):
-                self.said.setdefault(f"full {notice.key.split()[1]} {warn_at:g}", time.time())
-        self.said = {k: at for k, at in self.said.items() if k in current or k.startswith("full ")}
-        self.unsaid = []
-
-    def save(self) -> None:
-        data = {"said": self.said, "unsaid": {notice.key: notice.text for notice in self.unsaid}}
-        self.record.data = {key: value for key, value in data.items() if value}
-        self.record.save()
-
-
-# ==================================================================================================
-# Commands that sync: sync, export, import, restore
-# ==================================================================================================
-
-
-Found = TypeVar("Found")
-
-
-class Result(NamedTuple):
-    """What a command returns for `show` to print."""
-
-    report: Report
-    lines: Sequence[str] = ()
-    data: dict[str, Any] | None = None  # For --json.
-
-
-def find_places(options: argparse.Namespace, report: Report) -> list[Place]:
-    chosen = choose_profile(
-        options.hermes_home, "default" if options.all_profiles else options.profile
-    )
-    places = []
-    for profile in all_profiles(chosen.root) if options.all_profiles else [chosen]:
+    def places(self, report: Report) -> list[Place]:
+        """Return the places that can be found, and report the others."""
+        profiles, name = [], "default" if self.all_profiles else self.profile
         with report.guard():
-            places.append(find_place(profile, options))
-    return places
-
-
-def for_each_place(
-    options: argparse.Namespace, work: Callable[[Place, Report], Found]
-) -> tuple[Report, list[Found]]:
-    """Do the work in every chosen profile, whichever of them fail."""
-    report, found = Report(), []
-    with report.guard():
-        for place in find_places(options, report):
-            with report.guard():
-                found.append(work(place, report))
-    return report, found
-
-
-def chosen_stores(options: argparse.Namespace, stores: Sequence[str] = STORES) -> Sequence[str]:
-    return [options.store] if options.store else stores
-
-
-def one_place(options: argparse.Namespace) -> Place:
-    if options.all_profiles:
-        raise UsageError("this command changes one profile: name it with --profile")
-    return find_place(choose_profile(options.hermes_home, options.profile), options)
-
-
-def attention(plans: list[Plan], warn_at: float = FILLING) -> Iterator[Notice]:
-    """Yield all that is worth saying about how these stores stand."""
-    for plan in plans:
-        yield from standing_notices(plan)
-        yield from waiting_notice(plan)
-        yield from fullness_notice(plan, warn_at)
-        yield from credential_notices(plan)
-
-
-def import_unattended(run: Run, store: str) -> None:
-    """Import as --two-way does: never forcing, never trusting, and not while in doubt."""
-    place, plan = run.place, Plan(run.place, store)
-    by_hand = f" Look at diff, then run: {place.command('import', store)}"
-    if not plan.waiting_count or plan.frozen or plan.mass_removal or plan.conflicts:
-        return  # These have notices of their own.
-    approval = place.profile.flag("write_approval", False)
-    if approval or plan.pauses:
-        doubts = " and ".join(plan.pauses)
-        why = "while memory.write_approval is on" if approval else f"after {doubts}"
-        run.report.add(about(plan, Level.ATTENTION, f"two-way sync is paused {why}.{by_hand}"))
-        return
-    policy = plain_import(place.profile, store)
-    unless_in_doubt = Intent("import", lambda now: leave(now) if now.pauses else policy(now))
-    plan, verdict = run.change(store, unless_in_doubt)
-    run.report.add(*held_notices(plan, verdict, by_hand))
+            chosen = Profile.choose(self.hermes_home, name)
+            profiles = chosen.all_profiles() if self.all_profiles else [chosen]
+        return report.each(profiles, self.place_of)
 
 
 class SyncOptions(NamedTuple):
-    commit: bool = True
     two_way: bool = False
     pull: bool = False
     push: bool = False
     whole_vault: bool = False
+    warn_at: float = FILLING
     quiet: bool = False
     defer_alerts: bool = False
-    warn_at: float = FILLING
+    commit: bool = True
 
 
-class Synced(NamedTuple):
-    place: Place
-    report: Report  # What happened, which only this run can tell.
-    plans: list[Plan]  # How the stores stand afterwards.
+class Sync:
+    """One `sync` or `export`, of any number of places and vaults."""
 
+    def __init__(self, options: SyncOptions) -> None:
+        self.options = options
+        self.opening, self.closing = Report(), Report()  # What concerns no single place.
+        self.reports: dict[Place, Report] = {}  # What happened, which only this run can tell.
+        self.stores: dict[Place, list[Comparison]] = {}  # How they stand afterwards.
 
-def sync_place(place: Place, repo: Repo | None, options: SyncOptions) -> Synced:
-    report, plans = Report(), []
-    with report.guard(), open_run(place, repo, report, options.commit) as run:
-        run.export()
-        for store in MEMORIES if options.two_way else ():
-            if store not in run.failed:
-                with report.guard():
-                    import_unattended(run, store)
-        plans = run.finish()
-    return Synced(place, report, plans)
+    def run(self, selection: Selection) -> Report:
+        by_vault = defaultdict(list)
+        for place in selection.places(self.opening):
+            by_vault[place.vault].append(place)
+        self.opening.each(by_vault.values(), self.sync_vault)
 
+        report = Report()
+        chatty = not (self.options.quiet or self.options.defer_alerts)
+        parts = (self.opening, *self.reports.values(), self.closing)
+        errors = [error for part in parts for error in part.errors]
+        report.add(*errors, *(self.opening.notices if chatty else ()))
+        report.each(self.reports, lambda place: report.add(*self.to_say(place, bool(errors))))
+        report.add(*(self.closing.notices if chatty else ()))
+        if chatty and not report.notices:
+            report.info(f"Up to date: {', '.join(str(place.folder) for place in self.reports)}")
+        return report.conclude()
 
-def sync_vault(
-    places: list[Place], options: SyncOptions, before: Report, after: Report
-) -> list[Synced]:
-    """Sync the places that share a vault. Trouble with the remote never stops the local part."""
-    folders, pulled = {place.top for place in places}, not options.pull
-    with open_vault(places, options.commit) as repo:
-        if repo and options.whole_vault:
-            with before.guard():
-                commit_rest(repo, places[0].vault, folders, before)
-        if repo and options.pull:
+    def sync_vault(self, places: list[Place]) -> None:
+        """Sync the places of one vault. Trouble with the remote never stops the local part."""
+        options, folders = self.options, {place.top for place in places}
+        with open_vault(places, options.commit) as repo:
+            if repo and options.whole_vault:
+                with self.opening.guard():
+                    self.commit_rest(repo, places[0].vault, folders)
+            may_push = self.pull(repo, places) if repo and options.pull else True
             for place in places:
-                with before.guard(), open_run(place, repo, before) as run:
-                    run.folder.commit()
-            with before.guard():
-                pull(repo, before)
-                pulled = True
-            repo.require_settled()
-        synced = [sync_place(place, repo, options) for place in places]
-        if repo and options.push and pulled:
-            with after.guard():
-                push(repo, folders, after)
-    return synced
+                self.sync_place(place, repo)
+            if repo and options.push and may_push:
+                with self.closing.guard():
+                    remote = Remote(repo)
+                    if remote.push(folders):
+                        self.closing.info(f"Pushed to {remote.name}.")
+
+    def commit_rest(self, repo: Repo, vault: Path, ours: set[Path]) -> None:
+        """Commit the vault outside our folders."""
+        changed = ((path, st) for path, st in repo.changed(vault).items() if st != IGNORED)
+        files = {path: status for path, status in changed if ours.isdisjoint(path.parents)}
+        subject = f"Vault: {count(len(files), 'other file')}"
+        if files and repo.commit(files, subject, "vault", slow=True):
+            self.opening.info(f"Committed: {subject}")
+
+    def pull(self, repo: Repo, places: list[Place]) -> bool:
+        """Commit our folders, and merge the upstream. Returns whether that merge worked."""
+        for place in places:
+            with self.opening.guard(), Transaction.open(place, repo, self.opening) as transaction:
+                transaction.committer.commit()
+        with self.opening.guard():
+            remote = Remote(repo)
+            if remote.pull():
+                self.opening.info(f"Pulled from {remote.name}.")
+            return True
+        return False
+
+    def sync_place(self, place: Place, repo: Repo | None) -> None:
+        report = self.reports[place] = Report()
+        opening = Transaction.open(place, repo, report, self.options.commit)
+        with report.guard(), opening as transaction:
+            report.each(STORES, transaction.sync)
+            if self.options.two_way:
+                report.each(
+                    transaction.usable(MEMORIES), partial(self.import_unattended, transaction)
+                )
+            self.stores[place] = transaction.finish()
+
+    @staticmethod
+    def import_unattended(transaction: Transaction, store: Store) -> None:
+        place, sides = transaction.place, transaction.stores[store]
+        if not sides.waiting_count or sides.needs_decision:  # That has a notice of its own.
+            return
+        notices, approval = StoreNotices(place, sides), place.profile.flag("write_approval", False)
+        if approval or sides.pauses:
+            transaction.report.add(notices.paused(approval))
+        else:
+            transaction.change(store, UnattendedImport(), if_held=notices.by_hand())
+
+    def to_say(self, place: Place, failed: bool) -> list[Notice]:
+        """Return what to print. The alerts of a failed run stay due, as its message is cut."""
+        options, stores = self.options, self.stores.get(place, [])
+        happened = self.reports[place].notices
+        notices = [*happened, *standing_notices(place, stores, options.warn_at)]
+        with place.profile.take_turn():
+            alerts = Alerts(place)
+            alerts.rearm(stores)
+            if options.quiet:
+                alerts.migrate(notices)
+            due = alerts.due(notices)
+            if options.defer_alerts or (options.quiet and failed):
+                alerts.defer(happened)
+            elif options.quiet:
+                alerts.mark_said(notices, options.warn_at)
+            alerts.save()
+        if options.defer_alerts:
+            return []
+        return due if options.quiet else notices
 
 
-def tell(synced: Synced, options: SyncOptions, failed: bool) -> list[Notice]:
-    """Return what to print about a place. A failed run's alerts stay due: its message is cut."""
-    place, report, plans = synced
-    notices = [*report.notices, *attention(plans, options.warn_at), *copy_notices(place)]
-    with take_turn(place.profile):
-        alerts = Alerts(place)
-        alerts.rearm(plans)
-        due = alerts.due(notices)
-        if options.defer_alerts or (options.quiet and failed):
-            alerts.unsaid = alerts.due(report.notices)
-        elif options.quiet:
-            alerts.mark_said(notices, options.warn_at)
-        alerts.save()
-    return [] if options.defer_alerts else due if options.quiet else notices
+def sync_command(options: argparse.Namespace) -> Report:
+    given = {name: value for name in SyncOptions._fields if (value := vars(options).get(name))}
+    return Sync(SyncOptions(**given)).run(Selection.of(options))
 
 
-def sync_command(arguments: argparse.Namespace, commit: bool = True) -> Result:
-    given = {key: getattr(arguments, key, None) for key in SyncOptions._fields}
-    options = SyncOptions(commit, **{key: value for key, value in given.items() if value})
-    before, after, report = Report(), Report(), Report()
-    vaults, done = defaultdict(list), []
-    for place in find_places(arguments, before):
-        vaults[place.vault].append(place)
-    for places in vaults.values():
-        with before.guard():
-            done += sync_vault(places, options, before, after)
-    errors = [e for each in (before, *(s.report for s in done), after) for e in each.errors]
-    silent = options.quiet or options.defer_alerts
-    report.add(*errors, *(() if silent else before.notices))
-    for synced in done:
-        with report.guard():
-            report.add(*tell(synced, options, bool(errors)))
-    report.add(*(() if silent else after.notices))
-    if not silent and not report.notices:
-        report.info(f"Up to date: {', '.join(str(synced.place.folder) for synced in done)}")
-    return conclude(report, "")
+def export_command(options: argparse.Namespace) -> Report:
+    return Sync(SyncOptions(commit=False)).run(Selection.of(options))
 
 
-def preview(plan: Plan, policy: Policy, verb: str, report: Report) -> None:
-    verdict = policy(plan)
-    report.add(*applied_notices(plan, verdict, f"would {verb}"), *held_notices(plan, verdict))
+def preview(place: Place, sides: Comparison, request: Request, report: Report) -> None:
+    """Say what a request would do, for --dry-run."""
+    verdict, notices = place.plan(sides, request).verdict, StoreNotices(place, sides)
+    report.add(*notices.applied(verdict, f"would {request.source}"), *notices.held(verdict))
 
 
-def conclude(report: Report, nothing: str) -> Result:
-    """End a command that may change memory with what the owner has to do next."""
-    if report.has("undo"):
-        report.info("Start a new session (/new) for the agent to see this.")
-    elif nothing and not report.exit_code and not report.has("applied"):
-        report.info(nothing)
-    return Result(report)
+def import_command(options: argparse.Namespace) -> Report:
+    report, request = Report(), Import(options.force, options.trust)
+    stores = Store.chosen(options.store, STORES)
+
+    def rehearse(place: Place) -> None:
+        place.require_ready(place.find_repo())
+        for sides in report.each(stores, partial(place.compare, importing=True)):
+            notices = StoreNotices(place, sides)
+            report.add(*notices.note_state(), *notices.stray_text())
+            preview(place, sides, request, report)
+
+    def import_store(transaction: Transaction, store: Store) -> None:
+        sides = transaction.stores[store].seen_by(request)
+        if sides.waiting_count:
+            transaction.change(store, request)
+        report.add(*StoreNotices(transaction.place, sides).stray_text())
+
+    def perform(place: Place) -> None:
+        with open_vault([place]) as repo, Transaction.open(place, repo, report) as transaction:
+            report.each(stores, partial(transaction.sync, request=SyncBeforeImport()))
+            report.each(transaction.usable(stores), partial(import_store, transaction))
+            for sides in transaction.finish():
+                if sides.store in stores:
+                    report.add(*StoreNotices(place, sides).fullness())
+        report.add(*copy_notices(place))
+
+    places = Selection.of(options).places(report)
+    report.each(places, rehearse if options.dry_run else perform)
+    return report.conclude(f"Nothing to import from {', '.join(str(p.folder) for p in places)}")
 
 
-def import_store(run: Run, store: str, policy: Policy) -> None:
-    plan, pauses = Plan(run.place, store, importing=True), []
-    if plan.waiting_count:
-        plan, verdict = run.change(store, Intent("import", policy, importing=True))
-        run.report.add(*held_notices(plan, verdict))
-        pauses = [MASS_REMOVAL] if plan.mass_removal and is_mass_removal(verdict.held) else []
-    run.report.add(*stray_notices(plan))
-    run.place.set_last(store, run.place.last(store)._replace(pauses=pauses))
+def restore_request(place: Place, sides: Comparison, options: argparse.Namespace) -> Restore:
+    store, version, selector = sides.store, getattr(options, "from"), options.entry
+    if not version:
+        subject = f"{place.label(store)} (removed entries)"
+        entry = place.history([store]).select_removed(sides, selector, subject)
+        return RestoreEntry(entry, options.trust)
+    entries, is_hermess_own = place.read_version(store, version)
+    trust = options.trust or is_hermess_own
+    if selector:
+        return RestoreEntry(select(entries, selector, version), trust)
+    return Restore(entries, options.keep, trust)
 
 
-def import_place(options: argparse.Namespace, place: Place, report: Report) -> Path:
-    """Import into one profile. Returns the folder that was read."""
-    stores = chosen_stores(options)
-    screens = {store: None if options.trust else Screen(place.profile, store) for store in stores}
-    policies = {store: import_policy(screens[store], options.force) for store in stores}
-    if options.dry_run:
-        place.require_folder()
-        for plan in survey(place, stores, report, importing=True):
-            report.add(*age_notices(plan), *stray_notices(plan))
-            preview(plan, policies[plan.store], "import", report)
-        return place.folder
-    with open_vault([place]) as repo, open_run(place, repo, report) as run:
-        run.export(stores, importing=True)
-        for store in stores:
-            with report.guard():
-                if store not in run.failed:
-                    import_store(run, store, policies[store])
-        for plan in run.finish(stores):
-            report.add(*fullness_notice(plan, FILLING))
-    report.add(*copy_notices(place))
-    return place.folder
-
-
-def import_command(options: argparse.Namespace) -> Result:
-    report, folders = for_each_place(options, partial(import_place, options))
-    return conclude(report, f"Nothing to import from {', '.join(map(str, folders))}")
-
-
-def restore_intent(plan: Plan, options: argparse.Namespace) -> Intent:
-    version, selector = getattr(options, "from"), options.entry
-    entries, own = read_version(plan.place, plan.store, version) if version else ([], False)
-    screen = None if own or options.trust else Screen(plan.place.profile, plan.store)
-    if not selector:
-        return Intent("restore", version_policy(entries, screen, options.keep))
-    entry = select(entries, selector, version) if version else select_removed(plan, selector)
-    return Intent("restore", entry_policy([entry], (), screen), revived=[entry])
-
-
-def restore_command(options: argparse.Namespace) -> Result:
+def restore_command(options: argparse.Namespace) -> Report:
+    store = options.store
     if not (getattr(options, "from") or options.entry):
         raise UsageError("give --from, --entry or both")
-    if options.store == SOUL and (options.entry or options.keep):
-        raise UsageError("SOUL has no entries: give --from alone")
-    place, report = one_place(options), Report()
+    if (options.entry or options.keep) and not store.has_entries:
+        raise UsageError(f"{store} has no entries: give --from alone")
+    place, report = Selection.of(options).one_place(), Report()
     place.require_folder()
-    plan = Plan(place, options.store)
-    intent = restore_intent(plan, options)
-    for entry in set(plan.hermes).intersection(intent.revived).difference(plan.merged):
-        text = "Hermes still has this, so it only returns to the note"
-        report.add(about(plan, Level.INFO, text, [Change((), (entry,))])._replace(key="applied"))
+    sides = place.compare(store)
+    request = restore_request(place, sides, options)
+    for entry in set(sides.hermes).intersection(request.returning.entries) - set(sides.merged):
+        report.add(StoreNotices(place, sides).only_in_note(entry))
     if options.dry_run:
-        preview(plan, intent.policy, "restore", report)
+        place.require_ready(place.find_repo())
+        preview(place, sides, request, report)
     else:
-        advice = "" if plan.store == SOUL else " It waits in the note."
-        with report.guard(), synced_run(place, plan.store, report) as run:
-            report.add(*held_notices(*run.change(plan.store, intent), advice))
-    return conclude(report, "Hermes already holds that.")
-
-
-# ==================================================================================================
-# Commands that only read: status, diff, log
-# ==================================================================================================
+        if_held = "It waits in the note." if store.has_entries else ""
+        with report.guard(), Transaction.between_syncs(place, store, report) as transaction:
+            transaction.change(store, request, if_held)
+    return report.conclude("Hermes already holds that.")
 
 
 def mark_words(old: str, new: str) -> str:
     """Return the new text with `[-removed-]` and `{+added+}` words."""
     import difflib
 
+    def mark(gone: str, come: str) -> str:
+        return (f"[-{gone}-]" if gone else "") + (f"{{+{come}+}}" if come else "")
+
     before, after = (re.findall(rf"\s+|[^\W{UNSPACED}]+|.", text) for text in (old, new))
     if len(before) * len(after) > 250_000 or not words(old) & words(new):
-        return f"[-{old}-]" * bool(old) + f"{{+{new}+}}" * bool(new)
+        return mark(old, new)
     marked = []
     matcher = difflib.SequenceMatcher(str.isspace, before, after, autojunk=False)
-    for tag, i, j, k, m in matcher.get_opcodes():
-        gone, come = "".join(before[i:j]), "".join(after[k:m])
-        changed = f"[-{gone}-]" * bool(gone) + f"{{+{come}+}}" * bool(come)
-        marked.append(come if tag == "equal" else changed)
+    for tag, old_start, old_end, new_start, new_end in matcher.get_opcodes():
+        gone, come = "".join(before[old_start:old_end]), "".join(after[new_start:new_end])
+        marked.append(come if tag == "equal" else mark(gone, come))
     return "".join(marked)
 
 
@@ -3712,211 +4458,218 @@ def mark_lines(old: str, new: str) -> str:
     return mark_words(gone, come) or new
 
 
-def change_lines(change: Change) -> list[str]:
-    if len(change.old) == len(change.new) == 1:
-        signed = [("~", mark_lines(change.old[0], change.new[0]))]
-    else:
-        signed = [("-", old) for old in change.old] + [("+", new) for new in change.new]
-    return [f"  {sign} " + text.replace("\n", "\n    ") for sign, text in signed]
+def change_lines(*changes: Change) -> Iterator[str]:
+    for change in changes:
+        if len(change.old) == len(change.new) == 1:
+            signed = [("~", mark_lines(change.old[0], change.new[0]))]
+        else:
+            signed = [("-", old) for old in change.old] + [("+", new) for new in change.new]
+        yield from (f"  {sign} " + text.replace("\n", "\n    ") for sign, text in signed)
 
 
-def change_data(change: Change) -> dict[str, Any]:
+def change_json(change: Change) -> dict[str, object]:
     return {"change": change.kind, "old": change.old, "new": change.new}
 
 
-def place_data(place: Place) -> dict[str, Any]:
-    return {
-        "name": place.profile.name,
-        "home": str(place.profile.home),
-        "folder": str(place.folder),
-    }
+def report_on_places(
+    options: argparse.Namespace,
+    describe: Callable[[Place, Report], dict[str, object]],
+    if_nothing: str = "",
+) -> Report:
+    """Run a command that only reads. `describe` adds one place's lines, and returns its JSON."""
+    report = Report()
+    report.needs_attention = False  # Unless `describe` says so, whatever the notices are.
+
+    def profile_json(place: Place) -> dict[str, object]:
+        profile = place.profile
+        where = {"name": profile.name, "home": str(profile.home), "folder": str(place.folder)}
+        return {**where, **describe(place, report)}
+
+    report.data["profiles"] = report.each(Selection.of(options).places(report), profile_json)
+
+    if if_nothing and not report.lines and not report.errors:
+        report.lines.append(if_nothing)
+    return report
 
 
-def ago(days: int | None) -> str:
-    return "never" if days is None else f"{count(days, 'day')} ago" if days else "today"
+class StoreStatus(NamedTuple):
+    """One store in `status`. The names are its JSON keys."""
+
+    entries: int
+    chars: int
+    limit: int | None
+    waiting: int
+    unsynced: int
+    days_since_agent_wrote: int | None
+    enabled: bool
+
+    @staticmethod
+    def of(place: Place, sides: Comparison) -> StoreStatus:
+        wrote = place.agent_wrote(sides.store)
+        days = None if wrote is None else max(int((time.time() - wrote) // DAY), 0)
+        return StoreStatus(
+            entries=len(sides.hermes),
+            chars=sides.used,
+            limit=sides.limit if sides.store.limit_key else None,
+            waiting=sides.waiting_count,
+            unsynced=len(sides.unsynced),
+            days_since_agent_wrote=days,
+            enabled=place.profile.enabled(sides.store),
+        )
+
+    def lines(self, name: str) -> Iterator[str]:
+        facts = [] if self.enabled else ["SWITCHED OFF in config.yaml"]
+        if self.limit:
+            percent, days = 100 * self.chars / self.limit, self.days_since_agent_wrote
+            amount = f"{self.chars:,} of {self.limit:,} characters, {count(self.entries, 'entry')}"
+            yield f"  {name:<6}  {gauge(percent)} {int(percent):>3}%  {amount}"
+            when = {None: "never", 0: "today"}.get(days, f"{count(days or 0, 'day')} ago")
+            facts.append(f"agent last wrote {when}")
+        else:
+            yield f"  {name:<6}  {count(self.chars, 'character')}, no limit"
+        if self.waiting:
+            facts.append(f"{count(self.waiting, 'vault edit')} to import")
+        if self.unsynced:
+            facts.append(f"{count(self.unsynced, 'agent change')} to sync")
+        if facts:
+            yield f"          {'; '.join(facts)}"
 
 
-def store_status(plan: Plan) -> dict[str, Any]:
-    wrote = agent_wrote(plan.place.profile, plan.store)
-    return {
-        "entries": len(plan.hermes),
-        "chars": size(plan.hermes),
-        "limit": None if plan.store == SOUL else plan.limit,
-        "waiting": plan.waiting_count,
-        "unsynced": len(plan.unsynced),
-        "days_since_agent_wrote": wrote and max(int((time.time() - wrote) // 86400), 0),
-        "enabled": plan.place.profile.enabled(plan.store),
-    }
+def status_notices(place: Place, stores: list[Comparison]) -> Iterator[Notice]:
+    for sides in stores:
+        notices = StoreNotices(place, sides)
+        yield from notices.note_state()
+        if not (sides.frozen or sides.mass_removal):
+            yield from notices.held(place.judge(sides, Import()))
+        if sides.snapshot.last.pauses and sides.pauses:
+            reasons = notices.pause_reasons()
+            yield notices.info(f"--two-way, if you use it, waits for an import after {reasons}.")
+    yield from standing_notices(place, stores, FILLING)
 
 
-def place_status(place: Place, report: Report) -> dict[str, Any]:
+def describe_status(place: Place, report: Report) -> dict[str, object]:
     place.require_folder()
-    plans = survey(place, STORES, report, importing=True)
-    for plan in plans:
-        report.add(*age_notices(plan))
-        if not (plan.frozen or plan.mass_removal):
-            verdict = plain_import(place.profile, plan.store)(plan)
-            report.add(*held_notices(plan, verdict))
-        if plan.last.pauses and plan.pauses:
-            doubts = " and ".join(plan.pauses)
-            text = f"--two-way, if you use it, waits for an import after {doubts}."
-            report.add(about(plan, Level.INFO, text))
-    report.add(*attention(plans), *copy_notices(place))
-    repo, record, commits = Repo.find(place.vault), place.record.path, []
+    sides = report.each(STORES, partial(place.compare, importing=True))
+    report.add(*status_notices(place, sides))
+    repo, commits = place.find_repo(), []
     if repo:
         with report.guard():
             repo.require_settled()
         commits = repo.log("%h %cs %s", "-3", "--", repo.pathspec(place.folder)).splitlines()
-    pending = list_folder(place.profile.home / "pending/memory")
+    stores = {each.store.name: StoreStatus.of(place, each) for each in sides}
+    staged = [n for n in list_folder(place.profile.home / "pending/memory") if n.endswith(".json")]
+    last_sync = timestamp(place.record.saved_at) if place.record.saved_at else None
+    if staged or any(status.waiting for status in stores.values()):
+        report.needs_attention = True
+
+    lines = [f"Profile {place.profile.name}: {place.folder}", ""]
+    lines += [*(line for name, status in stores.items() for line in status.lines(name)), ""]
+    if staged:
+        lines.append(f"  {count(len(staged), 'memory write')} awaiting approval in Hermes")
+    lines.append(f"  Last sync: {(last_sync or 'never')[:16].replace('T', ' ')}")
+    report.lines += [*lines, *(f"  {commit}" for commit in commits), ""]
     return {
-        **place_data(place),
-        "stores": {plan.store: store_status(plan) for plan in plans},
-        "awaiting_approval": sum(name.endswith(".json") for name in pending),
+        "stores": {name: status._asdict() for name, status in stores.items()},
+        "awaiting_approval": len(staged),
         "conflict_copies": place.conflict_copies(),
-        "last_sync": timestamp(record.stat().st_mtime) if record.exists() else None,
+        "last_sync": last_sync,
         "commits": commits,
     }
 
 
-def store_status_lines(store: str, status: dict[str, Any]) -> Iterator[str]:
-    chars, limit = status["chars"], status["limit"]
-    if limit:
-        amount = f"{chars:,} of {limit:,} characters, {count(status['entries'], 'entry')}"
-        yield f"  {store:<6}  {gauge(100 * chars / limit)} {100 * chars // limit:>3}%  {amount}"
-    else:
-        yield f"  {store:<6}  {count(chars, 'character')}, no limit"
-    facts = [
-        "SWITCHED OFF in config.yaml" * (not status["enabled"]),
-        f"agent last wrote {ago(status['days_since_agent_wrote'])}" * bool(limit),
-        f"{count(status['waiting'], 'vault edit')} to import" * bool(status["waiting"]),
-        f"{count(status['unsynced'], 'agent change')} to sync" * bool(status["unsynced"]),
-    ]
-    if any(facts):
-        yield f"          {'; '.join(filter(None, facts))}"
+def status_command(options: argparse.Namespace) -> Report:
+    report = report_on_places(options, describe_status)
+    alerts = any(notice.level is not Level.INFO for notice in report.notices)
+    report.data["needs_attention"] = needs_attention = report.needs_attention or alerts
+    report.needs_attention = options.check and needs_attention
+    return report
 
 
-def status_lines(status: dict[str, Any]) -> Iterator[str]:
-    yield f"Profile {status['name']}: {status['folder']}\n"
-    for store, numbers in status["stores"].items():
-        yield from store_status_lines(store, numbers)
-    yield ""
-    if status["awaiting_approval"]:
-        yield f"  {count(status['awaiting_approval'], 'memory write')} awaiting approval in Hermes"
-    yield f"  Last sync: {(status['last_sync'] or 'never')[:16].replace('T', ' ')}"
-    yield from (f"  {commit}" for commit in status["commits"])
-    yield ""
-
-
-def status_command(options: argparse.Namespace) -> Result:
-    report, profiles = for_each_place(options, place_status)
-    needs_attention = (
-        any(notice.level is not Level.INFO for notice in report.notices)
-        or any(status["awaiting_approval"] for status in profiles)
-        or any(store["waiting"] for status in profiles for store in status["stores"].values())
-    )
-    report.code = 3 if options.check and needs_attention else 0
-    lines = [line for status in profiles for line in status_lines(status)]
-    return Result(report, lines, {"profiles": profiles, "needs_attention": needs_attention})
-
-
-def diff_lines(plan: Plan, verdict: Verdict) -> Iterator[str]:
-    label = plan.place.label(plan.store)
-    if plan.collided:
+def diff_lines(label: str, sides: Comparison, verdict: Verdict) -> Iterator[str]:
+    if sides.collided:
         yield f"{label}: both sides changed the same lines. In Hermes:"
-        yield from (line for c in find_changes(plan.base, plan.hermes) for line in change_lines(c))
+        yield from change_lines(*find_changes(sides.base, sides.hermes))
         yield "In the vault:"
-        yield from (line for c in find_changes(plan.base, plan.owner) for line in change_lines(c))
+        yield from change_lines(*find_changes(sides.base, sides.owner))
         return
-    if plan.waiting_count:
+    if sides.waiting_count:
         yield f"{label}: in the vault, waiting for import"
-    for change in plan.waiting:
+    for change in sides.waiting:
         yield from change_lines(change)
         if change in verdict.held:
             yield f"    (held: {verdict.held[change]})"
-    if plan.reordered:
+    if sides.reordered:
         yield "  ~ the entries are in a new order"
-    if plan.unsynced:
+    if unsynced := sides.unsynced:
         yield f"{label}: in Hermes, waiting for sync"
-        yield from (line for change in plan.unsynced for line in change_lines(change))
+        yield from change_lines(*unsynced)
 
 
-def diff_command(options: argparse.Namespace) -> Result:
-    lines: list[str] = []
-
-    def read(place: Place, report: Report) -> dict[str, Any]:
-        place.require_folder()
-        stores = {}
-        for plan in survey(place, chosen_stores(options), report, importing=True):
-            verdict = plain_import(place.profile, plan.store)(plan)
-            lines.extend(diff_lines(plan, verdict))
-            report.add(*age_notices(plan), *standing_notices(plan), *stray_notices(plan))
-            stores[plan.store] = {
-                "waiting": [{**change_data(c), "held": verdict.held.get(c)} for c in plan.waiting],
-                "unsynced": [change_data(change) for change in plan.unsynced],
-                "reordered": plan.reordered,
-            }
-        return {**place_data(place), "stores": stores}
-
-    report, profiles = for_each_place(options, read)
-    report.code = 0
-    nothing = [] if report.errors else ["Nothing is waiting on either side."]
-    return Result(report, lines or nothing, {"profiles": profiles})
+def describe_diff(options: argparse.Namespace, place: Place, report: Report) -> dict[str, object]:
+    place.require_folder()
+    chosen, stores = Store.chosen(options.store, STORES), {}
+    for sides in report.each(chosen, partial(place.compare, importing=True)):
+        verdict, notices = place.judge(sides, Import()), StoreNotices(place, sides)
+        report.lines += diff_lines(place.label(sides.store), sides, verdict)
+        report.add(*notices.note_state(), *notices.decisions(), *notices.stray_text())
+        held = {change: str(hold) for change, hold in verdict.held.items()}
+        stores[sides.store.name] = {
+            "waiting": [{**change_json(c), "held": held.get(c)} for c in sides.waiting],
+            "unsynced": [change_json(change) for change in sides.unsynced],
+            "reordered": sides.reordered,
+        }
+    return {"stores": stores}
 
 
-def store_and_text(arguments: Sequence[str], stores: Sequence[str]) -> tuple[Sequence[str], str]:
-    """Read `[STORE] [TEXT]`."""
-    if arguments and arguments[0].upper() in stores:
-        return [arguments[0].upper()], " ".join(arguments[1:])
-    return stores, " ".join(arguments)
+def diff_command(options: argparse.Namespace) -> Report:
+    nothing = "Nothing is waiting on either side."
+    return report_on_places(options, partial(describe_diff, options), nothing)
 
 
-def log_events(place: Place, options: argparse.Namespace) -> list[Event]:
-    stores, text = store_and_text(options.words, STORES)
+def find_events(place: Place, options: argparse.Namespace) -> list[Event]:
+    stores, text = Store.split_off(options.words, STORES)
     since = options.since.timestamp() if options.since else 0
     piece, events = fold(text), list[Event]()
-    for event in History(require_repo(place), place, stores).events():
+    for event in place.history(stores).events():
         change = event.change
         if len(events) == options.n or event.version.seconds < since:
             break
         if options.removed:
             change = Change(tuple(forgotten([change])), ())
-        if any(piece in fold(entry) if piece else True for entry in change.old + change.new):
+        if any(not piece or piece in fold(entry) for entry in change.old + change.new):
             events.append(event._replace(change=change))
     return events
 
 
-def log_lines(place: Place, events: list[Event]) -> Iterator[str]:
-    for (version, store, source), group in groupby(events, lambda event: event[:3]):
-        when = timestamp(version.seconds)[:16].replace("T", " ")
-        yield f"{when}  {version.commit}  {place.label(store)}, {actor(source)}"
-        yield from (line for event in group for line in change_lines(event.change))
+def describe_log(options: argparse.Namespace, place: Place, report: Report) -> dict[str, object]:
+    rows = []
+    events = groupby(find_events(place, options), lambda e: (e.version, e.store, e.source))
+    for (version, store, source), of_commit in events:
+        when, changes = timestamp(version.seconds), [event.change for event in of_commit]
+        row = {"commit": version.commit, "time": when, "store": store.name, "source": source}
+        rows += [{**row, **change_json(change)} for change in changes]
+        if not options.json:
+            heading = f"{version.commit}  {place.label(store)}, {by_whom(source)}"
+            report.lines += [f"{when[:16].replace('T', ' ')}  {heading}", *change_lines(*changes)]
+    return {"events": rows}
 
 
-def log_command(options: argparse.Namespace) -> Result:
-    lines: list[str] = []
-
-    def read(place: Place, _report: Report) -> dict[str, Any]:
-        events = log_events(place, options)
-        lines.extend(() if options.json else log_lines(place, events))
-        rows = [
-            {"commit": version.commit, "time": timestamp(version.seconds), "store": store}
-            | {"source": source, **change_data(change)}
-            for version, store, source, change in events
-        ]
-        return {**place_data(place), "events": rows}
-
-    report, profiles = for_each_place(options, read)
-    nothing = [] if report.errors else ["No changes found."]
-    return Result(report, lines or nothing, {"profiles": profiles})
+def log_command(options: argparse.Namespace) -> Report:
+    return report_on_places(options, partial(describe_log, options), "No changes found.")
 
 
 # ==================================================================================================
-# init
+# Set-up
 # ==================================================================================================
 
 SCHEDULE = "0 */6 * * *"
 MARK = b"Part of hermes-memory-sync"
-PINNED_FLAGS = ("two_way", "pull", "push", "whole_vault")
+PINNED_FLAGS = {
+    "two_way": "--two-way",
+    "pull": "--pull",
+    "push": "--push",
+    "whole_vault": "--whole-vault",
+}
 LAUNCHER = '''#!/usr/bin/env python3
 """{purpose} Part of hermes-memory-sync: `init` writes this file."""
 
@@ -3931,823 +4684,797 @@ sys.exit(main(ARGUMENTS))
 '''
 
 
-def script_files() -> dict[str, bytes]:
-    """Return the scripts that `init` installs. An engine that was copied alone has fewer."""
-    launcher = LAUNCHER.format(purpose="Starts the engine.", settings="ARGUMENTS = sys.argv[1:]\n")
-    sources = {
-        "hermes_memory_sync.py": Path(__file__),
-        "hermes-memory-sync.sh": own_file("hermes-memory-sync.sh"),
-        "hermes-memory-archive.py": own_file(
-            "hermes-memory-archive.py", "hermes_memory_archive.py"
-        ),
-    }
-    copies = {name: path.read_bytes() for name, path in sources.items() if path}
-    return {**copies, "hermes-memory-sync.py": launcher.encode()}
+class Job:
+    """The cron job with which one profile syncs one vault, and its scripts."""
+
+    def __init__(self, profile: Profile, vault: Path) -> None:
+        self.profile, self.vault, self.scripts = profile, vault, profile.home / "scripts"
+        self.wrapper = self.scripts / f"hermes-memory-sync-{digest(str(vault), 8)}.py"
+
+    @staticmethod
+    def of(place: Place) -> Job:
+        """Return the job that syncs this place: its own, unless another profile's covers all."""
+        for profile in [place.profile, *place.profile.all_profiles()]:
+            job = Job(profile, place.vault)
+            if {"--all-profiles", f"--profile={place.profile.name}"} & set(job.arguments()):
+                return job
+        return Job(place.profile, place.vault)
+
+    def init_command(self, *more: str) -> str:
+        """Return the `init` command that updates this very job."""
+        root = self.profile.root
+        home = None if root == Profile.default_root() else root
+        name = None if "--all-profiles" in self.arguments() else self.profile.name_in_commands
+        return command_line(SYNC_PROGRAM, "init", self.vault, *more, hermes_home=home, profile=name)
+
+    # The scripts
+
+    def programs(self) -> dict[Path, bytes]:
+        """Return the programs that `init` installs. An engine that was copied alone has fewer."""
+        sources = {
+            "hermes_memory_sync.py": Path(__file__),
+            f"{SYNC_PROGRAM}.sh": own_file(f"{SYNC_PROGRAM}.sh"),
+            f"{ARCHIVE_PROGRAM}.py": own_file(f"{ARCHIVE_PROGRAM}.py", "hermes_memory_archive.py"),
+        }
+        copies = {self.scripts / name: path.read_bytes() for name, path in sources.items() if path}
+        settings = "ARGUMENTS = sys.argv[1:]\n"
+        launcher = LAUNCHER.format(purpose="Starts the engine.", settings=settings)
+        return {**copies, self.scripts / f"{SYNC_PROGRAM}.py": launcher.encode()}
+
+    def arguments(self) -> list[str]:
+        """Return the wrapper's command line, or none if the wrapper is not as we write it."""
+        import ast
+
+        text = decode(read_file(self.wrapper), self.wrapper)
+        if literal := re.search(r"(?ms)^ARGUMENTS = (\[.*?^\])", text):
+            with suppress(ValueError, SyntaxError):
+                return list(map(str, ast.literal_eval(literal[1])))
+        return []
+
+    def pinned(self) -> argparse.Namespace:
+        """Return the wrapper's options that another `init` keeps."""
+        parser = argparse.ArgumentParser(str(self.wrapper), add_help=False, allow_abbrev=False)
+        for flag in ("--all-profiles", *PINNED_FLAGS.values()):
+            parser.add_argument(flag, action=argparse.BooleanOptionalAction)
+        parser.add_argument("--folder")
+        parser.add_argument("--warn-at", type=percentage)
+        return parser.parse_known_args(self.arguments())[0]
+
+    def render_wrapper(self, selection: Selection, options: Mapping[str, Any]) -> bytes:
+        arguments = [
+            "sync",
+            "--quiet",
+            f"--hermes-home={selection.hermes_home}",
+            "--all-profiles" if selection.all_profiles else f"--profile={selection.profile}",
+            f"--vault={selection.vault}",
+            f"--folder={selection.folder}",
+            *(flag for name, flag in PINNED_FLAGS.items() if name in options),
+            *([f"--warn-at={options['warn_at']:g}"] if "warn_at" in options else []),
+        ]
+        lines = "".join(f"    {argument!a},\n" for argument in arguments)
+        settings = f'os.environ["HERMES_REAL_HOME"] = {str(real_home())!a}\n'
+        settings += f"ARGUMENTS = [\n{lines}]\n"
+        # `hermes cron create` refuses a line with "kill" (so "skills"), "hermes" and "gateway".
+        settings = re.sub("(?i)k(?=ill)", lambda match: f"\\x{ord(match[0]):x}", settings)
+        return LAUNCHER.format(purpose="Syncs one vault for cron.", settings=settings).encode()
+
+    def install(self, wrapper: bytes, report: Report) -> None:
+        scripts = {**self.programs(), self.wrapper: wrapper}
+        for path, data in scripts.items():
+            old = read_file(path)
+            if old is not None and MARK not in old:
+                report.info(f"Your own {path.name} is kept as {back_up(path, old)}")
+            if path.is_symlink():  # Hermes runs only real files, and the link's target is not ours.
+                path.unlink()
+            if old != data or not path.exists() or stat.S_IMODE(path.stat().st_mode) != 0o700:
+                write_file(path, data, 0o700)
+        report.info(f"Installed in {self.scripts}: {', '.join(path.name for path in scripts)}")
+
+    # Hermes's list of jobs
+
+    def all_listed(self) -> list[dict[str, Any]]:
+        return list(read_json(self.profile.home / "cron/jobs.json").get("jobs", []))
+
+    def listed(self) -> dict[str, Any] | None:
+        for job in self.all_listed():
+            if os.path.basename(job.get("script") or "") == self.wrapper.name:
+                return job
+        return None
+
+    def listed_by_hand(self) -> dict[str, Any] | None:
+        """Return a job that starts us from a wrapper of the owner's."""
+        for job in self.all_listed():
+            script = read_file(self.scripts / job["script"]) if job.get("script") else None
+            if script and re.search(rb"hermes.memory.sync", script) and MARK not in script:
+                return job
+        return None
+
+    def register(self, schedule: str | None, deliver: str | None) -> dict[str, Any]:
+        """Create or update the job. `hermes cron` exits 0 when it fails, so the list decides."""
+        if job := self.listed():
+            action = ["edit", job["id"], *([f"--schedule={schedule}"] if schedule else [])]
+        else:
+            slug = re.sub("[^A-Za-z0-9]+", "-", self.vault.name).strip("-").lower()
+            name = f"memory-sync-{slug or 'vault'}"
+            if any(other.get("name") == name for other in self.all_listed()):
+                name += f"-{self.wrapper.stem[-4:]}"
+            action = ["create", schedule or SCHEDULE, f"--name={name}"]
+        action += ["--no-agent", f"--script={self.wrapper.name}"]
+        if deliver:
+            action.append(f"--deliver={deliver}")
+        environment = {**os.environ, "HERMES_HOME": str(self.profile.root), "NO_COLOR": "1"}
+        command = ["hermes", "-p", self.profile.name, "cron", *action]
+        result = run_process(command, "hermes cron", env=environment)
+        job, failure = self.listed(), re.search(rb"Failed to .*", result.output)
+        if job is None or failure or result.code:
+            why = failure[0].decode(errors="replace").rstrip(":. ") if failure else result.complaint
+            remedy = "Check --schedule, then run init again."
+            raise SyncError(f"hermes cron {action[0]}", why, remedy)
+        return job
+
+    def schedule(self, options: argparse.Namespace, report: Report) -> None:
+        """Register the job with Hermes, or else print a line for the system's cron."""
+        if options.no_cron or not which("hermes"):
+            line = command_line(sys.executable, self.wrapper).replace("%", r"\%")
+            when = options.schedule if len((options.schedule or "").split()) == 5 else SCHEDULE
+            why = "No job was registered" if options.no_cron else "The hermes command was not found"
+            report.info(f"{why}. For the system's cron, add this with crontab -e:\n  {when} {line}")
+        else:
+            job = self.register(options.schedule, options.deliver)
+            when, target = job["schedule"].get("display"), job.get("deliver")
+            report.info(f"Job {job['name']}: schedule '{when}', alerts to '{target}'")
+            report.add(*self.silences(job))
+
+    def silences(self, job: dict[str, Any]) -> Iterator[Notice]:
+        """Yield each reason why nobody would hear from this job."""
+        if not job.get("enabled", True):
+            resume = self.profile.hermes_command("cron", "resume", job["id"])
+            yield warning("The job is paused.", f"Run: {resume}")
+        if job.get("deliver") in (None, "local"):
+            remedy = f"Name a chat, as in: {self.init_command('--deliver', 'telegram')}"
+            yield warning("Alerts would reach nobody: the job's delivery is local.", remedy)
+        if not self.gateway_runs():
+            remedy = f"Run: {self.profile.hermes_command('gateway', 'install')}"
+            yield warning("No gateway is running, so the job will not fire.", remedy)
+
+    def gateway_runs(self) -> bool:
+        """Tell from its heartbeat or its process id whether a gateway would fire jobs."""
+        with suppress(OSError):
+            if time.time() - (self.profile.home / "cron/ticker_heartbeat").stat().st_mtime < 600:
+                return True
+        with suppress(OSError, SyncError, KeyError, ValueError, TypeError):
+            if os.name == "posix":  # On Windows, signal 0 is not a mere question.
+                os.kill(int(read_json(self.profile.home / "gateway.pid")["pid"]), 0)
+                return True
+        return False
 
 
-def install_script(path: Path, data: bytes, report: Report) -> None:
-    old = read_file(path)
-    if old is not None and MARK not in old:
-        report.info(f"Your own {path.name} is kept as {back_up(path, old)}")
-    if path.is_symlink():  # Hermes runs only real files, and the link's target is not ours.
-        path.unlink()
-    if old != data or not path.exists() or stat.S_IMODE(path.stat().st_mode) != 0o700:
-        write_file(path, data, 0o700)
+def warning(problem: str, remedy: str = "") -> Notice:
+    return Notice(Kind.SET_UP, Level.ADVICE, problem, remedy)
 
 
-def wrapper_path(profile: Profile, vault: Path) -> Path:
-    return profile.home / "scripts" / f"hermes-memory-sync-{digest(str(vault), 8)}.py"
-
-
-def render_wrapper(arguments: list[str]) -> bytes:
-    lines = "".join(f"    {argument!a},\n" for argument in arguments)
-    settings = f'os.environ["HERMES_REAL_HOME"] = {str(real_home())!a}\nARGUMENTS = [\n{lines}]\n'
-    # `hermes cron create` refuses a line with "kill" (so "skills"), "hermes" and "gateway" on it.
-    settings = re.sub("(?i)k(?=ill)", lambda match: f"\\x{ord(match[0]):x}", settings)
-    return LAUNCHER.format(purpose="Syncs one vault for cron.", settings=settings).encode()
-
-
-def read_wrapper(path: Path) -> list[str]:
-    """Return the arguments that a wrapper pins, or none if it is not as we write it."""
-    import ast
-
-    found = re.search(r"(?ms)^ARGUMENTS = (\[.*?^\])", decode(read_file(path) or b"", path))
-    with suppress(ValueError, SyntaxError):
-        return list(map(str, ast.literal_eval(found[1] if found else "[]")))
-    return []
-
-
-def pinned_arguments(profile: Profile, vault: Path, options: argparse.Namespace) -> list[str]:
-    """Return the `sync` command line for cron: today's options, and the earlier ones otherwise."""
-    earlier = parse_arguments(read_wrapper(wrapper_path(profile, vault)) or ["sync"])
-    chosen = {
-        **vars(earlier),
-        **{k: value for k, value in vars(options).items() if value is not None},
-    }
-    everyone = options.all_profiles or (earlier.all_profiles and not options.profile)
-    return [
-        "sync",
-        "--quiet",
-        f"--hermes-home={profile.root}",
-        "--all-profiles" if everyone else f"--profile={profile.name}",
-        f"--vault={vault}",
-        f"--folder={find_folder(profile, chosen['folder'])}",
-        *(f"--{flag.replace('_', '-')}" for flag in PINNED_FLAGS if chosen[flag]),
-        *([f"--warn-at={chosen['warn_at']:g}"] if chosen["warn_at"] else []),
-    ]
+def failure(problem: str, remedy: str = "") -> Notice:
+    return Notice(Kind.SET_UP, Level.ERROR, problem, remedy)
 
 
 def record_setting(profile: Profile, key: str, value: str, report: Report) -> None:
     if not profile.recorded(key):
         path = profile.home / ".env"
         data = read_file(path) or b""
-        data = read_env(path).encode() if b"\0" in data else data
+        data = Dotenv(data, path).text.encode() if b"\0" in data else data
         separator = b"\n" if data and not data.endswith(b"\n") else b""
-        write_file(path, data + separator + os.fsencode(dotenv_line(key, value)) + b"\n")
+        write_file(path, data + separator + os.fsencode(Dotenv.line(key, value)) + b"\n")
         report.info(f"Recorded {key} in {path}")
 
 
-def cron_jobs(profile: Profile) -> list[dict[str, Any]]:
-    return list(read_json(profile.home / "cron/jobs.json").get("jobs", []))
-
-
-def find_job(profile: Profile, wrapper: Path) -> dict[str, Any] | None:
-    scripts = ((job, os.path.basename(job.get("script") or "")) for job in cron_jobs(profile))
-    return next((job for job, script in scripts if script == wrapper.name), None)
-
-
-def register_job(profile: Profile, vault: Path, options: argparse.Namespace) -> dict[str, Any]:
-    """Create or update the job. `hermes cron` exits 0 when it fails, so the job list decides."""
-    wrapper = wrapper_path(profile, vault)
-    job = find_job(profile, wrapper)
-    if job:
-        action = ["edit", job["id"]]
-        action += [f"--schedule={options.schedule}"] if options.schedule else []
-    else:
-        slug = re.sub("[^A-Za-z0-9]+", "-", vault.name).strip("-").lower()
-        name = f"memory-sync-{slug or 'vault'}"
-        taken = any(other.get("name") == name for other in cron_jobs(profile))
-        name += f"-{wrapper.stem[-4:]}" * taken
-        action = ["create", options.schedule or SCHEDULE, f"--name={name}"]
-    action += ["--no-agent", f"--script={wrapper.name}"]
-    action += [f"--deliver={options.deliver}"] if options.deliver else []
-    environment = {**os.environ, "HERMES_HOME": str(profile.root), "NO_COLOR": "1"}
-    command = ["hermes", "-p", profile.name, "cron", *action]
-    result = run_process(command, "hermes cron", SLOW_PROCESS_LIMIT, env=environment)
-    job = find_job(profile, wrapper)
-    failure = re.search(rb"Failed to .*", result.output)
-    if job is None or failure or result.code:
-        why = failure[0].decode(errors="replace").rstrip(":. ") if failure else result.complaint
-        raise SyncError(f"hermes cron {action[0]}", why, "Check --schedule, then run init again.")
-    return job
-
-
-def gateway_runs(profile: Profile) -> bool:
-    """Tell from its heartbeat or its process id whether a gateway would fire jobs."""
-    with suppress(OSError):
-        if time.time() - (profile.home / "cron/ticker_heartbeat").stat().st_mtime < 600:
-            return True
-    with suppress(OSError, SyncError, KeyError, ValueError, TypeError):
-        if os.name == "posix":  # On Windows, signal 0 is not a mere question.
-            os.kill(int(read_json(profile.home / "gateway.pid")["pid"]), 0)
-            return True
-    return False
-
-
-def init_line(keeper: Profile, vault: Path, *more: str) -> str:
-    """Return the `init` command that updates this very job."""
-    everyone = "--all-profiles" in read_wrapper(wrapper_path(keeper, vault))
-    home = [] if keeper.root == default_hermes_home() else ["--hermes-home", str(keeper.root)]
-    named = keeper.needs_naming and not everyone
-    profile = ["--profile", keeper.name] * named
-    return shlex.join([*program("hermes-memory-sync"), "init", str(vault), *more, *home, *profile])
-
-
-def hermes_line(profile: Profile, *arguments: str) -> str:
-    named = ["-p", profile.name] * profile.needs_naming
-    return shlex.join(["hermes", *named, *arguments])
-
-
-def job_troubles(profile: Profile, vault: Path, job: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    """Yield each reason why nobody would hear from this job, with its remedy."""
-    if not job.get("enabled", True):
-        yield "The job is paused.", f"Run: {hermes_line(profile, 'cron', 'resume', job['id'])}"
-    if job.get("deliver") in (None, "local"):
-        remedy = f"Name a chat, as in: {init_line(profile, vault, '--deliver', 'telegram')}"
-        yield "Alerts would reach nobody: the job's delivery is local.", remedy
-    if not gateway_runs(profile):
-        remedy = f"Run: {hermes_line(profile, 'gateway', 'install')}"
-        yield "No gateway is running, so the job will not fire.", remedy
-
-
-def schedule_job(
-    profile: Profile, vault: Path, options: argparse.Namespace, report: Report
-) -> None:
-    if options.no_cron or not shutil.which("hermes"):
-        line = shlex.join([sys.executable, str(wrapper_path(profile, vault))]).replace("%", r"\%")
-        schedule = options.schedule if len((options.schedule or "").split()) == 5 else SCHEDULE
-        why = "No job was registered" if options.no_cron else "The hermes command was not found"
-        report.info(f"{why}. For the system's cron, add this with crontab -e:\n  {schedule} {line}")
-        return
-    job = register_job(profile, vault, options)
-    schedule, target = job["schedule"].get("display"), job.get("deliver")
-    report.info(f"Job {job['name']}: schedule '{schedule}', alerts to '{target}'")
-    report.add(*(Notice(Level.ADVICE, " ".join(t)) for t in job_troubles(profile, vault, job)))
-
-
-def set_up_vault(profile: Profile, pinned: argparse.Namespace, report: Report) -> None:
-    """Create and record the vault, and say where commands by hand would look elsewhere."""
-    vault = Path(pinned.vault)
-    make_folder(vault / pinned.folder)
+def set_up_vault(profiles: list[Profile], vault: Path, folder: str, report: Report) -> None:
+    """Create the vault and record it in the first profile. Say which would look elsewhere."""
+    make_folder(vault / folder)
     report.info(f"Vault: {vault}")
-    keeper = Profile(profile.root, "default") if pinned.all_profiles else profile
-    record_setting(keeper, VAULT_KEY, str(vault), report)
-    if pinned.folder != DEFAULT_FOLDER and expand(keeper.recorded(VAULT_KEY)).resolve() == vault:
-        record_setting(keeper, FOLDER_KEY, pinned.folder, report)
-    for each in all_profiles(profile.root) if pinned.all_profiles else [profile]:
+    record_setting(profiles[0], VAULT_KEY, str(vault), report)
+    if folder != DEFAULT_FOLDER and expand(profiles[0].recorded(VAULT_KEY)).resolve() == vault:
+        record_setting(profiles[0], FOLDER_KEY, folder, report)
+    for profile in profiles:
         with report.guard():
-            usual = find_vault(each, None) / find_folder(each, None)
-            if usual != vault / pinned.folder:
-                options = shlex.join(["--vault", str(vault), "--folder", pinned.folder])
-                options += f", or set {VAULT_KEY} and {FOLDER_KEY} in {each.home / '.env'}"
+            usual = profile.find_vault() / profile.find_folder()
+            if usual != vault / folder:
+                options = shlex.join(["--vault", str(vault), "--folder", folder])
                 report.info(
-                    f"Commands by hand use {usual} ({each.name}). For this one, add {options}"
+                    f"Commands by hand use {usual} ({profile.name}). For this one, add {options}, "
+                    f"or set {VAULT_KEY} and {FOLDER_KEY} in {profile.home / '.env'}"
                 )
 
 
-def init_command(options: argparse.Namespace) -> Result:
-    profile, report = choose_profile(options.hermes_home, options.profile), Report()
-    vault = find_vault(profile, options.path or options.vault)
-    arguments = pinned_arguments(profile, vault, options)
-    pinned = parse_arguments([argument for argument in arguments if argument != "--quiet"])
-    set_up_vault(profile, pinned, report)
-    wrapper, scripts = wrapper_path(profile, vault), script_files()
-    for name, data in {**scripts, wrapper.name: render_wrapper(arguments)}.items():
-        install_script(wrapper.with_name(name), data, report)
-    report.info(f"Installed in {wrapper.parent}: {', '.join([*scripts, wrapper.name])}")
+def init_command(options: argparse.Namespace) -> Report:
+    profile, report = Profile.choose(options.hermes_home, options.profile), Report()
+    vault = profile.find_vault(options.path or options.vault)
+    job = Job(profile, vault)
+    earlier = job.pinned()
+    chosen = vars(earlier) | {name: v for name, v in vars(options).items() if v is not None}
+    folder = profile.find_folder(chosen["folder"])
+    everyone = options.all_profiles or bool(earlier.all_profiles and not options.profile)
+    selection = Selection(str(profile.root), profile.name, everyone, str(vault), folder)
+    pinned = {name: chosen[name] for name in (*PINNED_FLAGS, "warn_at") if chosen[name]}
+
+    set_up_vault(profile.all_profiles() if everyone else [profile], vault, folder, report)
+    job.install(job.render_wrapper(selection, pinned), report)
     with report.guard():
-        schedule_job(profile, vault, options, report)
-    report.add(*sync_command(pinned).report.notices)  # Last: `hermes` may have written a SOUL.md.
-    others = [p.name for p in all_profiles(profile.root) if not wrapper_path(p, vault).exists()]
-    if others and not pinned.all_profiles:
-        text = f"Profiles left out: {', '.join(others)}. To include them, add --all-profiles."
-        report.add(Notice(Level.ADVICE, text))
-    return Result(report)
+        job.schedule(options, report)
+    first_sync = Sync(SyncOptions(**pinned)).run(selection)  # Last: `hermes` may write a SOUL.md.
+    report.add(*first_sync.notices)
+    others = [p.name for p in profile.all_profiles() if not Job(p, vault).wrapper.exists()]
+    if others and not everyone:
+        remedy = "To include them, add --all-profiles."
+        report.add(warning(f"Profiles left out: {', '.join(others)}.", remedy))
+    return report
 
 
-# ==================================================================================================
-# doctor
-# ==================================================================================================
+class Doctor:
+    """The checks of one place. `check_NAME` yields what is wrong, and nothing if all is well."""
 
+    CHECKS = {
+        "job": "The cron job is in order.",
+        "scripts": "The installed scripts are current, and only you can change them.",
+        "permissions": "Memory files and notes are private.",
+        "memory": "The memory files have no drift, BOM or bad bytes.",
+        "limits": "The limits can be read.",
+        "notes": "The notes can be read, and none waits for a decision.",
+        "scanner": "Hermes's scanner blocks no entry.",
+        "credentials": "No entry looks like a credential.",
+        "repository": "The repository is ready for commits.",
+        "filter": "No filter is named, or it works.",
+        "remote": "There is no remote, or it answers and is not public.",
+        "copies": "There are no conflict copies.",
+    }
 
-class Finding(NamedTuple):
-    grade: str  # ok, warn, fail or fixed
-    text: str
-    remedy: str = ""
-    fix: Callable[[], object] | None = None  # Where there is one, `--fix` is the remedy.
+    def __init__(self, place: Place) -> None:
+        self.place, self.profile = place, place.profile
 
+    def examine(self, options: argparse.Namespace, report: Report) -> dict[str, object]:
+        rows, lines = [], [f"Profile {self.profile.name}: {self.place.folder}"]
+        for name, if_well in self.CHECKS.items():
+            notices = list(self.attempt(getattr(self, f"check_{name}")))
+            graded = [self.grade(notice, options.fix, report) for notice in notices]
+            for grade, text, remedy in graded or [("ok", if_well, "")]:
+                rows.append({"check": name, "grade": grade, "text": text, "remedy": remedy})
+                lines.append(f"  {grade:<5}  {name:<11}  {text}")
+                if remedy:
+                    lines.append(f"{'':22}{remedy}")
+                if grade in ("warn", "fail"):
+                    report.needs_attention = True
+        report.lines += lines
+        return {"findings": rows}
 
-def as_warning(notice: Notice) -> Finding:
-    problem, _, remedy = notice.text.partition(". ")
-    return Finding("warn", f"{problem}.", remedy)
+    def grade(self, notice: Notice, fix: bool, report: Report) -> tuple[str, str, str]:
+        """Return a finding's grade, text and remedy, having mended it if we can and may."""
+        if notice.fix and fix:
+            with report.guard():
+                notice.fix()
+                return "fixed", f"No longer so: {notice.headline}", ""
+        remedy = f"Run: {self.place.command('doctor', '--fix')}" if notice.fix else notice.remedy
+        return "fail" if notice.level is Level.ERROR else "warn", notice.headline, remedy
 
+    @staticmethod
+    def attempt(check: Callable[..., Iterable[Notice]], *arguments: object) -> Iterator[Notice]:
+        """Run a check. One that cannot be run has found something too."""
+        try:
+            yield from check(*arguments)
+        except (SyncError, OSError) as error:
+            yield Notice.of(error)
 
-def job_keeper(place: Place) -> Profile:
-    """Return the profile whose cron syncs this place: its own, unless another's job covers all."""
-    for profile in [place.profile, *all_profiles(place.profile.root)]:
-        arguments = read_wrapper(wrapper_path(profile, place.vault))
-        if "--all-profiles" in arguments or f"--profile={place.profile.name}" in arguments:
-            return profile
-    return place.profile
+    @staticmethod
+    def too_open(path: Path, bits: int, notice: Notice) -> Iterator[Notice]:
+        """Yield the notice if a file's mode has any of these bits."""
+        mode = stat.S_IMODE(path.stat().st_mode) if path.exists() and os.name == "posix" else 0
+        if mode & bits:
+            yield notice._replace(fix=partial(path.chmod, mode & ~bits))
 
+    def memory(self, store: Store) -> Comparison:
+        return compare(self.place.read(store, memory_only=True))
 
-def own_job(profile: Profile) -> dict[str, Any] | None:
-    """Return a job whose wrapper was written by hand."""
-    for job in cron_jobs(profile):
-        script = read_file(profile.home / "scripts" / job["script"]) if job.get("script") else None
-        if script and re.search(rb"hermes.memory.sync", script) and MARK not in script:
-            return job
-    return None
+    def memories(self) -> list[Comparison]:
+        """Return Hermes's side of each store that can be read. Other checks report the rest."""
+        return Report().each(STORES, self.memory)
 
-
-def check_job(place: Place) -> Iterator[Finding]:
-    keeper = job_keeper(place)
-    init = f"Run: {init_line(keeper, place.vault)}"
-    job = find_job(keeper, wrapper_path(keeper, place.vault)) or own_job(keeper)
-    if job is None:
-        yield Finding("warn", "No Hermes cron job syncs this vault.", init)
-        return
-    if not (keeper.home / "scripts" / job["script"]).exists() or not job.get("no_agent"):
-        yield Finding("fail", "The job's script is missing, or it is not a no-agent job.", init)
-    if job.get("last_status") not in (None, "ok"):
-        text = f"The job's last run failed: {excerpt(str(job.get('last_error')), 300)}"
-        again = hermes_line(keeper, "cron", "run", job["id"])
-        yield Finding("fail", text, f"Mend that, then run: {again}")
-    if job.get("last_delivery_error"):
-        text = f"The job's last message was not delivered: {excerpt(job['last_delivery_error'])}"
-        yield Finding("fail", text, f"{init} --deliver TARGET")
-    yield from (Finding("warn", *trouble) for trouble in job_troubles(keeper, place.vault, job))
-
-
-def loose_mode(path: Path, bits: int, grade: str, text: str) -> Iterator[Finding]:
-    """Yield a finding if a file's mode has any of these bits."""
-    mode = stat.S_IMODE(path.stat().st_mode) if path.exists() and os.name == "posix" else 0
-    if mode & bits:
-        yield Finding(grade, f"{path} {text}.", fix=lambda: path.chmod(mode & ~bits))
-
-
-def check_scripts(place: Place) -> Iterator[Finding]:
-    wrapper = wrapper_path(job_keeper(place), place.vault)
-    scripts = {wrapper.with_name(name): data for name, data in script_files().items()}
-    if old := [path.name for path, data in scripts.items() if read_file(path) != data]:
-        text = f"Missing or out of date in {wrapper.parent}: {', '.join(old)}."
-        yield Finding("warn", text, f"Run: {init_line(job_keeper(place), place.vault)}")
-    for path in [wrapper.parent, wrapper.with_name("__pycache__"), wrapper, *scripts]:
-        yield from loose_mode(path, 0o022, "fail", "is writable by others, and cron runs it")
-
-
-def check_permissions(place: Place) -> Iterator[Finding]:
-    owner = place.profile.home.stat().st_uid
-    for store in MEMORIES:
-        memory = place.profile.memory_file(store)
-        if memory.exists() and memory.stat().st_uid != owner:
-            text = (
-                f"{memory} has another owner than its home. Hermes overwrites what it cannot open."
-            )
-            yield Finding("fail", text, f"Run: chown {owner} {shlex.quote(str(memory))}")
-        for path in (memory, place.note(store)):
-            yield from loose_mode(path, 0o077, "warn", "is open to other users")
-
-
-def mend_memory(profile: Profile, store: str) -> None:
-    with take_turn(profile), profile.lock(store):
-        path = profile.memory_file(store)
-        raw = read_file(path)
-        if (mended := render_memory(store, parse_memory(store, raw, path))) != raw:
-            write_memory(profile, store, raw, mended)
-
-
-def check_memory_file(profile: Profile, store: str) -> Iterator[Finding]:
-    path = profile.memory_file(store)
-    raw = read_file(path) or b""
-    entries, text = parse_memory(store, raw, path), decode(raw, path)
-    mendable = parse_memory(store, render_memory(store, entries), path) == entries
-    remedy = "Remove the stray § line or U+FEFF by hand."
-    fix = partial(mend_memory, profile, store) if mendable else None
-    if raw.startswith("\ufeff".encode()):
-        yield Finding(
-            "fail", f"{path} starts with a BOM, so its first entry is blocked.", remedy, fix
-        )
-    if text.strip() != DELIMITER.join(filter(None, map(str.strip, text.split(DELIMITER)))):
-        yield Finding(
-            "fail", f"{path} has drift, so Hermes refuses replace and remove.", remedy, fix
-        )
-    if entries and entries[-1].endswith("\n§"):
-        problem = f"{path} ends in a § line, which will garble the next entry."
-        yield Finding("warn", problem, "Delete that line.")
-    if any(len(entry) > profile.limit(store) for entry in entries):
-        problem = f"{path} has one entry over the whole limit, which Hermes counts as drift."
-        yield Finding("fail", problem, "Split it in the note and import, or raise the limit.")
-
-
-def as_findings(check: Callable[..., Iterable[Finding]], *arguments: object) -> Iterator[Finding]:
-    """Run a check. One that cannot be run has found something too."""
-    try:
-        yield from check(*arguments)
-    except (SyncError, OSError) as raised:
-        error = explain(raised)
-        yield Finding("fail", f"{error.where}: {error.cause}.", error.remedy)
-
-
-def check_memory(place: Place) -> Iterator[Finding]:
-    for store in MEMORIES:
-        yield from as_findings(check_memory_file, place.profile, store)
-
-
-def check_limits(place: Place) -> Iterable[Finding]:
-    for store in MEMORIES:
-        place.profile.limit(store)
-    require_valid_yaml(place.profile)
-    return ()
-
-
-def check_notes(place: Place) -> Iterator[Finding]:
-    def check(store: str) -> Iterator[Finding]:
-        for notice in standing_notices(Plan(place, store)):
-            yield as_warning(notice)
-
-    place.require_folder()
-    for store in STORES:
-        yield from as_findings(check, store)
-
-
-def hermes_entries(profile: Profile) -> dict[str, list[str]]:
-    """Return the entries of each store that can be read. Another check reports the rest."""
-    entries = {}
-    for store in STORES:
-        with suppress(SyncError, OSError):
-            entries[store] = parse_memory(store, read_file(profile.memory_file(store)), "")
-    return entries
-
-
-def check_scanner(place: Place) -> Iterator[Finding]:
-    for store, entries in hermes_entries(place.profile).items():
-        hits = scan(place.profile, store, entries)
-        if hits is None:
-            text = "Hermes's scanner cannot be reached: imports are screened for hidden text only."
-            yield Finding("warn", text, "Put the hermes command on the PATH.")
+    def check_job(self) -> Iterator[Notice]:
+        job = Job.of(self.place)
+        init, listed = f"Run: {job.init_command()}", job.listed() or job.listed_by_hand()
+        if listed is None:
+            yield warning("No Hermes cron job syncs this vault.", init)
             return
-        for number, patterns in enumerate(hits, 1):
-            if patterns:
-                text = f"Hermes keeps {store} entry {number} out of the prompt ({patterns[0]})."
-                yield Finding("warn", text, "Reword it in the note, then run import.")
+        if not (job.scripts / listed["script"]).exists() or not listed.get("no_agent"):
+            yield failure("The job's script is missing, or it is not a no-agent job.", init)
+        if listed.get("last_status") not in (None, "ok"):
+            problem = f"The job's last run failed: {excerpt(str(listed.get('last_error')), 300)}"
+            again = job.profile.hermes_command("cron", "run", listed["id"])
+            yield failure(problem, f"Mend that, then run: {again}")
+        if error := listed.get("last_delivery_error"):
+            problem = f"The job's last message was not delivered: {excerpt(error)}"
+            yield failure(problem, f"{init} --deliver TARGET")
+        yield from job.silences(listed)
+
+    def check_scripts(self) -> Iterator[Notice]:
+        job = Job.of(self.place)
+        programs = job.programs()
+        if old := [path.name for path, data in programs.items() if read_file(path) != data]:
+            problem = f"Missing or out of date in {job.scripts}: {', '.join(old)}."
+            yield warning(problem, f"Run: {job.init_command()}")
+        for path in [job.scripts, job.scripts / "__pycache__", job.wrapper, *programs]:
+            writable = failure(f"{path} is writable by others, and cron runs it.")
+            yield from self.too_open(path, 0o022, writable)
+
+    def check_permissions(self) -> Iterator[Notice]:
+        owner = self.profile.home.stat().st_uid
+        for store in MEMORIES:
+            memory = self.profile.memory_file(store)
+            if memory.exists() and memory.stat().st_uid != owner:
+                problem = f"{memory} has another owner than its home."
+                risk = "Hermes overwrites what it cannot open."
+                yield failure(f"{problem} {risk}", f"Run: {command_line('chown', owner, memory)}")
+            for path in (memory, self.place.note(store)):
+                yield from self.too_open(path, 0o077, warning(f"{path} is open to other users."))
+
+    def check_memory(self) -> Iterator[Notice]:
+        for store in MEMORIES:
+            yield from self.attempt(self.check_memory_file, store)
+
+    def check_memory_file(self, store: EntryStore) -> Iterator[Notice]:
+        sides = self.memory(store)
+        path, data, entries = sides.snapshot.memory_path, sides.snapshot.memory_data, sides.hermes
+        plan, text = self.place.plan(sides, Repair()), decode(data, path)
+        problems = []
+        if data and data.startswith("\ufeff".encode()):
+            problems.append(f"{path} starts with a BOM, so its first entry is blocked.")
+        if text.strip() != DELIMITER.join(filter(None, map(str.strip, text.split(DELIMITER)))):
+            problems.append(f"{path} has drift, so Hermes refuses replace and remove.")
+        fix = None if plan.memory_data is None else partial(self.repair, plan)
+        for problem in problems:
+            yield failure(problem, "Remove the stray § line or U+FEFF by hand.")._replace(fix=fix)
+        if entries and entries[-1].endswith("\n§"):
+            problem = f"{path} ends in a § line, which will garble the next entry."
+            yield warning(problem, "Delete that line.")
+        if any(len(entry) > self.profile.limit(store) for entry in entries):
+            problem = f"{path} has one entry over the whole limit, which Hermes counts as drift."
+            yield failure(problem, "Split it in the note and import, or raise the limit.")
+
+    def repair(self, plan: Plan) -> None:
+        """This needs no vault, so it works whatever else is wrong."""
+        with self.profile.take_turn():
+            Transaction(self.place, None, Report()).carry_out(plan)
+
+    def check_limits(self) -> Iterable[Notice]:
+        for store in MEMORIES:
+            self.profile.limit(store)
+        self.profile.require_valid_yaml()
+        return ()
+
+    def check_notes(self) -> Iterator[Notice]:
+        def check(store: Store) -> Iterator[Notice]:
+            return StoreNotices(self.place, self.place.compare(store)).decisions()
+
+        self.place.require_folder()
+        for store in STORES:
+            yield from self.attempt(check, store)
+
+    def check_scanner(self) -> Iterator[Notice]:
+        for sides in self.memories():
+            hits = self.profile.scanner.scan(sides.store, sides.hermes)
+            if hits is None:
+                effect = "imports are screened for hidden text only"
+                problem = f"Hermes's scanner cannot be reached: {effect}."
+                yield warning(problem, "Put the hermes command on the PATH.")
+                return
+            for number, patterns in enumerate(hits, 1):
+                if patterns:
+                    entry = f"{sides.store} entry {number}"
+                    problem = f"Hermes keeps {entry} out of the prompt ({patterns[0]})."
+                    yield warning(problem, "Reword it in the note, then run import.")
+
+    def check_credentials(self) -> Iterator[Notice]:
+        for sides in self.memories():
+            for number, entry in enumerate(sides.hermes, 1):
+                if find_credentials(entry):
+                    problem = f"{sides.store} entry {number} seems to hold a credential."
+                    yield warning(problem, REPLACE_CREDENTIAL)
+
+    def check_repository(self) -> Iterator[Notice]:
+        repo = self.place.require_repo()
+        repo.require_settled()
+        if (lock := repo.git_dir / "index.lock").exists():
+            yield failure(f"{lock} blocks every commit.", "If no git is running, delete it.")
+        if repo.ask("check-ignore", "--no-index", repo.relative(self.place.note(USER))):
+            yield failure(f"{self.place.folder} is git-ignored.", UNIGNORE)
+
+    def check_filter(self) -> Iterator[Notice]:
+        if repo := self.place.find_repo():
+            self.place.require_encryption(repo, with_archive=True)
+            filtered = [note for note in map(self.place.note, MEMORIES) if repo.filters[note]]
+            if plain := repo.count_unencrypted(filtered):
+                versions = count(plain, "version")
+                problem = f"The notes have a filter, but history has {versions} in plain text."
+                yield warning(problem, "Start a new history, as docs/security.md describes.")
+
+    def check_remote(self) -> Iterator[Notice]:
+        repo = self.place.find_repo()
+        if repo and repo.ask("remote"):
+            remote = Remote(repo)
+            repo.git("ls-remote", remote.name, "HEAD")
+            if repo.count_unencrypted([self.place.top]) and (address := remote.public_address()):
+                yield failure(f"The remote is public: anyone can read {address}", MAKE_PRIVATE)
+
+    def check_copies(self) -> Iterator[Notice]:
+        return copy_notices(self.place)
 
 
-def check_credentials(place: Place) -> Iterator[Finding]:
-    for store, entries in hermes_entries(place.profile).items():
-        for number in (n for n, entry in enumerate(entries, 1) if find_credentials(entry)):
-            remedy = "Remove it from the note, run import, and replace the credential."
-            yield Finding("warn", f"{store} entry {number} seems to hold a credential.", remedy)
-
-
-def check_repository(place: Place) -> Iterator[Finding]:
-    repo = require_repo(place)
-    repo.require_settled()
-    if (lock := repo.git_dir / "index.lock").exists():
-        yield Finding("fail", f"{lock} blocks every commit.", "If no git is running, delete it.")
-    if repo.ask("check-ignore", "--no-index", repo.relative(place.note("USER"))):
-        yield Finding("fail", f"{place.folder} is git-ignored.", UNIGNORE)
-
-
-def count_plain(repo: Repo, paths: list[Path]) -> int:
-    """Return how many versions of these files history holds unencrypted."""
-    blobs = repo.blobs(version.new for version in repo.versions(paths)) if paths else {}
-    return sum(not is_encrypted(blob) for blob in blobs.values() if blob)
-
-
-def check_filter(place: Place) -> Iterator[Finding]:
-    repo = Repo.find(place.vault) if place.vault.is_dir() else None
-    if repo:
-        require_encryption(repo, place, archive=True)
-        filtered = [place.note(store) for store in MEMORIES if repo.filters[place.note(store)]]
-        if plain := count_plain(repo, filtered):
-            text = (
-                f"The notes have a filter, but history has {count(plain, 'version')} in plain text."
-            )
-            yield Finding("warn", text, "Start a new history, as docs/security.md describes.")
-
-
-def check_remote(place: Place) -> Iterator[Finding]:
-    repo = Repo.find(place.vault) if place.vault.is_dir() else None
-    if repo and repo.ask("remote"):
-        remote, _ = find_upstream(repo)
-        repo.git("ls-remote", remote, "HEAD")
-        if count_plain(repo, [place.top]) and (address := public_address(repo, remote)):
-            yield Finding("fail", f"The remote is public: anyone can read {address}", MAKE_PRIVATE)
-
-
-def check_copies(place: Place) -> Iterator[Finding]:
-    return map(as_warning, copy_notices(place))
-
-
-CHECKS = {
-    "job": (check_job, "The cron job is in order."),
-    "scripts": (check_scripts, "The installed scripts are current, and only you can change them."),
-    "permissions": (check_permissions, "Memory files and notes are private."),
-    "memory": (check_memory, "The memory files have no drift, BOM or bad bytes."),
-    "limits": (check_limits, "The limits can be read."),
-    "notes": (check_notes, "The notes can be read, and none waits for a decision."),
-    "scanner": (check_scanner, "Hermes's scanner blocks no entry."),
-    "credentials": (check_credentials, "No entry looks like a credential."),
-    "repository": (check_repository, "The repository is ready for commits."),
-    "filter": (check_filter, "No filter is named, or it works."),
-    "remote": (check_remote, "There is no remote, or it answers and is not public."),
-    "copies": (check_copies, "There are no conflict copies."),
-}
-
-
-def examine(place: Place, fix: bool, report: Report) -> dict[str, Any]:
-    rows = []
-    for name, (check, fine) in CHECKS.items():
-        for finding in list(as_findings(check, place)) or [Finding("ok", fine)]:
-            if finding.fix:
-                finding = finding._replace(remedy=f"Run: {place.command('doctor', '--fix')}")
-            if fix and finding.fix:
-                with report.guard():
-                    finding.fix()
-                    finding = Finding("fixed", f"No longer so: {finding.text}")
-            grade, text, remedy, _ = finding
-            rows.append({"check": name, "grade": grade, "text": text, "remedy": remedy})
-    return {**place_data(place), "findings": rows}
-
-
-def doctor_command(options: argparse.Namespace) -> Result:
-    report, profiles = for_each_place(
-        options, lambda place, into: examine(place, options.fix, into)
-    )
-    lines = []
-    for profile in profiles:
-        lines.append(f"Profile {profile['name']}: {profile['folder']}")
-        for row in profile["findings"]:
-            lines.append(f"  {row['grade']:<5}  {row['check']:<11}  {row['text']}")
-            lines += [f"{'':22}{row['remedy']}"] * bool(row["remedy"])
-    grades = {row["grade"] for profile in profiles for row in profile["findings"]}
-    report.code = 3 if grades & {"warn", "fail"} else 0
-    return Result(report, lines, {"profiles": profiles})
-
-
-# ==================================================================================================
-# demo
-# ==================================================================================================
-
-DEMO_MEMORY = {
-    "USER": ["Prefers short, direct answers", "Lives in Surabaya", "Drinks coffee without sugar"],
-    "MEMORY": ["The blog deploys with `make publish`", "Backups run at 02:00 to the attic disk"],
-    "SOUL": ["You are a calm, practical assistant."],
-}
-DEMO_SKILL = (
-    "---\nname: water-plants\ndescription: Plan the week's watering\n---\nCheck the soil.\n"
-)
-
-
-def demo_command(options: argparse.Namespace) -> Result:
-    import tempfile
-
-    folder = Path(options.path or tempfile.mkdtemp(prefix="hermes-memory-demo-")).resolve()
-    if list_folder(folder):
-        raise SyncError(folder, "is not empty", "Name a new folder.")
-    profile, report, lines = Profile(folder / "hermes", "default"), Report(), list[str]()
-    place = Place(profile, folder / "vault", "_hermes")
-    for store, entries in DEMO_MEMORY.items():
-        write_file(profile.memory_file(store), render_memory(store, entries))
-    write_file(profile.home / "skills/garden/water-plants/SKILL.md", DEMO_SKILL.encode())
-    make_folder(place.vault)
-    where = [f"--hermes-home={profile.home}", f"--vault={place.vault}", "--folder=_hermes"]
-
-    def step(story: str, *commands: str) -> None:
-        lines.append(f"# {story}\n")
-        for command in commands:
-            parsed = parse_arguments([command, *where])
-            result = parsed.run(parsed)
-            report.add(*result.report.errors)
-            pins = shlex.join(find_place(profile, parsed).pins)
-            output = "\n".join(result_lines(result)).replace(pins, "...")
-            lines.extend([f"$ hermes-memory-sync {command}", output, ""])
-
-    step("An agent has learned a few things. Put them in the vault.", "sync")
-    note, memory = place.note("USER"), profile.memory_file("USER")
-    lines.extend([f"$ cat {note}", note.read_text("utf-8")])
-    write_file(note, note.read_bytes().replace(b"Surabaya", b"Bandung"))
-    write_file(memory, render_memory("USER", [*DEMO_MEMORY["USER"], "Has a cat called Miso"]))
-    step("You correct a fact in Obsidian. Meanwhile the agent learns another.", "diff")
-    step("Neither overwrites the other.", "import", "status", "log")
-    lines.append(f"Open {place.vault} in Obsidian, or go on with any command and these options:")
-    return Result(report, [*lines, f"  {shlex.join(where)}"])
+def doctor_command(options: argparse.Namespace) -> Report:
+    return report_on_places(options, lambda place, report: Doctor(place).examine(options, report))
 
 
 # ==================================================================================================
-# Output
+# Command line
 # ==================================================================================================
 
 COLOURS = {
-    r"^  \+ .*|\{\+.*?\+\}|^  (ok|fixed) ": "32",
-    r"^  - .*|\[-.*?-\]|^  fail |^error:": "31",
-    r"^  warn ": "33",
+    r"^  \+ .*|\{\+.*?\+\}|^  (ok|fixed) ": "32",  # Green: added lines and words, and passes.
+    r"^  - .*|\[-.*?-\]|^  fail |^error:": "31",  # Red: removed lines and words, and failures.
+    r"^  warn ": "33",  # Yellow.
 }
-# Hermes swaps a failed job's output for a false provider error if it holds any of these.
-PROVIDER_WORDS = r"(?i)(4)(?=29)|\b(4)(?=0[13]\b)|(time)(?=out)|(auth)(?=enticat|oriz)"
-CHAT_LENGTH = 145
+# Hermes swaps a failed job's output for a false provider error if it holds any of these. A hyphen
+# goes after the part that is matched.
+PROVIDER_WORDS = r"""(?xi)
+    4(?=29) | \b4(?=0[13]\b)  # 429, 401, 403
+    | time(?=out) | auth(?=enticat|oriz)
+"""
+CHAT_LENGTH = 145  # Of a failed job's message.
 
 
-def printable(text: str) -> str:
-    """Return the text with control and invisible characters spelled out."""
-    if text.replace("\n", "").isprintable():
-        return text
-    return re.sub(f"[{INVISIBLE}\ud800-\udfff]", lambda match: f"<U+{ord(match[0]):04X}>", text)
+def text_lines(report: Report) -> Iterator[str]:
+    yield from report.lines
+    for notice in report.notices:
+        if notice.level is not Level.ERROR:
+            yield notice.text
+            yield from change_lines(*notice.changes)
 
 
 def for_cron(text: str, failed: bool) -> str:
     """Return the text so that Hermes neither obeys nor replaces it."""
-    text = re.sub(r"(?i)(MEDIA)(?=:)|(\[)(?=SILENT\])", r"\g<0> ", text)
+    text = re.sub(r"(?i)MEDIA(?=:)|\[(?=SILENT\])", r"\g<0> ", text)
     if failed:
         text = re.sub(r"(?i)(timed|rate|usage) (out|limit)", r"\1-\2", text)
         text = re.sub(PROVIDER_WORDS, r"\g<0>-", text)
     return text
 
 
-def result_lines(result: Result) -> Iterator[str]:
-    yield from result.lines
-    for notice in result.report.notices:
-        if notice.level is not Level.ERROR:
-            yield notice.text
-            yield from (line for change in notice.changes for line in change_lines(change))
-
-
-def emit(text: str, stream: TextIO | None) -> None:
-    if stream is None:  # Closed by whoever started us.
+def print_safely(text: str, stream: TextIO | None) -> None:
+    """Print to any terminal, with control and invisible characters spelled out."""
+    text = text.rstrip("\n")
+    if stream is None or not text:  # None if whoever started us closed it.
         return
-    text = printable(text.rstrip("\n"))
-    if "utf" not in (stream.encoding or "").lower():
+    if not text.replace("\n", "").isprintable():
+        text = re.sub(f"[{INVISIBLE}\ud800-\udfff]", lambda found: f"<U+{ord(found[0]):04X}>", text)
+    encoding = stream.encoding or "ascii"
+    if "utf" not in encoding.lower():
         text = text.replace("█", "#").replace("░", ".")
     if stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb":
         for pattern, colour in COLOURS.items():
             text = re.sub(f"(?m){pattern}", f"\x1b[{colour}m\\g<0>\x1b[0m", text)
-    if text:
-        encoding = stream.encoding or "ascii"
-        print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+    print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
 
 
-def show(result: Result, options: argparse.Namespace) -> int:
-    """Print a command's result, and return its exit code."""
-    report, errors, quiet = result.report, result.report.errors, getattr(options, "quiet", False)
+def print_report(report: Report, options: argparse.Namespace) -> ExitCode:
+    errors, quiet = report.errors, getattr(options, "quiet", False)
     if getattr(options, "json", False):
         notices = [{"level": n.level.name.lower(), "text": n.text} for n in report.notices]
-        output = json.dumps({**(result.data or {}), "notices": notices}, indent=2)
+        output = json.dumps({**report.data, "notices": notices}, indent=2)
     else:
-        output = "\n".join(result_lines(result))
-    complaints = "\n".join(f"error: {notice.text}" for notice in errors)
+        output = "\n".join(text_lines(report))
+    complaints = "\n".join(f"error: {error.text}" for error in errors)
     if quiet:
-        complaints = "\n".join(n.text if len(n.text) <= CHAT_LENGTH else n.brief for n in errors)
+        complaints = "\n".join(e.text if len(e.text) <= CHAT_LENGTH else e.brief for e in errors)
         output, complaints = (for_cron(text, bool(errors)) for text in (output, complaints))
     try:
-        emit(output, sys.stdout)
+        print_safely(output, sys.stdout)
     except OSError:  # As in `log | head`. Spare Python the same error when it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    emit(complaints, sys.stderr)
-    return 0 if quiet and not errors else report.exit_code
+    print_safely(complaints, sys.stderr)
+    return ExitCode.DONE if quiet and not errors else report.exit_code
 
 
-# ==================================================================================================
-# The command line
-# ==================================================================================================
+class Option:
+    """One option or positional argument, with what `add_argument` needs for it."""
 
-Options = dict[str, dict[str, Any]]
+    def __init__(self, name: str, text: str, **settings: Any) -> None:
+        self.name, self.settings = name, {"help": text, **settings}
+
+    @staticmethod
+    def switch(name: str, text: str) -> Option:
+        return Option(name, text, action="store_true")
+
+    @staticmethod
+    def toggle(name: str, text: str) -> Option:
+        """Return a switch with a `--no-` form, so that `init` can tell "off" from "as before"."""
+        return Option(name, text, action=argparse.BooleanOptionalAction)
+
+    @staticmethod
+    def value(
+        name: str, metavar: str, text: str, convert: Callable[[str], object] = str, **settings: Any
+    ) -> Option:
+        """`convert` refuses a value by returning None or raising ValueError."""
+
+        def checked(value: str) -> object:
+            with suppress(ValueError):
+                if value and (converted := convert(value)) is not None:
+                    return converted
+            raise argparse.ArgumentTypeError(f"cannot use {value!r}. Expected: {text}")
+
+        return Option(name, text, metavar=metavar, type=checked, **settings)
+
+    @staticmethod
+    def percent(name: str, text: str, **settings: Any) -> Option:
+        return Option.value(name, "PERCENT", text, percentage, **settings)
+
+    @staticmethod
+    def store(stores: Sequence[Store], **settings: Any) -> Option:
+        text = f"one of {', '.join(map(str, stores))}, in any letter case"
+        return Option.value("store", "STORE", text, partial(Store.named, among=stores), **settings)
+
+    @staticmethod
+    def json() -> Option:
+        return Option.switch("--json", "print JSON")
+
+    @staticmethod
+    def trust() -> Option:
+        return Option.switch("--trust", "let through text that screening would hold")
 
 
 class Command(NamedTuple):
-    run: Callable[[argparse.Namespace], Result]
+    run: Callable[[argparse.Namespace], Report]
     summary: str
-    options: Options
+    options: Sequence[Option]
     examples: Sequence[str]
 
 
-def switch(text: str) -> dict[str, Any]:
-    return {"action": "store_true", "help": text}
-
-
-def toggle(text: str) -> dict[str, Any]:
-    """Return a flag with a `--no-` form, so that `init` can tell "off" from "as before"."""
-    return {"action": argparse.BooleanOptionalAction, "help": text}
-
-
-def valued(metavar: str, text: str, convert: Callable[[str], object] = str) -> dict[str, Any]:
-    def checked(value: str) -> object:
-        with suppress(ValueError):
-            if value and (converted := convert(value)) is not None:
-                return converted
-        raise argparse.ArgumentTypeError(f"cannot use {value!r}. Expected: {text}")
-
-    return {"metavar": metavar, "help": text, "type": checked}
-
-
-def store_argument(stores: Sequence[str], **more: Any) -> dict[str, Any]:
-    def name(value: str) -> str | None:
-        return value.upper() if value.upper() in stores else None
-
-    return {**valued("STORE", f"one of {', '.join(stores)}, in any letter case", name), **more}
-
-
-def percentage(value: str) -> float | None:
-    number = float(value.rstrip("%"))
-    return number if 1 <= number <= 100 else None
-
-
-def repeating(value: str) -> str | None:
-    return value if value.startswith("every ") or len(value.split()) == 5 else None
-
-
-PLACE_OPTIONS: Options = {
-    "--vault": valued("PATH", f"the Obsidian vault (default: {VAULT_KEY})"),
-    "--folder": valued("NAME", f"our folder in the vault (default: {FOLDER_KEY}, or _hermes)"),
-    "--hermes-home": valued("PATH", "the Hermes home (default: HERMES_HOME, or ~/.hermes)"),
-    "--profile": valued("NAME", "one profile; the root is called default"),
-    "--all-profiles": switch("every profile"),
-}
-SYNC_OPTIONS: Options = {
-    "--two-way": toggle("also import the vault's edits, where nothing is in doubt"),
-    "--pull": toggle("merge the git upstream first"),
-    "--push": toggle("push afterwards"),
-    "--whole-vault": toggle("commit the rest of the vault too"),
-    "--warn-at": valued("PERCENT", "fullness to alert at, from 1 to 100 (default: 90)", percentage),
-}
-JSON: Options = {"--json": switch("print JSON")}
-DRY_RUN: Options = {"--dry-run": switch("show what would change, and change nothing")}
-TRUST: Options = {"--trust": switch("let through text that screening would hold")}
-ANY_STORE: Options = {"store": store_argument(STORES, nargs="?")}
-
-COMMANDS = {
-    "sync": Command(
-        sync_command,
-        "bring the agent's changes into the vault, and commit",
-        {
-            **SYNC_OPTIONS,
-            "--quiet": switch("for cron: print only what needs a person, once"),
-            "--defer-alerts": switch("for hooks: print only errors, and leave alerts to --quiet"),
-        },
-        ["sync", "sync --all-profiles --vault ~/Notes", "sync --pull --two-way --push --quiet"],
+PLACE_OPTIONS = (
+    Option.value("--vault", "PATH", f"the Obsidian vault (default: {VAULT_KEY})"),
+    Option.value(
+        "--folder", "NAME", f"our folder in the vault (default: {FOLDER_KEY}, or _hermes)"
     ),
-    "export": Command(
-        partial(sync_command, commit=False), "like sync, without the commit", {}, ["export"]
-    ),
-    "import": Command(
-        import_command,
-        "give the vault's edits to the agent",
-        {
-            **ANY_STORE,
-            **DRY_RUN,
-            "--force": switch("allow a mass removal, or take the note's side of a SOUL collision"),
-            **TRUST,
-        },
-        ["import --dry-run", "import USER"],
-    ),
-    "status": Command(
-        status_command,
-        "show how full each store is, and what waits",
-        {"--check": switch("exit 3 if anything needs attention"), **JSON},
-        ["status", "status --all-profiles --json"],
-    ),
-    "diff": Command(diff_command, "show what waits on each side", {**ANY_STORE, **JSON}, ["diff"]),
-    "log": Command(
-        log_command,
-        "show when entries were added, edited and removed",
-        {
-            "words": {
-                "nargs": "*",
-                "metavar": "[STORE] TEXT",
-                "help": "a store, text to find, or both",
-            },
-            "--removed": switch("only entries that were removed"),
-            "--since": valued("DATE", "a date such as 2026-06-28, or '3 days ago'", parse_date),
-            "-n": valued(
-                "N", "the most changes to show", lambda n: int(n) if int(n) >= 0 else None
-            ),
-            **JSON,
-        },
-        ["log USER coffee", "log --removed --since '2 weeks ago'"],
-    ),
-    "restore": Command(
-        restore_command,
-        "bring back one entry, or a whole version",
-        {
-            "store": store_argument(STORES),
-            "--entry": valued("TEXT", "a unique piece of the entry, or its id"),
-            "--from": valued("VERSION", "a commit, a date or a backup file"),
-            "--keep": switch("with --from: add that version's entries, and remove none"),
-            **DRY_RUN,
-            **TRUST,
-        },
-        ["restore USER --entry coffee", "restore MEMORY --from 2026-06-28 --dry-run"],
-    ),
-    "init": Command(
-        init_command,
-        "set up the vault, the scripts and the cron job",
-        {
-            "path": {**valued("VAULT", "the vault, which is created if need be"), "nargs": "?"},
-            **SYNC_OPTIONS,
-            "--schedule": valued(
-                "WHEN", f"five cron fields or 'every 6h' (default: {SCHEDULE})", repeating
-            ),
-            "--deliver": valued("TARGET", "where Hermes sends alerts, such as telegram"),
-            "--no-cron": switch("register no job"),
-        },
-        ["init ~/Notes --deliver telegram", "init --two-way --all-profiles"],
-    ),
-    "doctor": Command(
-        doctor_command,
-        "check the whole set-up",
-        {"--fix": switch("mend permissions, a BOM and spacing drift, after a backup"), **JSON},
-        ["doctor", "doctor --fix"],
-    ),
-    "demo": Command(
-        demo_command,
-        "try it all on a sample, with no Hermes",
-        {"path": {**valued("DIR", "a new folder (default: a temporary one)"), "nargs": "?"}},
-        ["demo"],
-    ),
-}
+    Option.value("--hermes-home", "PATH", "the Hermes home (default: HERMES_HOME, or ~/.hermes)"),
+    Option.value("--profile", "NAME", "one profile; the root is called default"),
+    Option.switch("--all-profiles", "every profile"),
+)
 
 
-class Program(NamedTuple):
-    name: str
-    summary: str
-    commands: dict[str, Command]
+class Program:
+    """One of our two programs.
+
+    Each command has a parser of its own. A subparser would take neither `--json status` nor
+    `log USER --removed coffee`.
+    """
+
+    def __init__(self, name: str, summary: str, commands: Mapping[str, Command]) -> None:
+        self.name, self.summary, self.commands = name, summary, commands
 
     def parser(self, name: str = "") -> argparse.ArgumentParser:
         """Return one command's parser, or without a name the one that lists them all."""
-        commands = {name: self.commands[name]} if name else self.commands
-        examples = [e for c in commands.values() for e in (c.examples if name else c.examples[:1])]
-        listing = "".join(f"\n  {key:<9}{command.summary}" for key, command in commands.items())
+        if name:
+            _, description, options, examples = self.commands[name]
+        else:
+            listing = "".join(f"\n  {key:<9}{c.summary}" for key, c in self.commands.items())
+            description, options = f"{self.summary}\n\ncommands:{listing}", ()
+            examples = [command.examples[0] for command in self.commands.values()]
         parser = argparse.ArgumentParser(
             prog=f"{self.name} {name}".strip(),
             usage=None if name else "%(prog)s COMMAND [options]",
-            description=commands[name].summary if name else f"{self.summary}\n\ncommands:{listing}",
+            description=description,
             epilog="examples:" + "".join(f"\n  {self.name} {example}" for example in examples),
-            formatter_class=argparse.RawDescriptionHelpFormatter,
+            formatter_class=partial(argparse.RawDescriptionHelpFormatter, width=78),
             allow_abbrev=False,
         )
-        own = commands[name].options if name else {}
-        for option, settings in (own | PLACE_OPTIONS).items():
-            parser.add_argument(option, **settings)
+        for option in (*options, *PLACE_OPTIONS):
+            parser.add_argument(option.name, **option.settings)
         parser.add_argument("--version", action="version", version=f"{self.name} {__version__}")
         return parser
 
     def parse(self, arguments: Sequence[str]) -> argparse.Namespace:
         """Parse a command line whose options may stand before or after the command."""
-        tables = [PLACE_OPTIONS, *(command.options for command in self.commands.values())]
-        takes_value = {key for t in tables for key in t if key[0] == "-" and "metavar" in t[key]}
+        known = chain(PLACE_OPTIONS, *(command.options for command in self.commands.values()))
+        takes_value = {o.name for o in known if o.name.startswith("-") and "metavar" in o.settings}
         for index, word in enumerate(arguments):
             if word in self.commands and (index == 0 or arguments[index - 1] not in takes_value):
                 parser = self.parser(word)
-                options = parser.parse_intermixed_args(
-                    [*arguments[:index], *arguments[index + 1 :]]
-                )
+                others = [*arguments[:index], *arguments[index + 1 :]]
+                options = parser.parse_intermixed_args(others)
                 if options.profile and options.all_profiles:
                     parser.error("give --profile or --all-profiles, not both")
                 options.run, options.parser = self.commands[word].run, parser
                 return options
         parser = self.parser()
-        unknown = parser.parse_known_args(arguments)[1]
+        _, unknown = parser.parse_known_args(arguments)
         problem = f"unknown command {unknown[0]!r}" if unknown else "a command is needed"
         return parser.error(f"{problem}: one of {', '.join(self.commands)}. See --help")
 
     def run(self, arguments: Sequence[str] | None) -> int:
         """Run a command line and return its exit code. No failure ends in a traceback."""
-        report = Report()
         try:
-            options = self.parse(sys.argv[1:] if arguments is None else arguments)
-            result = Result(report)
+            options, report = self.parse(sys.argv[1:] if arguments is None else arguments), Report()
             try:
                 with report.guard():
-                    result = options.run(options)
+                    report = options.run(options)
             except UsageError as error:
                 options.parser.error(str(error))
             except (Exception, KeyboardInterrupt) as error:
+                cause = f"stopped by {excerpt(repr(error))}"
                 remedy = "No entry is lost. Run again, and report this if it stays."
-                report.error(SyncError(self.name, f"stopped by {excerpt(repr(error))}", remedy))
-            return show(result, options)
+                report.add(Notice.of(SyncError(self.name, cause, remedy)))
         except SystemExit as stop:  # From argparse.
             return int(stop.code or 0)
+        return int(print_report(report, options))
 
 
-SYNC = Program(
-    "hermes-memory-sync",
-    "Keep Hermes Agent's memory in an Obsidian vault. To make room: hermes-memory-archive.",
-    COMMANDS,
+DEMO_MEMORY: dict[Store, list[str]] = {
+    USER: ["Prefers short, direct answers", "Lives in Surabaya", "Drinks coffee without sugar"],
+    MEMORY: ["The blog deploys with `make publish`", "Backups run at 02:00 to the attic disk"],
+    SOUL: ["You are a calm, practical assistant."],
+}
+DEMO_SKILL = (
+    b"---\nname: water-plants\ndescription: Plan the week's watering\n---\nCheck the soil.\n"
 )
 
 
-def parse_arguments(arguments: Sequence[str]) -> argparse.Namespace:
-    return SYNC.parse(arguments)
+def demo_command(options: argparse.Namespace) -> Report:
+    import tempfile
+
+    run_process(["git", "--version"], "git")  # Without git, say so before anything is made.
+    folder = Path(options.path or tempfile.mkdtemp(prefix="hermes-memory-demo-")).resolve()
+    if list_folder(folder):
+        raise SyncError(folder, "is not empty", "Name a new folder.")
+    profile, vault, report = Profile(folder / "hermes"), folder / "vault", Report()
+    for store, entries in DEMO_MEMORY.items():
+        write_file(profile.memory_file(store), store.render(entries))
+    write_file(profile.home / "skills/garden/water-plants/SKILL.md", DEMO_SKILL)
+    make_folder(vault)
+    where = {"--hermes-home": str(profile.home), "--vault": str(vault), "--folder": DEFAULT_FOLDER}
+    arguments = [f"{option}={value}" for option, value in where.items()]
+
+    def step(story: str, *commands: str) -> None:
+        report.lines.append(f"# {story}\n")
+        for command in commands:
+            parsed = SYNC.parse([command, *arguments])
+            done = parsed.run(parsed)
+            report.add(*done.errors)
+            output = "\n".join(text_lines(done)).replace(shlex.join(chain(*where.items())), "...")
+            report.lines += [f"$ {SYNC_PROGRAM} {command}", output, ""]
+
+    step("An agent has learned a few things. Put them in the vault.", "sync")
+    if report.errors:
+        return report
+    note = vault / DEFAULT_FOLDER / "USER.md"
+    report.lines += [f"$ cat {note}", note.read_text("utf-8")]
+    write_file(note, note.read_bytes().replace(b"Surabaya", b"Bandung"))
+    learned = [*DEMO_MEMORY[USER], "Has a cat called Miso"]
+    write_file(profile.memory_file(USER), USER.render(learned))
+    step("You correct a fact in Obsidian. Meanwhile the agent learns another.", "diff")
+    step("Neither overwrites the other.", "import", "status", "log")
+    report.lines.append(f"Open {vault} in Obsidian, or go on with any command and these options:")
+    report.lines.append(f"  {shlex.join(arguments)}")
+    return report
+
+
+SYNC_OPTIONS = (
+    Option.toggle("--two-way", "also import the vault's edits, where nothing is in doubt"),
+    Option.toggle("--pull", "merge the git upstream first"),
+    Option.toggle("--push", "push afterwards"),
+    Option.toggle("--whole-vault", "commit the rest of the vault too"),
+    Option.percent("--warn-at", "fullness to alert at, from 1 to 100 (default: 90)"),
+)
+DRY_RUN = Option.switch("--dry-run", "show what would change, and change nothing")
+COMMANDS = {
+    "sync": Command(
+        sync_command,
+        "bring the agent's changes into the vault, and commit",
+        [
+            *SYNC_OPTIONS,
+            Option.switch("--quiet", "for cron: print only what needs a person, once"),
+            Option.switch(
+                "--defer-alerts", "for hooks: print only errors, and leave alerts to --quiet"
+            ),
+        ],
+        ["sync", "sync --all-profiles --vault ~/Notes", "sync --pull --two-way --push --quiet"],
+    ),
+    "export": Command(export_command, "like sync, without the commit", [], ["export"]),
+    "import": Command(
+        import_command,
+        "give the vault's edits to the agent",
+        [
+            Option.store(STORES, nargs="?"),
+            DRY_RUN,
+            Option.switch(
+                "--force", "allow a mass removal, or take the note's side of a SOUL collision"
+            ),
+            Option.trust(),
+        ],
+        ["import --dry-run", "import USER"],
+    ),
+    "status": Command(
+        status_command,
+        "show how full each store is, and what waits",
+        [Option.switch("--check", "exit 3 if anything needs attention"), Option.json()],
+        ["status", "status --all-profiles --json"],
+    ),
+    "diff": Command(
+        diff_command,
+        "show what waits on each side",
+        [Option.store(STORES, nargs="?"), Option.json()],
+        ["diff"],
+    ),
+    "log": Command(
+        log_command,
+        "show when entries were added, edited and removed",
+        [
+            Option("words", "a store, text to find, or both", metavar="[STORE] TEXT", nargs="*"),
+            Option.switch("--removed", "only entries that were removed"),
+            Option.value(
+                "--since", "DATE", "a date such as 2026-06-28, or '3 days ago'", parse_date
+            ),
+            Option.value(
+                "-n", "N", "the most changes to show", lambda n: int(n) if int(n) >= 0 else None
+            ),
+            Option.json(),
+        ],
+        ["log USER coffee", "log --removed --since '2 weeks ago'"],
+    ),
+    "restore": Command(
+        restore_command,
+        "bring back one entry, or a whole version",
+        [
+            Option.store(STORES),
+            Option.value("--entry", "TEXT", "a unique piece of the entry, or its id"),
+            Option.value("--from", "VERSION", "a commit, a date or a backup file"),
+            Option.switch("--keep", "with --from: add that version's entries, and remove none"),
+            DRY_RUN,
+            Option.trust(),
+        ],
+        ["restore USER --entry coffee", "restore MEMORY --from 2026-06-28 --dry-run"],
+    ),
+    "init": Command(
+        init_command,
+        "set up the vault, the scripts and the cron job",
+        [
+            Option.value("path", "VAULT", "the vault, which is created if need be", nargs="?"),
+            *SYNC_OPTIONS,
+            Option.value(
+                "--schedule",
+                "WHEN",
+                f"five cron fields or 'every 6h' (default: {SCHEDULE})",
+                lambda when: when if when.startswith("every ") or len(when.split()) == 5 else None,
+            ),
+            Option.value("--deliver", "TARGET", "where Hermes sends alerts, such as telegram"),
+            Option.switch("--no-cron", "register no job"),
+        ],
+        ["init ~/Notes --deliver telegram", "init --two-way --all-profiles"],
+    ),
+    "doctor": Command(
+        doctor_command,
+        "check the whole set-up",
+        [
+            Option.switch("--fix", "mend permissions, a BOM and spacing drift, after a backup"),
+            Option.json(),
+        ],
+        ["doctor", "doctor --fix"],
+    ),
+    "demo": Command(
+        demo_command,
+        "try it all on a sample, with no Hermes",
+        [Option.value("path", "DIR", "a new folder (default: a temporary one)", nargs="?")],
+        ["demo"],
+    ),
+}
+SYNC = Program(
+    SYNC_PROGRAM,
+    f"Keep Hermes Agent's memory in an Obsidian vault. To make room: {ARCHIVE_PROGRAM}.",
+    COMMANDS,
+)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

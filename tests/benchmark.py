@@ -5,7 +5,6 @@ Usage, after tests/run has made .venv:  .venv/bin/python tests/benchmark.py
 
 import os
 import random
-import runpy
 import statistics
 import subprocess
 import sys
@@ -15,14 +14,14 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-import test_large_inputs
-from test_skills import add_skill
-from world import ARCHIVE, SYNC, World, shell
+from support.inputs import awkward
+from support.programs import ARCHIVE, SYNC, archive_script, shell
+from support.world import World, add_skill
 
 import hermes_memory_sync as engine
 
 FLOOR = ["python3", "-c", "import argparse, json, pathlib, subprocess"]
-WORST = {  # The slowest that we found: each line of markup, and each entry, has its cost.
+WORST = {  # Each line, and each entry, has its cost.
     "100,000 entries": (["a"], [f"{number:x}" for number in range(100_000)]),
     "800,000 lines of comments": (["a"], ["b" + "\n%%%%" * 800_000]),
 }
@@ -89,11 +88,11 @@ def change_one(world):
 
 def add_commits(world, number):
     """Give the notes a long history, each commit changing one entry."""
-    stream, stores = [], {store: world.entries(store) for store in engine.MEMORIES}
+    stream, stores = [], {store: world.entries(store.name) for store in engine.MEMORIES}
     for index in range(number):
         store = engine.MEMORIES[index % 2]
         stores[store] = stores[store][1:] + sentences(1)
-        note = engine.render_note(store, engine.Note([], []), stores[store], "r0", (), "").decode()
+        note = store.render_note(engine.Note([], []), stores[store], "r0", (), "").decode()
         message = f"Agent: {store} ~1\n\n{engine.TRAILER}: agent\n"
         stream += [
             f"commit {world.git('symbolic-ref', 'HEAD')}" if not index else stream[0],
@@ -120,11 +119,11 @@ def import_time(root, number):
 
 
 def fill_archive(world, number):
-    render = runpy.run_path(str(ARCHIVE))["render_archived"]
+    render = archive_script["render_archived"]
     (world.folder / "archive").mkdir()
     for entry in sentences(number):
         name = f"20260101T000000-USER-{engine.entry_id(entry)}.md"
-        (world.folder / "archive" / name).write_bytes(render("USER", entry, ""))
+        (world.folder / "archive" / name).write_bytes(render(engine.USER, entry, ""))
 
 
 def row(name, measured, reference, unit, target):
@@ -139,12 +138,12 @@ def main(root):
         del os.environ[name]
     print("| Case | Measured | Target |\n|---|---|---|")
     world = usual_world(root, "usual")
-    row("Idle `sync`", *seconds([SYNC, "sync"]), "the floor", 2.5)
+    row("Idle `sync`", *seconds([SYNC, "sync"]), "the floor", 1.6)
     row(
         "`sync`, one changed entry",
         *seconds([SYNC, "sync"], lambda: change_one(world)),
         "the floor",
-        5,
+        2.5,
     )
     change_one(world)
     print(f"| Peak memory of that | {peak_megabytes(SYNC, 'sync'):.0f} MB | 30 |")
@@ -161,9 +160,13 @@ def main(root):
     row(
         "`search`, 10,000 entries", *seconds([ARCHIVE, "search", WORDS[0]], runs=5), "the floor", 60
     )
-    for number, (name, sides) in enumerate({**test_large_inputs.AWKWARD, **WORST}.items()):
+    for number, (name, (held, typed)) in enumerate({**awkward(3_000_000), **WORST}.items()):
         os.environ["HOME"] = str(root / f"awkward{number}")
-        test_large_inputs.prepare(World(root / f"awkward{number}"), *sides)
+        world = World(root / f"awkward{number}")
+        world.set_limits(USER=10**7)
+        hold(world, held)
+        world.run("sync")
+        world.retype(typed)
         print(f"| `import`, {name} | {once([SYNC, 'import']):.1f} s | a few seconds |", flush=True)
 
 

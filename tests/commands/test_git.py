@@ -1,0 +1,214 @@
+"""What we commit, and the states of a repository in which we do not."""
+
+import os
+import shutil
+
+import pytest
+from support.programs import (
+    git,
+    script,
+)
+from support.world import FOUR, snapshot
+
+import hermes_memory_sync as engine
+
+
+def test_the_owners_staged_and_unstaged_work_stays_as_it_was(synced):
+    for name in ("staged.md", "loose.md"):
+        (synced.vault / name).write_text(name)
+    synced.git("add", "staged.md")
+    (synced.vault / "staged.md").write_text("changed again")
+    before = synced.git("status", "--porcelain"), synced.git("diff", "--cached")
+    synced.learn("Owns a cat")
+    synced.forget("nightly", store="MEMORY")
+    synced.run("sync")
+    assert (synced.git("status", "--porcelain"), synced.git("diff", "--cached")) == before
+    assert synced.git("log", "-1", "--format=%B").splitlines() == [
+        "Agent: USER +1, MEMORY -1",
+        "",
+        "Hermes-Sync-Source: agent",
+    ]
+
+
+def test_whole_vault_commits_the_rest_but_no_damaged_note(synced):
+    (synced.vault / "diary [1].md").write_text("x")
+    synced.edit("Lives", "<<<<<<< HEAD\nLives")
+    synced.run("sync", "--whole-vault", code=1)
+    assert synced.git("status", "--porcelain") == "M _hermes/USER.md"
+
+
+def test_a_dotfiles_repository_does_not_get_the_memory(world):
+    git(world.root, "init")
+    world.run("sync")
+    assert (world.vault / ".git").is_dir() and git(world.root, "ls-files") == ""
+
+
+def test_a_repository_that_tracks_the_vault_is_used(world):
+    (world.vault / "a.md").write_text("a")
+    git(world.root, "init")
+    git(world.root, "add", world.vault)
+    git(world.root, "commit", "-m", "a")
+    world.learn("Plays chess")
+    world.run("sync")
+    assert not (world.vault / ".git").exists() and "_hermes/USER.md" in world.git("ls-files")
+    assert "+ Plays chess" in world.run("log").stdout
+
+
+def test_an_ignored_folder_is_an_error(world):
+    (world.vault / ".gitignore").write_text("_*\n")
+    assert "git-ignored" in world.run("sync", code=1).stderr
+
+
+def test_ignored_clutter_in_our_folder_is_not(synced):
+    (synced.vault / ".gitignore").write_text(".DS_Store\n")
+    (synced.folder / ".DS_Store").write_text("x")
+    synced.assert_idle()
+
+
+def test_the_fallback_identity_is_for_that_commit_alone(synced):
+    assert synced.git("log", "-1", "--format=%an") == "hermes-memory-sync"
+    assert "user" not in (synced.vault / ".git/config").read_text()
+    (synced.root / ".gitconfig").write_text("[user]\nname = Me\nemail = me@example.invalid\n")
+    synced.learn("Owns a cat")
+    synced.run("sync")
+    assert synced.git("log", "-1", "--format=%an") == "Me"
+
+
+def test_an_inherited_git_dir_is_ignored(synced):
+    git(synced.root, "init", "other")
+    before = snapshot(synced.root / "other")
+    synced.learn("Owns a cat")
+    other = synced.root / "other/.git"
+    synced.run("sync", env={"GIT_DIR": other, "GIT_INDEX_FILE": other / "index"})
+    assert synced.subjects()[0] == "Agent: USER +1" and snapshot(synced.root / "other") == before
+
+
+def test_a_failing_hook_loses_nothing_and_the_next_run_commits(synced):
+    hook = script(synced.vault / ".git/hooks/pre-commit", "echo not today >&2; exit 1")
+    synced.append("Runs at dawn")
+    typed = synced.note().read_bytes()
+    synced.learn("Owns a cat")
+    assert "not today" in synced.run("sync", code=1).stderr
+    assert typed in snapshot(synced.records).values()
+    assert synced.git("diff", "--cached") == ""
+    hook.unlink()
+    synced.run("sync")
+    assert synced.subjects()[0].startswith("Agent") and len(synced.entries()) == 6
+    synced.assert_idle()
+
+
+def test_a_hook_that_hangs_is_stopped(synced, monkeypatch):
+    monkeypatch.setattr(engine, "PROCESS_LIMIT", 2)
+    script(synced.vault / ".git/hooks/pre-commit", "sleep 600")
+    synced.learn("Owns a cat")
+    failed = synced.run("sync", code=1)
+    assert "git commit: did not finish in 2 s" in failed.stderr
+    assert not list(synced.vault.glob(".git/*.lock"))
+
+
+def test_signing_is_respected(synced):
+    synced.git("config", "commit.gpgsign", "true")
+    synced.git("config", "gpg.program", "false")
+    synced.learn("Owns a cat")
+    assert "sign" in synced.run("sync", code=1).stderr
+
+
+def test_index_lock_is_waited_for(synced):
+    """The other git finishes just after ours has met its lock."""
+    lock = synced.vault / ".git/index.lock"
+    lock.touch()
+    meet_lock = f'''{shutil.which("git")} "$@" && exit; code=$?; rm -f "{lock}"; exit $code'''
+    script(synced.root / "bin/git", meet_lock)
+    synced.learn("Owns a cat")
+    synced.run("sync", env={"PATH": f"{synced.root}/bin:{os.environ['PATH']}"})
+    assert synced.subjects()[0] == "Agent: USER +1" and not lock.exists()
+
+
+def test_index_lock_is_never_removed(synced, monkeypatch):
+    monkeypatch.setattr(engine, "INDEX_LOCK_WAIT", 0.3)
+    lock = synced.vault / ".git/index.lock"
+    lock.touch()
+    synced.learn("Owns a cat")
+    assert "index.lock" in synced.run("sync", code=1).stderr
+    assert lock.exists()
+    lock.unlink()
+    synced.run("sync")
+    assert synced.subjects()[0] == "Agent: USER +1"
+
+
+@pytest.mark.parametrize("operation", ["merge", "rebase", "cherry-pick", "bisect", "detached"])
+def test_nothing_changes_while_the_notes_may_be_old(synced, operation):
+    for branch, start in (("theirs", "HEAD"), ("ours", "HEAD~")):
+        synced.git("checkout", "-b", branch, start)
+        (synced.vault / "a.md").write_text(branch)
+        synced.git("add", "a.md")
+        synced.git("commit", "-m", branch)
+    steps = {"bisect": ["bisect", "start"], "detached": ["checkout", "--detach"]}
+    synced.git(*steps.get(operation, [operation, "theirs"]), code=None)
+    synced.append("Runs at dawn")
+    before = snapshot(synced.vault)
+    for line in ("sync", "export", "import", "import --dry-run", "restore USER --from @ --dry-run"):
+        assert operation in synced.run(*line.split(), code=1).stderr
+    assert operation in synced.run("export", env={"PATH": ""}, code=1).stderr
+    assert snapshot(synced.vault) == before and synced.memory() == FOUR
+
+
+def test_commits_by_other_tools_do_not_disturb_the_merge(synced):
+    synced.edit("Plays chess", "")
+    synced.git("commit", "-am", "vault backup")
+    synced.learn("Owns a cat")
+    synced.run("import")
+    assert synced.memory() == [*FOUR[:3], "Owns a cat"]
+
+
+def test_a_symlinked_folder_is_refused(world):
+    (world.root / "elsewhere").mkdir()
+    world.folder.symlink_to(world.root / "elsewhere")
+    assert "symlink" in world.run("sync", code=1).stderr
+
+
+def test_a_folder_inside_a_nested_repository_is_refused(world):
+    world.git("init", "Sub")
+    assert "of its own" in world.run("sync", "--folder", "Sub/_hermes", code=1).stderr
+
+
+def test_a_note_that_git_overlooks_is_backed_up_and_reported(synced):
+    synced.git("update-index", "--skip-worktree", "_hermes/USER.md")
+    synced.learn("Owns a cat")
+    synced.run("sync")
+    synced.forget("cat")
+    assert "git does not commit" in synced.run("sync", code=1).stderr
+    assert b"Owns a cat" in b"".join(snapshot(synced.records / "notes").values())
+
+
+def test_a_note_whose_line_ends_alone_changed_is_no_failed_commit(synced):
+    synced.git("config", "core.autocrlf", "input")
+    synced.note().write_bytes(synced.note().read_bytes().replace(b"\n", b"\r\n"))
+    synced.assert_idle()
+
+
+def test_an_import_of_one_edit_runs_git_at_most_ten_times(synced):
+    synced.edit("Surabaya", "Bandung")
+    script(synced.root / "bin/git", f'echo >> ~/calls; exec {shutil.which("git")} "$@"')
+    synced.run("import", env={"PATH": f"{synced.root}/bin:{os.environ['PATH']}"})
+    assert synced.subjects()[:2] == ["Import: USER ~1", "Vault: USER ~1"]
+    assert 0 < len((synced.root / "calls").read_text().splitlines()) <= 10
+
+
+def test_a_hook_that_hangs_after_the_commit_is_reported(synced, monkeypatch):
+    monkeypatch.setattr(engine, "PROCESS_LIMIT", 1)
+    script(synced.vault / ".git/hooks/post-commit", "sleep 600")
+    synced.learn("Owns a cat")
+    assert "git commit: did not finish" in synced.run("sync", code=1).stderr
+
+
+def test_another_tools_commit_in_the_middle_of_a_run_is_no_error(synced):
+    synced.learn("Owns a cat")
+    commit = f"git -C '{synced.vault}' -c user.name=A -c user.email=a@example.invalid commit -am x"
+    synced.archive("archive", "USER", "cat", "--pipe", commit)
+    assert synced.subjects()[:2] == ["Archive: USER -1", "x"]
+
+
+def test_a_git_folder_without_a_head_is_set_up_again(world):
+    (world.vault / ".git").mkdir()
+    assert "Committed" in world.run("sync").stdout

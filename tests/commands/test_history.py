@@ -1,0 +1,173 @@
+"""`log`, `restore` and the undo line."""
+
+import pytest
+from support.programs import (
+    printed_command,
+    shell,
+)
+from support.world import FOUR, snapshot
+
+
+def events(world, *arguments):
+    found = world.json("log", *arguments)["events"]
+    return [(e["source"], e["change"], *e["old"], *e["new"]) for e in found]
+
+
+def test_a_removed_entry_is_found_and_restored_alone(synced):
+    synced.revise("chess", "Plays chess on Fridays")
+    for step in (lambda: None, lambda: synced.forget("chess"), lambda: synced.learn("Owns a cat")):
+        step()
+        synced.run("sync")
+    synced.edit("Surabaya", "Bandung")
+    assert events(synced, "--removed") == [("agent", "removed", "Plays chess on Fridays")]
+    before = snapshot(synced.root)
+    assert "would restore +1" in synced.run("restore", "user", "--entry=chess", "--dry-run").stdout
+    assert snapshot(synced.root) == before
+    synced.run("restore", "user", "--entry", "CHESS")
+    assert synced.memory() == [*FOUR[:3], "Owns a cat", "Plays chess on Fridays"]
+    assert synced.waiting() == 1 and "Lives in Bandung" in synced.entries()
+    assert synced.subjects()[:2] == ["Restore: USER +1", "Vault: USER ~1"]
+
+
+def test_an_entry_removed_only_in_the_note_is_put_back_there(synced):
+    synced.edit("Plays chess", "")
+    synced.run("sync")
+    synced.run("restore", "USER", "--entry", "chess")
+    assert synced.entries() == synced.memory() == FOUR
+
+
+def test_an_entry_that_both_sides_removed_since_the_last_sync_is_restored(synced):
+    synced.edit("Plays chess", "")
+    synced.forget("chess")
+    synced.run("restore", "USER", "--entry", "chess")
+    assert synced.entries() == synced.memory() == FOUR
+
+
+def test_log_says_who_and_filters(synced):
+    synced.edit("Surabaya", "Béziers")
+    synced.run("import")
+    synced.learn("Owns a cat")
+    synced.run("export")
+    synced.git("commit", "-am", "vault backup")
+    synced.edit("Plays chess", "")
+    synced.git("commit", "-am", "vault backup")
+    assert events(synced, "USER", "-n", "3")[::2] == [
+        ("vault", "removed", "Plays chess"),
+        ("vault", "edited", "Lives in Surabaya", "Lives in Béziers"),
+    ]
+    assert len(events(synced, "beziers")) == 1 and len(events(synced, "memory")) == 2
+    assert events(synced, "--since", "2099-01-01") == []
+    assert events(synced, "--since", "yesterday") == events(synced)
+
+
+def test_another_tools_commit_of_our_export_is_the_agents(synced):
+    synced.edit("last_synced: 2", "last_synced: 1")
+    synced.git("commit", "-am", "a long time ago")
+    synced.learn("Owns a cat")
+    synced.run("export")
+    synced.git("commit", "-am", "vault backup")
+    assert events(synced)[0] == ("agent", "added", "Owns a cat")
+
+
+def test_log_looks_past_damaged_and_deleted_versions(synced):
+    before, text = events(synced), synced.text()
+    for step in (lambda: synced.edit("Lives", "<<<<<<< x\nLives"), synced.note().unlink):
+        step()
+        synced.git("commit", "-am", "vault backup")
+    synced.note().write_text(text.replace("Plays chess", ""))
+    synced.run("sync")
+    assert events(synced) == [("vault", "removed", "Plays chess"), *before]
+
+
+def test_restore_from_a_commit_a_date_and_a_backup(world):
+    world.learn(*FOUR)
+    world.run("sync", env={"GIT_COMMITTER_DATE": "2020-03-01T12:00:00"})
+    backup = world.home / "memories/USER.md.bak.1700000000"
+    backup.write_bytes(world.memory_file().read_bytes())
+    for version in (world.head()[:7], "2020-03-01", "3 days ago", backup.name, backup):
+        world.forget("chess")
+        world.learn("Owns a cat")
+        world.run("restore", "USER", "--from", version)
+        assert world.memory() == world.entries() == FOUR
+    world.forget("chess", "coffee")
+    world.run("restore", "USER", "--from", "2020-03-01", "--entry", "coffee")
+    assert world.memory() == FOUR[:3]
+    assert "not of MEMORY" in world.run("restore", "MEMORY", "--from", backup, code=1).stderr
+
+
+@pytest.mark.parametrize(
+    "option",
+    ["--from=abc1234", "--from=yesterdya", "--from=1999-01-01", "--from=--all", "--entry=tennis"],
+)
+def test_a_mistake_changes_nothing(synced, option):
+    synced.learn("Owns a cat")
+    before = snapshot(synced.root)
+    assert option.split("=")[1] in synced.run("restore", "USER", option, code=1).stderr
+    assert snapshot(synced.root) == before
+
+
+def test_restore_trims_and_screens(synced):
+    synced.append("Likes\u200b tea", "Owns a cat")
+    synced.run("sync")
+    synced.note().unlink()
+    synced.forget("chess")
+    synced.set_limits(USER=80)
+    output = synced.run("restore", "USER", "--from", synced.head(), code=3).stdout
+    assert "U+200B" in output and "Free 10 characters" in output and synced.memory() == FOUR
+    assert synced.entries() == [*FOUR, "Likes\u200b tea", "Owns a cat"]
+    synced.set_limits(USER=1000)
+    synced.run("restore", "USER", "--entry", "cat")
+    assert synced.memory() == [*FOUR, "Owns a cat"]
+
+
+def test_a_restore_that_meets_a_waiting_edit_is_a_conflict(synced):
+    first = synced.head()
+    synced.revise("Surabaya", "Lives in Jakarta")
+    synced.run("sync")
+    synced.edit("Jakarta", "Bandung")
+    synced.run("restore", "USER", "--from", first)
+    assert "conflict" in synced.run("sync", "--two-way", code=3).stdout
+    assert synced.memory() == FOUR
+
+
+@pytest.mark.parametrize("command", ["import", "restore", "archive", "promote"])
+def test_the_undo_line_brings_hermes_back(world, command):
+    work = world.but(profile="work", vault="It's $odd", home="other")
+    work.memory_file().write_text("\n§\n".join([*FOUR, "Signs off with 👩‍🍳"]))
+    work.archive("archive", "USER", "chess")
+    work.retype([FOUR[1], FOUR[0], "Drinks tea", "Owns a cat"])
+    before = work.memory_file().read_bytes()
+    if command in ("import", "restore"):
+        done = work.run(command, "USER", *["--entry", "chess"] * (command == "restore"))
+    else:
+        key = work.archive("list").stdout.split()[0]
+        done = work.archive(command, "USER", key if command == "promote" else "Signs")
+    assert work.memory_file().read_bytes() != before
+    shell("sh", "-c", printed_command(done.stdout, "To undo"), cwd="/")
+    assert work.memory_file().read_bytes() == before
+
+
+@pytest.mark.parametrize("store", ["USER", "SOUL"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *[".hermes/memories/{}.md.lock", ".hermes/config.yaml", ".hermes/.env", "empty.txt"],
+        *[".hermes/memories/{}.md.tmp", "Documents/Obsidian Vault/_hermes/overview.md"],
+    ],
+)
+def test_a_file_that_is_no_backup_is_refused(synced, store, name):
+    synced.set_limits()
+    (synced.home / ".env").write_text("API_KEY=hush")
+    (path := synced.root / name.format(store)).touch()
+    before = snapshot(synced.root)
+    assert "is not a backup" in synced.run("restore", store, "--from", path, code=1).stderr
+    assert snapshot(synced.root) == before
+
+
+@pytest.mark.parametrize(
+    ("name", "entries"), [("USER.md.old", ["one"]), ("saved", ["one", "two"]), ("USER.md", [])]
+)
+def test_a_copy_made_by_hand_is_a_backup(synced, name, entries):
+    (synced.root / name).write_text("\n§\n".join(entries))
+    synced.run("restore", "USER", "--from", synced.root / name)
+    assert synced.memory() == entries

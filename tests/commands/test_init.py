@@ -1,0 +1,136 @@
+"""`init`, and the job under the real `hermes cron`."""
+
+import os
+import shutil
+import sys
+
+from support.programs import (
+    SYNC,
+    printed_command,
+    script,
+    shell,
+)
+
+
+def fire(world, job, **options):
+    """Run a job as Hermes does. Returns its record and its output."""
+    world.hermes("cron", "run", job["id"], **options)
+    output = max((world.home / "cron/output" / job["id"]).iterdir()).read_text()
+    return next(each for each in world.jobs() if each["id"] == job["id"]), output
+
+
+def test_two_vaults_get_two_jobs_that_work_under_another_home(world):
+    first = world.but(vault="My 'skills' \"hermes\" $HOME ${X} gateway")
+    second = world.but(vault="Work")
+    (world.home / ".env").write_text("API_KEY=hush")
+    (world.home / ".env").chmod(0o640)
+    output = first.run("init").stdout
+    assert "reach nobody" in output and "No gateway" in output and "hush" not in output
+    assert f"For this one, add --vault {second.vault}" in second.run("init").stdout
+    first.run("init")
+    assert [job["schedule"]["expr"] for job in world.jobs()] == ["0 */6 * * *"] * 2
+    assert world.json("status")["folder"] == str(first.folder)
+    assert (world.home / ".env").read_text().startswith("API_KEY=hush\nOBSIDIAN")
+    assert (world.home / ".env").stat().st_mode & 0o777 == 0o640
+    (world.home / "home").mkdir()
+    for mode in ("real", "profile"):
+        world.learn(f"Learned with the {mode} home")
+        for job, vault in zip(world.jobs(), (first, second)):
+            job, _ = fire(world, job, env={"TERMINAL_HOME_MODE": mode})
+            assert job["last_status"] == "ok" and job["no_agent"]
+            assert f"the {mode} home" in vault.git("show", "HEAD:_hermes/USER.md")
+
+
+def test_init_again_keeps_earlier_options_and_updates_the_job(world):
+    world.run("init", "--two-way", "--whole-vault", "--folder", "AI", "--deliver", "telegram")
+    world.run("init", "--no-whole-vault", "--warn-at", "80", "--schedule", "every 2h")
+    [job] = world.jobs()
+    assert (job["deliver"], job["schedule"]["minutes"]) == ("telegram", 120)
+    wrapper = (world.home / "scripts" / job["script"]).read_text()
+    assert all(flag in wrapper for flag in ("--two-way", "--folder=AI", "--warn-at=80"))
+    assert "whole" not in wrapper and world.json("status")["folder"].endswith("/AI")
+    assert "hermes cron edit" in world.run("init", "--schedule", "99 * * * *", code=1).stderr
+
+
+def test_the_printed_remedy_updates_that_very_job(world):
+    world.but(profile="work")
+    world.run("init")
+    output = world.but(vault="Work").run("init", "--all-profiles").stdout
+    shell("sh", "-c", printed_command(output, "as in"))
+    assert [job["deliver"] for job in world.jobs()] == ["local", "telegram"]
+    assert "--all-profiles" in (world.home / "scripts" / world.jobs()[1]["script"]).read_text()
+    world.but(vault="Work").assert_idle()
+
+
+def test_a_job_that_hermes_refused_is_an_error(world):
+    assert "hermes cron create" in world.run("init", "--schedule", "99 * * * *", code=1).stderr
+
+
+def test_one_job_for_all_profiles(world):
+    work = world.but(profile="work")
+    assert "Profiles left out: work" in world.run("init").stdout
+    assert "left out" not in world.run("init", "--all-profiles").stdout
+    work.learn("Plays chess")
+    [job] = world.jobs()
+    assert fire(world, job)[0]["last_status"] == "ok" and work.entries() == ["Plays chess"]
+
+
+def test_the_job_is_pinned_to_its_profile(world):
+    work = world.but(profile="work")
+    work.run("init")
+    (world.home / "active_profile").write_text("work")
+    world.run("init", "--profile", "default")
+    assert len(work.jobs()) == len(world.jobs()) == 1
+    world.learn("Plays chess")
+    shell(sys.executable, world.home / "scripts" / world.jobs()[0]["script"])
+    assert world.entries() == ["Plays chess"]
+
+
+def test_without_hermes_the_crontab_line_works(world):
+    bare = world.root / "bin"
+    bare.mkdir()
+    (bare / "git").symlink_to(shutil.which("git"))
+    (bare / "python3").symlink_to(os.path.realpath(sys.executable))
+    output = shell(SYNC, "init", "New Vault", env={"PATH": bare}).stdout
+    line = output.split("0 */6 * * * ")[1].splitlines()[0]
+    world.learn("Plays chess")
+    shell("sh", "-c", line, cwd="/")
+    assert world.but(vault="New Vault").entries() == ["Plays chess"]
+
+
+def test_a_hand_made_script_is_backed_up_and_its_name_still_works(world):
+    mine = script(world.home / "scripts/hermes-memory-sync.py", "echo mine")
+    for _ in range(2):
+        world.run("init", "--no-cron")
+    [backup] = mine.parent.glob("*.bak.*")
+    assert "echo mine" in backup.read_text()
+    assert "Up to date" in shell(sys.executable, mine, "sync").stdout
+
+
+def test_a_full_memory_is_said_once(world):
+    world.set_limits(MEMORY=8000)
+    world.run("init")
+    world.learn("x" * 7972, store="MEMORY")
+    job, output = fire(world, world.jobs()[0])
+    assert job["last_status"] == "ok" and "xxx" not in output
+    assert "MEMORY: 99% full, 28 characters left" in output and "suggest MEMORY" in output
+    assert "silent" in fire(world, job)[1]
+
+
+def test_a_failure_comes_through_hermess_formatter_intact(world):
+    from cron.scheduler import _summarize_cron_failure_for_delivery as summarize
+
+    vault = world.but(vault="timeout 2429")
+    vault.learn("Plays chess")
+    vault.run("init")
+    vault.edit("Plays", "\n" * 419 + "%% Plays")
+    job, _ = fire(world, world.jobs()[0])
+    assert job["last_status"] == "error"
+    assert summarize(job, job["last_error"]).endswith(
+        "USER.md:4-29: a %% comment is still open at the end of the note. Close it before that."
+    )
+    vault.note().unlink()
+    words = "403 401 timed out Rate Limit usage limit authenticate unauthorized"
+    script(vault.vault / ".git/hooks/pre-commit", f"echo {words}; exit 1")
+    job, _ = fire(world, job)
+    assert "git commit failed" in summarize(job, job["last_error"])

@@ -1,0 +1,98 @@
+"""--pull and --push, with bare repositories in a folder and an HTTP server on loopback."""
+
+import pytest
+from support.programs import git
+from support.server import serving
+from support.world import FOUR
+
+
+@pytest.fixture
+def remote(synced):
+    git(synced.root, "init", "--bare", "remote.git")
+    synced.git("remote", "add", "origin", synced.root / "remote.git")
+    return synced.root / "remote.git"
+
+
+@pytest.fixture
+def laptop(synced, remote):
+    synced.run("sync", "--pull", "--push")
+    laptop = synced.but(vault="laptop")
+    laptop.git("clone", remote, ".")
+    return laptop
+
+
+def publish(laptop, old, new):
+    laptop.edit(old, new)
+    laptop.git("commit", "-am", "vault backup")
+    laptop.git("push")
+
+
+def test_a_laptops_edit_and_the_agents_entry_both_arrive(synced, remote, laptop):
+    publish(laptop, "Surabaya", "Bandung")
+    synced.learn("Owns a cat")
+    synced.run("sync", "--pull", "--two-way", "--push")
+    assert synced.memory() == [FOUR[0], "Lives in Bandung", *FOUR[2:], "Owns a cat"]
+    laptop.git("pull")
+    assert laptop.entries() == synced.memory()
+    assert synced.git("rev-parse", "@{upstream}") == synced.head()
+    assert synced.run("sync", "--pull", "--two-way", "--push", "--quiet").stdout == ""
+
+
+def test_diverged_histories_are_merged(synced, laptop):
+    publish(laptop, "Surabaya", "Bandung")
+    synced.learn("Owns a cat")
+    synced.run("sync")
+    assert "Add --pull" in synced.run("sync", "--push", code=1).stderr
+    synced.edit("short", "brief")
+    synced.run("sync", "--pull", "--two-way", "--push")
+    assert synced.memory() == ["Prefers brief answers", "Lives in Bandung", *FOUR[2:], "Owns a cat"]
+
+
+def test_a_conflict_aborts_the_merge_and_the_local_sync_goes_on(synced, laptop):
+    publish(laptop, "Surabaya", "Bandung")
+    synced.revise("Surabaya", "Lives in Malang")
+    synced.run("sync")
+    synced.learn("Owns a cat")
+    assert "merge was aborted" in synced.run("sync", "--pull", "--push", code=1).stderr
+    assert synced.entries() == synced.memory() and synced.git("status", "--porcelain") == ""
+
+
+def test_a_remote_with_another_history_gets_a_remedy_that_works(synced, remote):
+    other = synced.but(vault="other")
+    other.git("init")
+    other.git("commit", "--allow-empty", "-m", "mine")
+    other.git("push", remote, "HEAD")
+    remedy = synced.run("sync", "--pull", code=1).stderr.split("Run git ")[1]
+    synced.git(*remedy.split(), "--no-edit")
+    assert "Pushed" in synced.run("sync", "--pull", "--push").stdout
+
+
+@pytest.mark.parametrize("flag", ["--pull", "--push"])
+def test_a_missing_or_unreachable_remote_never_stops_the_local_sync(synced, flag):
+    assert "git remote add" in synced.run("sync", flag, code=1).stderr
+    synced.git("remote", "add", "origin", synced.root / "gone.git")
+    synced.learn("Owns a cat")
+    synced.run("sync", flag, code=1)
+    assert synced.subjects()[0] == "Agent: USER +1"
+
+
+def test_a_credential_in_unpushed_history_is_not_pushed(synced, remote):
+    synced.learn("wifi password: hunter2000")
+    synced.run("sync")
+    synced.forget("wifi")
+    errors = synced.run("sync", "--push", code=1).stderr
+    assert "holds a credential" in errors and "hunter" not in errors
+    assert git(remote, "for-each-ref") == ""
+
+
+@pytest.mark.parametrize("public", [True, False])
+def test_a_remote_that_anyone_can_read_is_refused(synced, remote, public):
+    git(remote, "update-server-info")
+    (synced.root / ".netrc").write_text("machine 127.0.0.1 login me password pass\n")
+    with serving(synced.root, public) as url:
+        synced.git("remote", "set-url", "origin", url)
+        errors = synced.run("sync", "--push", code=1).stderr
+        findings = synced.run("doctor", code=3).stdout
+    assert ("is public" in errors) == ("is public:" in findings) == public
+    assert ("git push failed" in errors) != public  # This server accepts no push.
+    assert "pass@" not in errors + findings

@@ -1,0 +1,166 @@
+"""Finding the home, the profile, the vault and the limits, checked against Hermes's own readers."""
+
+import json
+import os
+
+import pytest
+from support.world import FOUR
+
+import hermes_memory_sync as engine
+
+KEY = "OBSIDIAN_VAULT_PATH"
+ENV_FILES = [
+    *[f"{KEY}=/a/b", f"export {KEY}=/a/b\n", f"  {KEY} = /a/My Vault  \n", f"{KEY}=/a/b # note"],
+    *[f'{KEY}="/a/b c" # note', f"{KEY}='/a/#b'", f"{KEY}=/a/b#c", f"{KEY}=/old\n{KEY}=/new"],
+    *[f'{KEY}="C:\\temp\\Vault"', f"{KEY}='C:\\temp'", f"{KEY}=C:\\temp", f"#{KEY}=/a", f"{KEY}="],
+    *[f"{KEY}=$HOME/My Vault", f"{KEY}=${{HOME}}/v", f"A=/a\n{KEY}=${{A}}/v", f"{KEY}=~/v"],
+    *[f"{KEY}=${{NONE:-/d}}/v", f"{KEY}=/a/Catatan é 笔记", f"{KEY}_2=/x\nMY_{KEY}=/y"],
+    *[f'PEM="one\n{KEY}=/inside\ntwo"\n', f"not a setting\n{KEY}=/a", f"{KEY}=/a/it's"],
+    *(engine.Dotenv.line(KEY, path) for path in ('/a/it\'s "$x" ${y} #z', "/a\\b\\t", "/a ${b}")),
+]
+ENCODINGS = {
+    "utf-8": str.encode,
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "utf-16": lambda text: text.encode("utf-16"),
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+}
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_env_files_read_as_hermes_reads_them(world, monkeypatch, encoding):
+    from hermes_cli.env_loader import load_hermes_dotenv
+
+    for text in ENV_FILES:
+        # Hermes loses the first line to a BOM, and we do not.
+        (world.home / ".env").write_bytes(ENCODINGS[encoding](f"# Mine\n{text}"))
+        ours = engine.Profile(world.home, "default").recorded(KEY)
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "environ", dict(os.environ))
+            load_hermes_dotenv(hermes_home=world.home)
+            assert ours == os.environ.get(KEY, ""), text
+
+
+@pytest.mark.parametrize("path", ['/a/it\'s "$x" ${y} #z', "/a\\b\\t", "/a ${b}"])
+def test_a_line_that_we_write_reads_back(path):
+    assert engine.Dotenv(engine.Dotenv.line(KEY, path).encode(), "").get(KEY, {}) == path
+
+
+@pytest.mark.parametrize("line", [f'{KEY}="/a/b', f"{KEY}: /a", f"{KEY.lower()}=/a"])
+def test_an_env_line_that_hermes_skips_is_named_and_not_shown(world, line):
+    (world.home / ".env").write_text(f"API_KEY=hush\n{line}\n")
+    errors = world.run("sync", code=1).stderr
+    assert ".env:2: Hermes cannot read this line" in errors and "hush" not in errors
+
+
+READABLE = [
+    *["", "memory:\n", "model: x\n", "memory:\n  user_char_limit: 8000 # note\n"],
+    *["memory:\n    user_char_limit:   8_000\n", "memory: {user_char_limit: 8000, a: [1, 2]}"],
+    *['memory: {"user_char_limit":8000}', "memory: {\n  a: 1, # x\n  user_char_limit: 8000\n}\n"],
+    *["memory:\n  user_char_limit: 1\nmemory:\n  user_char_limit: 8000", "user_char_limit: 8000"],
+    *["memory:\n  user_char_limit: 1\nmemory:\n  provider: x", "Memory:\n  user_char_limit: 8000"],
+    *["---\n'memory': # mine\n\n# x\n  \"user_char_limit\" : +8000", "a:\n  memory:\n    b: 1\n"],
+    *["memory:\n  user_char_limit:\n    8000\n", "memory: &m\n  user_char_limit: 8000\n"],
+    *["memory:\n  # user_char_limit: 8000\n  a: 1", "  memory:\n    user_char_limit: 8000\n"],
+    *["note: |\n  memory:\n    user_char_limit: 1\n", '{"memory": {"user_char_limit": 8000}}'],
+]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "bom", "crlf"])
+def test_limits_read_as_hermes_reads_them(world, monkeypatch, encoding):
+    for number, text in enumerate(READABLE):
+        home = world.but(home=f"home{number}").home
+        (home / "config.yaml").write_bytes(ENCODINGS[encoding](text))
+        monkeypatch.setenv("HERMES_HOME", str(home))
+        from hermes_cli.config import load_config
+
+        theirs = load_config()["memory"] or {"user_char_limit": 1375}
+        assert engine.Profile(home, "default").limit(engine.USER) == theirs["user_char_limit"], text
+
+
+@pytest.mark.parametrize(
+    "section",
+    [
+        *(f"\n  user_char_limit: {v}" for v in ('"8000"', "8,000", "${N}", "null", "", "010", "0")),
+        *["\n  user_char_limit:8000", "\n\tuser_char_limit: 8000", " *other", "\n  <<: *other"],
+    ],
+)
+def test_a_limit_that_cannot_be_read_is_never_the_default(synced, section):
+    synced.append("Owns a cat")
+    (synced.home / "config.yaml").write_text(f"memory:{section}\n")
+    assert "config.yaml:" in synced.run("import", code=1).stderr
+    assert synced.memory() == FOUR
+
+
+def test_the_managed_config_wins_key_by_key(world):
+    world.set_limits(USER=3000, MEMORY=4000)
+    (world.root / "managed").mkdir()
+    (world.root / "managed/config.yaml").write_text("memory:\n  user_char_limit: 500\n")
+    theirs = json.loads(world.hermes("config", "get", "memory", "--json"))
+    ours = [store["limit"] for store in world.json("status")["stores"].values()]
+    assert ours[:2] == [theirs["user_char_limit"], theirs["memory_char_limit"]] == [500, 4000]
+
+
+def test_the_order_in_which_the_vault_is_looked_up(world):
+    work = world.but(profile="work")
+
+    def vault(*arguments, **env):
+        return work.json("status", *arguments, env=env)["folder"].split("/")[-4]
+
+    for name in ("a b", "c", "d é", "e", "f"):
+        (world.root / name).mkdir()
+    assert vault() == "Obsidian Vault"
+    (world.home / ".env").write_text(f"{KEY}=$HOME/a b\n")
+    assert vault() == "a b"
+    work.hermes("config", "set", KEY, "~/d é")
+    assert vault() == "d é"
+    (work.home / ".env").write_text(f"{KEY}=${{HOME}}/c\n")
+    assert vault() == "c"
+    assert vault(OBSIDIAN_VAULT_PATH="$HOME/e") == "e"
+    assert vault("--vault", "f", OBSIDIAN_VAULT_PATH="$HOME/e") == "f"
+
+
+def test_the_real_home_counts_where_hermes_replaced_home(synced):
+    env = {"HOME": synced.home / "home", "HERMES_REAL_HOME": synced.root}
+    assert synced.json("status", env=env)["folder"] == str(synced.folder)
+
+
+def test_the_profile_is_chosen_as_hermes_chooses_it(world):
+    work, play = world.but(profile="work"), world.but(profile="play")
+    assert world.json("status")["name"] == "default"
+    (world.home / "active_profile").write_text("work\n")
+    assert world.json("status", env={"HERMES_HOME": world.home})["home"] == str(work.home)
+    assert world.json("status", env={"HERMES_HOME": play.home})["name"] == "play"
+    assert (
+        world.json("status", "--profile=default", "--hermes-home", play.home)["name"] == "default"
+    )
+    assert "default, play, work" in world.run("status", "--profile", "../x", code=1).stderr
+
+
+def test_each_of_four_profiles_gets_its_own_edit_alone(world):
+    profiles = [world, *(world.but(profile=name) for name in ("a", "b", "c"))]
+    for profile in profiles:
+        profile.learn("Shared fact")
+    world.run("sync", "--all-profiles")
+    for profile in profiles:
+        profile.append(f"Only for {profile.home.name}")
+    world.run("sync", "--all-profiles", "--two-way")
+    assert [p.memory() for p in profiles] == [
+        ["Shared fact", f"Only for {p.home.name}"] for p in profiles
+    ]
+    assert "Import: USER +1 (b)" in world.subjects()
+
+
+def test_one_failing_profile_does_not_stop_the_others(world):
+    (world.home / "config.yaml").write_bytes(b"\xff")
+    work = world.but(profile="work")
+    work.learn("Plays chess")
+    world.run("sync", "--all-profiles", "--vault", world.vault, "--folder", "_hermes", code=1)
+    assert work.entries() == ["Plays chess"]
+
+
+def test_another_folder(world):
+    (world.home / ".env").write_text("HERMES_SYNC_FOLDER=AI/Hermes\n")
+    world.run("sync")
+    assert "AI/Hermes/USER.md" in world.git("ls-files") and not world.folder.exists()
+    for outside in ("..", "/", ".", ".git"):
+        assert "not a folder inside" in world.run("sync", "--folder", outside, code=1).stderr

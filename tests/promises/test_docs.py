@@ -1,0 +1,161 @@
+"""The docs name every command and flag, and their recipes run as typed."""
+
+import os
+import re
+import shutil
+
+import pytest
+from support.programs import (
+    ARCHIVE,
+    PROJECT,
+    SYNC,
+    archive_script,
+    git,
+    needs,
+    shell,
+)
+from support.world import FOUR, snapshot
+
+import hermes_memory_sync as engine
+
+PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
+COMMANDS = {**engine.COMMANDS, **archive_script["COMMANDS"]}
+
+
+def section(page, heading):
+    return re.search(rf"(?ms)^#+ {heading}\n(.*?)(?=^##+ |\Z)", (PROJECT / page).read_text())[1]
+
+
+def blocks(page, heading, language="sh"):
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```$", section(page, heading))
+
+
+def follow(page, heading, **options):
+    assert blocks(page, heading)
+    return "".join(shell("sh", "-ec", block, **options).stdout for block in blocks(page, heading))
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_each_command_and_flag_is_documented(name):
+    text = section("docs/commands.md", name) + section("docs/commands.md", "Settings")
+    options = [*COMMANDS[name].options, *engine.PLACE_OPTIONS]
+    flags = [option.name for option in options if option.name.startswith("-")]
+    assert [flag for flag in flags if not re.search(f"`{flag}[` ]", text)] == []
+
+
+def test_links_lead_somewhere_and_the_readme_lists_every_page():
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\(([\w./]*)#?([\w-]*)\)", page.read_text()):
+            text = (page.parent / target if target else page).read_text()
+            headings = [h.lower().replace(" ", "-") for h in re.findall(r"(?m)^#+ (.*)", text)]
+            assert not anchor or anchor in headings, (page, target, anchor)
+    assert all(f"(docs/{page.name})" in PAGES[0].read_text() for page in PAGES[1:])
+
+
+@pytest.fixture
+def reader(world, monkeypatch):
+    """Somebody with an agent, the two commands, and a vault at ~/Notes that is not yet synced."""
+    (world.root / "bin").mkdir()
+    (world.root / "bin/hermes-memory-sync").symlink_to(SYNC)
+    (world.root / "bin/hermes-memory-archive").symlink_to(ARCHIVE)
+    monkeypatch.setenv("PATH", f"{world.root / 'bin'}:{os.environ['PATH']}")
+    (world.root / ".gitconfig").write_text("[user]\nname = Me\nemail = me@example.invalid\n")
+    world.learn(*FOUR)
+    return world.but(vault="Notes")
+
+
+@pytest.fixture
+def user(reader, shared):
+    """The same, after the README's set-up, with one more entry to sync."""
+    shared(lambda _: follow("README.md", "Set it up", cwd=PROJECT))
+    reader.learn("Owns a cat")
+    return reader
+
+
+def test_taking_it_out_again(user):
+    user.hermes("cron", "remove", user.jobs()[0]["name"])
+    follow("README.md", "Take it out again")
+    assert user.jobs() == [] and not snapshot(user.home / "scripts", user.records)
+    assert user.entries() == FOUR
+
+
+def test_history_and_the_archive(user):
+    user.forget("chess")
+    user.run("sync")
+    assert "- Plays chess" in follow("docs/history.md", "When did it learn.*?")
+    follow("docs/history.md", "Going back")
+    assert "gave it up" in follow("docs/history.md", "A full memory")
+    assert "Plays chess" in user.memory() and FOUR[2] not in user.memory()
+
+
+def test_a_second_vault(user):
+    assert "5 entries" in follow("docs/cron.md", "A second vault")
+    assert len(user.jobs()) == 2 and "Up to date" not in shell(SYNC, "sync").stdout
+    assert not (user.vault / "Hermes").exists()
+
+
+def test_moving_a_vault(user):
+    user.edit("Plays chess", "Plays go")
+    user.hermes("cron", "remove", user.jobs()[0]["name"])
+    user.vault.rename(user.root / "Moved")
+    (user.home / ".env").write_text("OBSIDIAN_VAULT_PATH=~/Moved\n")
+    shell(SYNC, "init")
+    shell(SYNC, "import")
+    assert user.memory() == [*FOUR[:3], "Plays go", "Owns a cat"] and len(user.jobs()) == 1
+    assert "+ Plays chess" in shell(SYNC, "log").stdout
+
+
+def test_a_server_and_a_laptop(user):
+    follow("docs/cron.md", "A server and a laptop")
+    assert "Owns a cat" in git(user.root / "backup/vault.git", "show", "HEAD:_hermes/USER.md")
+
+
+def test_the_hook(user):
+    heading = "A sync after every memory write"
+    (user.home / "config.yaml").write_text(blocks("docs/cron.md", heading, "yaml")[0])
+    shell("sh", "-ec", blocks("docs/cron.md", heading)[0])
+    assert "Owns a cat" in user.entries()
+    follow("docs/cron.md", heading)
+    assert [job["schedule"]["expr"] for job in user.jobs()] == ["*/5 * * * *"]
+
+
+def test_a_wrapper_written_by_hand(user):
+    user.hermes("cron", "remove", user.jobs()[0]["name"])
+    follow("docs/cron.md", "A wrapper written by hand")
+    assert user.jobs()[0]["last_status"] == "ok" and "Owns a cat" in user.entries()
+    assert "No Hermes cron job" not in user.run("doctor", code=3).stdout
+
+
+def test_the_docker_line(world):
+    data = world.but(home="data", vault="data/vault")
+    data.learn("Plays chess")
+    (data.home / "home").mkdir()
+    (data.home / "hermes-memory-sync").mkdir()
+    for path in (SYNC, ARCHIVE, engine.__file__):
+        shutil.copy(path, data.home / "hermes-memory-sync")
+    env = {"HERMES_HOME": data.home, "HOME": data.home / "home", "HERMES_REAL_HOME": data.home}
+    follow("docs/cron.md", "Docker", env=env)
+    data.learn("Owns a cat")
+    data.hermes("cron", "run", data.jobs()[0]["id"], env=env)
+    assert data.entries() == ["Plays chess", "Owns a cat"]
+
+
+@pytest.mark.parametrize("tool", [pytest.param(t, marks=needs(t)) for t in ("git-crypt", "age")])
+def test_encryption(reader, tool):
+    follow("docs/security.md", tool)
+    reader.forget("chess")
+    reader.run("sync")
+    reader.note().touch()
+    reader.assert_idle()
+    assert "- Plays chess" in reader.run("log", "--removed").stdout
+    assert b"Plays chess" not in reader.git_objects()
+    assert "ok     filter" in reader.run("doctor", code=3).stdout
+
+
+def test_really_forgetting(user):
+    user.edit("Plays chess", "")
+    user.run("import")
+    follow("docs/security.md", "Really forgetting")
+    everything = [*snapshot(user.home, user.vault).values(), user.git_objects()]
+    assert not any(b"Plays chess" in data for data in everything)
+    assert "Owns a cat" in user.entries()

@@ -1,0 +1,87 @@
+"""Fail the Nth I/O call of each writing command, for every N, as a full disk and as a kill."""
+
+from pathlib import Path
+
+import pytest
+from support.faults import KILLED, count_fault_points, run_with_fault
+from support.programs import ARCHIVE, SYNC, call
+from support.world import FOUR, add_skill, backups, snapshot
+
+import hermes_memory_sync as engine
+
+OLD, MOVED = "Speaks Dutch", "Collects stamps"
+AGENTS = [FOUR[0], FOUR[1], "Drinks green tea", FOUR[3], "Owns a cat"]
+MERGED = [FOUR[0], "Lives in Bandung", "Drinks green tea", "Runs at dawn", "Owns a cat"]
+MOVED_ID = "065be286"
+COMMANDS = {  # Each with what Hermes holds once the work is finished. --trust spares the scanner.
+    "sync": ([SYNC, "sync"], AGENTS),
+    "import": ([SYNC, "import", "--trust"], MERGED),
+    "restore": ([SYNC, "restore", "USER", "--entry", OLD, "--trust"], [*AGENTS, OLD]),
+    "archive": ([ARCHIVE, "archive", "USER", FOUR[0]], AGENTS[1:]),
+    "promote": ([ARCHIVE, "promote", "USER", MOVED_ID, "--trust"], [*AGENTS, MOVED]),
+}
+
+
+def prepare(world):
+    """Leave changes waiting on both sides, one entry forgotten and one archived."""
+    world.learn(*FOUR, OLD, MOVED)
+    world.archive("archive", "USER", MOVED)
+    world.forget(OLD)
+    world.run("sync")
+    world.retype([FOUR[0], "Lives in Bandung", FOUR[2], "Runs at dawn"])
+    world.revise("coffee", "Drinks green tea")
+    world.learn("Owns a cat")
+    add_skill(world.home / "skills", "mine")
+
+
+def check_next_run(world, name):
+    memory, final = world.memory(), COMMANDS[name][1]
+    assert memory in (AGENTS, final)
+    if memory != AGENTS:
+        kept = [path.read_text() for path in backups(world.memory_file())]
+        assert "\n§\n".join(AGENTS) in kept, "there is no backup"
+    output = world.run("sync").stdout
+    assert "old copy" not in output and "your edit" not in output, output
+    assert world.memory() == memory
+    assert set(world.entries()) == set(MERGED) ^ (set(memory) ^ set(AGENTS)) or name == "import"
+    assert name != "import" or world.entries() == MERGED
+    archive = b"".join(snapshot(world.folder / "archive").values()).decode()
+    assert all(entry in memory or entry in archive for entry in (FOUR[0], MOVED))
+    assert not list(world.home.rglob(f"{engine.TEMPORARY}*"))  # In the vault, git would show one.
+    assert world.git("status", "--porcelain") == ""
+    by_owner = [subject for subject in world.subjects() if subject.startswith("Vault")]
+    assert len(by_owner) <= 1, by_owner
+
+
+def sweep(world, saved, name, mode):
+    """Fail each call in turn, always from the same start. Returns how many there are."""
+    command, final = COMMANDS[name]
+    points = count_fault_points(*command)
+    assert world.memory() == final
+    for nth in range(points, 0, -1):
+        world.load(saved)
+        done = run_with_fault(mode, nth, *command)
+        print(f"fault {nth}:", done)
+        if mode == "kill":
+            assert done == KILLED
+        else:
+            assert done.returncode == 1 and "No space left" in done.stderr
+        check_next_run(world, name)
+        if world.memory() != final:
+            call(*command)
+        assert world.memory() == final
+    return points
+
+
+@pytest.mark.parametrize("mode", ["error", "kill"])
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_fault_point(shared, tmp_path, name, mode, record_property):
+    world = shared(prepare)
+    record_property("fault_points", sweep(world, world.save(tmp_path / "saved"), name, mode))
+
+
+def test_a_write_that_the_faults_cannot_reach_is_noticed(shared, monkeypatch):
+    shared(prepare)
+    monkeypatch.setattr(engine.Transaction, "prune_revisions", lambda _: Path("x").write_text("x"))
+    with pytest.raises(AssertionError, match="a call got past the faults"):
+        count_fault_points(SYNC, "sync")

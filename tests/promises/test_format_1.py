@@ -1,0 +1,153 @@
+"""A home and a vault as format 1 stored them open whole. The sample's README says what it holds."""
+
+import fcntl
+import json
+import shutil
+import sys
+from datetime import datetime
+from hashlib import sha256
+from pathlib import Path
+
+import pytest
+from support.programs import (
+    ARCHIVE,
+    PROJECT,
+    SYNC,
+    printed_command,
+    shell,
+)
+from support.world import FOUR, World, snapshot
+
+SAMPLE = PROJECT / "tests/samples/format-1"
+ROOT = Path("/tmp/hermes-memory-sync-format-1")
+WRAPPER = ROOT / ".hermes/scripts/hermes-memory-sync-b13651bf.py"
+
+
+@pytest.fixture
+def old(monkeypatch):
+    """The sample at the path where it was made, with today's programs copied in."""
+    if ROOT.resolve() != ROOT:
+        pytest.skip("/tmp is a symlink, so the sample's records would not be found")
+    with open(f"{ROOT}.lock", "w") as one_test_at_a_time:
+        fcntl.flock(one_test_at_a_time, fcntl.LOCK_EX)
+        shutil.rmtree(ROOT, ignore_errors=True)
+        ROOT.mkdir(0o700)
+        monkeypatch.setenv("HOME", str(ROOT))
+        world = World(ROOT, vault="Notes")
+        shutil.copytree(SAMPLE / "home", world.home, dirs_exist_ok=True)
+        shutil.copytree(SAMPLE / "vault", world.vault, dirs_exist_ok=True)
+        for program in (SYNC, ARCHIVE, PROJECT / "hermes_memory_sync.py"):
+            shutil.copy(program, world.home / "scripts")
+        world.git("init")
+        world.git("symbolic-ref", "HEAD", "refs/heads/master")
+        world.git("fast-import", input=(SAMPLE / "history.fast-export").read_text())
+        world.git("reset")
+        yield world
+        shutil.rmtree(ROOT)
+
+
+def job():
+    return shell(sys.executable, WRAPPER).stdout
+
+
+def test_the_job_says_what_was_left_unsaid_and_nothing_twice(old):
+    watched = [old.folder, *old.home.rglob("memories")]
+    before = old.head(), snapshot(*watched)
+    [alert] = job().splitlines()
+    assert alert.startswith("play/MEMORY: mass removal: the agent dropped 3 of 3 entries")
+    assert job() == ""
+    assert (old.head(), snapshot(*watched)) == before
+    shell("sh", "-c", printed_command(alert, "To put them back"))
+    restored = old.but(profile="play").memory("MEMORY")
+    assert sorted(restored) == ["Grows tomatoes", "Owns a kayak", "Reads poetry", "Sails"]
+
+
+def test_a_new_trouble_is_not_taken_for_one_that_was_said(old):
+    work = old.but(profile="work")
+    work.edit("Lives in Malang", "")
+    work.edit("chess", "go")
+    work.revise("chess", "Plays bridge")
+    said = [alert.split(": ")[:2] for alert in job().splitlines()]
+    assert said == [["play/MEMORY", "mass removal"], ["work/USER", "conflict"]]
+
+
+def test_waiting_edits_wait_for_an_import_and_then_arrive(old):
+    job()
+    assert old.memory() == ["Plays chess"]
+    assert "waits for an import after the agent's mass removal" in old.run("status").stdout
+    old.edit("Guest wifi password: hunter2000", "", "MEMORY")
+    old.run("import", "--trust", code=3)  # The conflict copy is still there.
+    assert old.memory() == ["Plays chess", "Swims on Sundays"] and "%%rated 1500%%" in old.text()
+    assert old.memory("MEMORY")[1:] == [
+        "100%% sure that backups run nightly",
+        "The printer is upstairs",
+        "Likes\u200b tea",
+    ]
+    assert old.memory_file("SOUL").read_text() == "Be bold.\n\nBe brief.\n"
+
+
+def test_our_import_still_does_not_count_as_the_agent_writing(old):
+    days = old.json("status")["stores"]["MEMORY"]["days_since_agent_wrote"]
+    assert days == (datetime.now() - datetime.fromtimestamp(1767225600)).days
+
+
+def test_an_earlier_version_is_still_known_as_one(old):
+    old.git("checkout", "c9dc285", "--", "_hermes/USER.md")
+    assert "USER: the note was an old copy, and is now up to date" in job()
+    assert old.entries() == ["Plays chess", "Swims on Sundays"]
+
+
+def test_generated_files_are_still_ours_and_the_overview_remembers(old):
+    shutil.rmtree(old.home / "skills")
+    old.learn("Owns a cat")
+    assert "your edit" not in old.run("sync", code=3).stdout
+    assert not (old.folder / "skills/water.md").exists()
+    overview = (old.folder / "overview.md").read_text()
+    assert "Owns a cat" in overview and "added by import: The printer is upstairs" in overview
+
+
+def test_history_backups_and_the_archive_open(old):
+    events = old.json("log", "--removed")["events"]
+    assert [(event["source"], *event["old"]) for event in events] == [
+        *(("agent", entry) for entry in FOUR[:3]),
+        ("archive", "Collects stamps"),
+    ]
+    [archived] = json.loads(old.archive("list", "--json").stdout)["entries"]
+    assert (archived["id"], archived["reason"]) == ("065be286", "gave it up")
+    old.run("restore", "USER", "--from", "USER.md.bak.20261225T160755")
+    old.archive("promote", "USER", "065be286")
+    assert old.memory() == [*FOUR, "Collects stamps"]
+
+
+def test_init_keeps_the_wrappers_options(old):
+    before = WRAPPER.read_text()
+    old.run("init", "--no-cron", code=3)
+    assert WRAPPER.read_text() == before
+    assert len(job().splitlines()) == 1
+
+
+def test_a_pause_moves_with_a_vault_that_today_has_not_yet_synced(old):
+    old.vault.rename(ROOT / "Moved")
+    assert (
+        "USER: two-way sync is paused"
+        in old.but(vault="Moved").run("sync", "--two-way", code=3).stdout
+    )
+    assert old.memory() == ["Plays chess"]
+
+
+def test_keys_of_a_later_release_are_ignored_and_kept(old):
+    records = list(old.records.rglob("*.json"))
+    for path in records:
+        stored = json.loads(path.read_text())
+        for part in (stored, stored["data"], stored["data"].get("USER", {})):
+            part["later"] = [1]
+        stored["checksum"] = sha256(json.dumps(stored["data"]).encode()).hexdigest()[:16]
+        path.write_text(json.dumps(stored))
+    before = snapshot(old.records)
+    assert len(job().splitlines()) == 1
+    old.run("import", "USER", code=3)
+    assert old.memory() == ["Plays chess", "Swims on Sundays"]
+    changed = {path.name.split("-")[0] for path in records if path.read_bytes() != before[path]}
+    assert changed == {"place", "alerts", "writes.json"}
+    for path in records:
+        assert path.read_bytes().count(b'"later"') == before[path].count(b'"later"')

@@ -1,0 +1,42 @@
+"""Show that the tests can fail: take a safeguard out of the engine, and see the right check fail.
+
+A safeguard that was renamed cannot be patched, and one that is no longer used fails no check.
+"""
+
+from contextlib import nullcontext
+
+import pytest
+import test_concurrency
+import test_faults
+import test_histories
+
+import hermes_memory_sync as engine
+
+
+def test_without_hermess_lock(synced, monkeypatch):
+    monkeypatch.setattr(engine.Profile, "lock", lambda *_: nullcontext())
+    with pytest.raises(AssertionError, match="Hermes could have written"):
+        test_concurrency.test_hermes_cannot_write_between_our_read_and_our_write(
+            synced, monkeypatch
+        )
+
+
+def test_without_the_backup(shared, tmp_path, monkeypatch):
+    world = shared(test_faults.prepare)
+    monkeypatch.setattr(engine, "back_up", lambda path, data: path)
+    with pytest.raises(AssertionError, match="there is no backup"):
+        test_faults.sweep(world, world.save(tmp_path / "saved"), "import", "kill")
+
+
+@pytest.mark.parametrize(
+    ("base_for", "failure"),
+    [(lambda hermes: [], "an entry came back"), (lambda hermes: hermes, "an entry was lost")],
+    ids=["the union", "Hermes as the base"],
+)
+def test_without_the_merge_base(world, monkeypatch, base_for, failure):
+    def merge(_store, _base, hermes, note):
+        return engine.merge(base_for(hermes), hermes, note)
+
+    monkeypatch.setattr(engine.EntryStore, "merge", merge)
+    with pytest.raises(AssertionError, match=failure):
+        test_histories.test_the_promises_hold(world, seed=0)

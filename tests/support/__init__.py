@@ -1,0 +1,1 @@
+"""What the tests are made of. Nothing here is a test."""

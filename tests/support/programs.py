@@ -1,0 +1,76 @@
+"""Ways to run our two programs, and others."""
+
+import contextlib
+import io
+import os
+import re
+import runpy
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from unittest import mock
+
+import pytest
+
+import hermes_memory_sync as engine
+
+PROJECT = Path(__file__).resolve().parents[2]
+SYNC = PROJECT / "hermes-memory-sync.sh"
+ARCHIVE = PROJECT / "hermes-memory-archive.py"
+archive_script = runpy.run_path(str(ARCHIVE))
+MAINS = {SYNC: engine.main, ARCHIVE: archive_script["main"]}
+
+
+def needs(program):
+    """Skip without the program, except in CI, which installs it."""
+    missing = not shutil.which(program) and not os.environ.get("CI")
+    return pytest.mark.skipif(missing, reason=f"{program} is not installed")
+
+
+def checked(done, code):
+    """Return a finished run. `code` is the exit code that it must have, or None for any."""
+    assert "Traceback" not in done.stderr and "stopped by" not in done.stderr, done.stderr
+    assert code in (None, done.returncode), done
+    return done
+
+
+def environment(changes):
+    return {**os.environ, **{key: str(value) for key, value in (changes or {}).items()}}
+
+
+def shell(*command, code=0, env=None, **options):
+    """Start any program."""
+    words, env = [str(word) for word in command], environment(env)
+    return checked(subprocess.run(words, capture_output=True, text=True, env=env, **options), code)
+
+
+def call(program, *arguments, code=0, env=None):
+    """Like `shell` for one of our programs, without the wait for Python to start and import it."""
+    words = [str(word) for word in arguments]
+    streams = output, errors = [io.TextIOWrapper(io.BytesIO(), "utf-8") for _ in range(2)]
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(contextlib.redirect_stdout(output))
+        stack.enter_context(contextlib.redirect_stderr(errors))
+        stack.enter_context(mock.patch.object(sys, "argv", [str(program), *words]))
+        if env:
+            stack.enter_context(mock.patch.dict(os.environ, environment(env)))
+        exit_code = MAINS[program]()
+    texts = [stream.detach().getvalue().decode() for stream in streams]
+    return checked(subprocess.CompletedProcess(words, exit_code, *texts), code)
+
+
+def git(folder, *arguments, **options):
+    identity = ["-c", "user.name=Owner", "-c", "user.email=owner@example.invalid"]
+    return shell("git", "-C", folder, *identity, *arguments, **options).stdout.strip()
+
+
+def printed_command(output, label):
+    return re.search(rf"{label}:? *\n? *(\S*hermes-memory-.*)", output)[1]
+
+
+def script(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{text}\n")
+    path.chmod(0o755)
+    return path
