@@ -1457,12 +1457,9 @@ class Comparison(NamedTuple):
     @property
     def last_synced(self) -> list[str]:
         """Return what Hermes held at the last sync, as far as we know."""
-        last_revision = self.snapshot.last_revision
-        return (
-            last_revision.base
-            if last_revision and self.state is NoteState.OLD_EDITED
-            else self.base
-        )
+        if self.state is NoteState.OLD_EDITED and self.snapshot.last_revision:
+            return self.snapshot.last_revision.base
+        return self.base
 
     @property
     def agent_mass_removal(self) -> bool:
@@ -3166,10 +3163,9 @@ class Place:
 
     def other_records(self) -> list[RecordFile]:
         """Return the records of this profile's other places, present and former."""
-        names = set(list_folder(self.profile.records)) - {self.record.path.name}
-        return [
-            RecordFile(self.profile.records / n) for n in sorted(names) if n.startswith("place-")
-        ]
+        folder = self.profile.records
+        paths = [folder / name for name in list_folder(folder) if name.startswith("place-")]
+        return [RecordFile(path) for path in paths if path != self.record.path]
 
     def revision_file(self, store: Store, name: str) -> Path:
         return self.revisions / f"{store}-{name}.json"
@@ -3271,13 +3267,8 @@ def read_backup(store: Store, path: Path) -> list[str]:
     page = Page.parse(data, path)
     properties = page.properties()
     if properties.get("source") == "hermes-agent":
-        others = (
-            "OVERVIEW",
-            "SKILLS-INDEX",
-            "ARCHIVE",
-            *(s.name for s in STORES if s is not store),
-        )
-        if properties.get("type", "").upper() not in others:
+        types = {"user", "memory", "soul", "overview", "skills-index", "archive"}
+        if properties.get("type", "").lower() not in types - {store.name.lower()}:
             return store.parse_note(page, path).entries
     elif not page.text.strip():  # Such as a lock file. Restoring it would empty the store.
         if re.search(rf"\b{store}\.md($|\.bak)", path.name):
@@ -4312,9 +4303,8 @@ class Sync:
         with report.guard(), opening as transaction:
             report.each(STORES, transaction.sync)
             if self.options.two_way:
-                report.each(
-                    transaction.usable(MEMORIES), partial(self.import_unattended, transaction)
-                )
+                synced = transaction.usable(MEMORIES)
+                report.each(synced, partial(self.import_unattended, transaction))
             self.stores[place] = transaction.finish()
 
     @staticmethod
