@@ -2143,7 +2143,7 @@ def back_up(path: Path, data: bytes) -> Path:
     # Hermes's own backups end in a plain number of seconds, and are never pruned.
     ours = re.compile(re.escape(path.name) + r"\.bak\.\d{8}T\d{6}")
     backups = [path.with_name(name) for name in list_folder(path.parent) if ours.fullmatch(name)]
-    moment = datetime.now()
+    moment = datetime.fromtimestamp(time.time())
     if backups:
         if read_file(backups[-1]) == data:
             return backups[-1]

@@ -1,5 +1,6 @@
 """Fail the Nth I/O call of each writing command, for every N, as a full disk and as a kill."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -53,11 +54,22 @@ def check_next_run(world, name):
     assert len(by_owner) <= 1, by_owner
 
 
+def state_of(world):
+    """Return what the next run would find, less the process id in a temporary file's name."""
+    files = snapshot(world.home, world.folder, world.vault / ".git/refs")
+    named = {re.sub(r"(?<=-tmp-)\d+$", "", str(path)): data for path, data in files.items()}
+    return named, world.git("ls-files", "--stage")
+
+
 def sweep(world, saved, name, mode):
-    """Fail each call in turn, always from the same start. Returns how many there are."""
+    """Fail each call in turn, always from the same start. Returns how many there are.
+
+    Neighbouring faults often leave the very same bytes behind, which need checking only once.
+    """
     command, final = COMMANDS[name]
     points = count_fault_points(*command)
     assert world.memory() == final
+    checked = []
     for nth in range(points, 0, -1):
         world.load(saved)
         done = run_with_fault(mode, nth, *command)
@@ -66,6 +78,9 @@ def sweep(world, saved, name, mode):
             assert done == KILLED
         else:
             assert done.returncode == 1 and "No space left" in done.stderr
+        if (state := state_of(world)) in checked:
+            continue
+        checked.append(state)
         check_next_run(world, name)
         if world.memory() != final:
             call(*command)

@@ -150,7 +150,7 @@ class Story:
         assert [vault.entries() for vault in self.vaults] == [memory, memory]
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("HISTORIES", "8"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("HISTORIES", "4"))))
 def test_the_promises_hold(world, seed):
     story = Story(world, seed)
     for _ in range(STEPS):

@@ -9,10 +9,12 @@ import errno
 import gc
 import os
 import pickle
+import random
 import signal
 import subprocess
 import sys
 import tempfile
+import time
 import traceback
 from collections import Counter
 
@@ -21,6 +23,7 @@ import pytest
 from support.programs import call
 
 KILLED = "killed"
+NOW = int(time.time())
 FULL_DISK = ["sh", "-c", "echo 'fatal: No space left on device' >&2; exit 128"]
 
 
@@ -101,6 +104,11 @@ def run_with_fault(mode, nth, *command):
     def work():
         with pytest.MonkeyPatch.context() as patches:
             Faults(patches, mode, nth)
+            # The same names and dates in every run, so that what two runs leave can be compared.
+            patches.setattr(os, "urandom", random.Random(0).randbytes)
+            patches.setattr(time, "time", lambda: NOW)
+            for role in ("AUTHOR", "COMMITTER"):
+                patches.setenv(f"GIT_{role}_DATE", f"{NOW} +0000")
             return call(*command, code=None)
 
     return forked(work) if mode == "kill" else work()
