@@ -3053,9 +3053,10 @@ class History:
         for version in self.versions:
             if (after := self.entries(version.path, version.new)) is None:
                 continue
+            store, source = self.stores[version.path], self.source(version)
             for change in find_changes(self.before(version), after):
                 if list(map(Known.key, change.old)) != list(map(Known.key, change.new)):
-                    yield Event(version, self.stores[version.path], self.source(version), change)
+                    yield Event(version, store, source, change)
 
     def select_removed(self, sides: Comparison, selector: str, subject: str) -> str:
         """Return the entry that `selector` selects among those that are gone or about to go."""
@@ -4063,8 +4064,8 @@ class Transaction:
     def write_hermes_side(self, plan: Plan) -> None:
         """Record all that must be known before either side changes, and replace the memory file."""
         before, store = plan.before, plan.before.store
-        if before.pauses:
-            self.save_last(store, before.snapshot.last._replace(pauses=before.pauses))
+        if pauses := before.pauses:
+            self.save_last(store, before.snapshot.last._replace(pauses=pauses))
         if plan.revision:
             self.save_revision(store, plan.after.snapshot.revision_name, plan.revision)
         if plan.memory_data is None:
