@@ -124,10 +124,16 @@ def read_archive(place: Place, stores: Sequence[Store], report: Report) -> list[
 # ==================================================================================================
 
 
-def hand_over(command: str, store: Store, entry: str) -> None:
+def hand_over(command: str, place: Place, store: Store, entry: str) -> None:
     """Give an entry on stdin to the owner's long-term store. Raises if that fails."""
     key = entry_id(entry)
-    environment = {**os.environ, "HERMES_ARCHIVE_STORE": store.name, "HERMES_ARCHIVE_ID": key}
+    environment = {
+        **os.environ,
+        "HERMES_HOME": str(place.profile.home),
+        "HERMES_ARCHIVE_PROFILE": place.profile.name,
+        "HERMES_ARCHIVE_STORE": store.name,
+        "HERMES_ARCHIVE_ID": key,
+    }
     result = run_process(command, "--pipe", entry.encode(), shell=True, env=environment)
     if result.code:
         cause = f"the command failed on {key} ({result.complaint}), so nothing was archived"
@@ -155,7 +161,7 @@ def archive_command(options: argparse.Namespace) -> Report:
             place.require_encryption(repo, with_archive=True)
         if options.pipe:
             for entry in entries:
-                hand_over(options.pipe, store, entry)
+                hand_over(options.pipe, place, store, entry)
         archive = read_archive(place, [store], Report())  # An interrupted run may have left some.
         left = {a.text: a.path for a in archive if a.id == entry_id(a.text) and a.reason == reason}
         paths = {e: left.get(e) or write_archived(transaction, store, e, reason) for e in entries}

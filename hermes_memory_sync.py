@@ -352,6 +352,11 @@ class Dotenv:
 # A word that more removed entries share says nothing about which of them was edited. The cap also
 # keeps matching linear on thousands of near-identical entries.
 RARE = 16
+# Words of four letters or more that two entries may well share by chance.
+COMMONPLACE = words(
+    "user owner agent with from that this when have will should must into also only always never "
+    "uses likes wants prefers about their them they than then there after before yang dengan untuk"
+)
 
 
 class Change(NamedTuple):
@@ -439,13 +444,11 @@ def link_by_words(removed: tuple[str, ...], added: tuple[str, ...]) -> Mapping[s
     return edit_of
 
 
-def link_edits(before: Sequence[str], after: Sequence[str]) -> dict[str, str]:
-    """Like `link_by_words`, and link the rest to the removed entries whose places they took."""
+def in_one_place(
+    before: Sequence[str], after: Sequence[str], edit_of: Mapping[str, str]
+) -> Iterator[tuple[list[str], list[str]]]:
+    """Yield the removed and the added entries that follow the same entry, or precede it."""
     kept = set(before) & set(after)
-    removed, added = (tuple(e for e in side if e not in kept) for side in (before, after))
-    if not removed or not added:
-        return {}
-    edit_of = dict(link_by_words(removed, added))
 
     def unlinked_by_neighbour(entries: Sequence[str]) -> dict[str, list[str]]:
         groups, neighbour = defaultdict(list), ""
@@ -456,18 +459,35 @@ def link_edits(before: Sequence[str], after: Sequence[str]) -> dict[str, str]:
                 groups[neighbour].append(entry)
         return groups
 
-    for step in (1, -1):  # The same place is after the same entry, or else before it.
+    for step in (1, -1):
         vacated = unlinked_by_neighbour(before[::step])
         for neighbour, entries in unlinked_by_neighbour(after[::step]).items():
-            for old, new in zip(vacated[neighbour], entries):
+            yield vacated[neighbour], entries
+
+
+def on_one_subject(old: str, new: str) -> bool:
+    """Tell whether two entries share a telling word, or a third of their words."""
+    shared = (words(old) & words(new)) - COMMONPLACE
+    shorter = min(len(words(old)), len(words(new)))
+    return any(len(word) > 3 for word in shared) or 3 * len(shared) > shorter
+
+
+def link_edits(before: Sequence[str], after: Sequence[str]) -> dict[str, str]:
+    """Like `link_by_words`, and link an entry to one on its subject whose place it took."""
+    kept = set(before) & set(after)
+    removed, added = (tuple(e for e in side if e not in kept) for side in (before, after))
+    if not removed or not added:
+        return {}
+    edit_of = dict(link_by_words(removed, added))
+    for olds, news in in_one_place(before, after, edit_of):
+        for old, new in zip(olds, news):
+            if on_one_subject(old, new):
                 edit_of[old] = edit_of[new] = old
     return edit_of
 
 
 def find_changes(before: Sequence[str], after: Sequence[str]) -> list[Change]:
     """Return what turned `before` into `after`, order aside."""
-    if len(before) == len(after) == 1 and before[0] != after[0]:  # As in every edit of SOUL.md.
-        return [Change(tuple(before), tuple(after))]
     kept, edit_of = set(before) & set(after), link_edits(before, after)
     olds, news = defaultdict[str, list[str]](list), defaultdict[str, list[str]](list)
     for entries, by_edit in ((before, olds), (after, news)):
@@ -495,9 +515,17 @@ def forgotten(changes: Iterable[Change]) -> list[str]:
     return lost
 
 
-def is_mass_removal(changes: Iterable[Change], total: int = 0) -> bool:
-    """Tell whether at least three entries, and more than half of `total`, are forgotten."""
-    lost = len(forgotten(changes))
+def is_mass_removal(changes: Collection[Change], total: int = 0) -> bool:
+    """Tell whether at least three entries, and more than half of `total`, are forgotten.
+
+    An entry is only condensed if new text has a third of its words, and two at least. Words that
+    it shares with another removed entry do not count.
+    """
+    removed = forgotten(changes)
+    uses = Counter(word for old in removed for word in words(old))
+    new_words = {word for change in changes for new in change.new for word in words(new)}
+    carried = {word for word in new_words - COMMONPLACE if uses[word] == 1}
+    lost = sum(len(words(old) & carried) < max(2, len(words(old)) / 3) for old in removed)
     return lost >= 3 and 2 * lost > total
 
 
@@ -1061,6 +1089,10 @@ class Store(ABC):
         """Return the Markdown below the frontmatter."""
 
     @abstractmethod
+    def changes(self, before: Sequence[str], after: Sequence[str]) -> list[Change]:
+        """Return what turned one content into another."""
+
+    @abstractmethod
     def merge(self, base: list[str], hermes: list[str], note: list[str]) -> Merged | None:
         """Merge both sides. Returns None if they collide and cannot both be kept."""
 
@@ -1145,6 +1177,9 @@ class EntryStore(Store):
             parts.append(EMPTY_HINT)
         return "\n\n".join(filter(None, parts))
 
+    def changes(self, before: Sequence[str], after: Sequence[str]) -> list[Change]:
+        return find_changes(before, after)
+
     def merge(self, base: list[str], hermes: list[str], note: list[str]) -> Merged:
         return merge(base, hermes, note)
 
@@ -1187,7 +1222,7 @@ class EntryStore(Store):
         no_room = Hold("no-room", f"no room within the limit of {limit:,}", remedy)
         while True:
             trimmed = dict.fromkeys(self.trim([c for c in changes if c not in held], room), no_room)
-            beside = self.removals_beside(hermes, changes, {**held, **trimmed}).difference(held)
+            beside = self.removals_beside(hermes, proposal, {**held, **trimmed}).difference(held)
             if not beside:
                 return {**held, **trimmed}
             in_doubt = Hold("neighbour", "the held edit beside it may be meant to replace it")
@@ -1225,19 +1260,20 @@ class EntryStore(Store):
 
     @staticmethod
     def removals_beside(
-        hermes: list[str], changes: Iterable[Change], held: Iterable[Change]
+        hermes: list[str], proposal: Proposal, held: Iterable[Change]
     ) -> set[Change]:
-        """Return the removals next to a held edit that only its place ties to an old text.
+        """Return the removals in the place of held text that resembles no old text.
 
-        Any of them may be the entry that the owner was really editing.
+        Any of them may be the entry that the owner was rewriting.
         """
-        guessed = {change.old[0] for change in held if change.new and forgotten([change])}
-        removals = {change.old[0]: change for change in changes if not change.new}
+        unexplained = {new for c in held if not c.old or forgotten([c]) for new in c.new}
+        removals = {change.old[0]: change for change in proposal.changes if not change.new}
+        sure = [change for change in proposal.changes if change.old and not forgotten([change])]
+        edit_of = {entry: change.old[0] for change in sure for entry in change.old + change.new}
         beside = set()
-        for _, group in groupby(hermes, lambda entry: entry in guessed or entry in removals):
-            neighbours = set(group)
-            if neighbours & guessed:
-                beside |= {removals[entry] for entry in neighbours - guessed}
+        for olds, news in in_one_place(hermes, proposal.entries, edit_of):
+            if unexplained.intersection(news):
+                beside |= {removals[old] for old in olds if old in removals}
         return beside
 
 
@@ -1261,6 +1297,9 @@ class TextStore(Store):
 
     def note_body(self, note: Note, entries: list[str], rivals: Collection[str]) -> str:
         return "".join(entries)
+
+    def changes(self, before: Sequence[str], after: Sequence[str]) -> list[Change]:
+        return [Change(tuple(before), tuple(after))] if list(before) != list(after) else []
 
     def merge(self, base: list[str], hermes: list[str], note: list[str]) -> Merged | None:
         if note == base or (not note and hermes != base):  # An edit beats a removal.
@@ -1424,7 +1463,7 @@ class Comparison(NamedTuple):
     @property
     def unsynced(self) -> list[Change]:
         """Return Hermes's changes that the note does not have yet."""
-        return find_changes(self.note.entries, self.merged)
+        return self.store.changes(self.note.entries, self.merged)
 
     @property
     def reordered(self) -> bool:
@@ -1451,7 +1490,7 @@ class Comparison(NamedTuple):
         return removes_most(self.waiting) and (
             Pause.MASS_REMOVAL in self.snapshot.last.pauses
             or removes_most(self.waiting, len(self.hermes))
-            or removes_most(find_changes(self.base, self.owner), len(self.base))
+            or removes_most(self.store.changes(self.base, self.owner), len(self.base))
         )
 
     @property
@@ -1487,7 +1526,7 @@ class Comparison(NamedTuple):
         """Return the edits that were waiting in the note that a late copy replaced."""
         if not self.snapshot.last_revision:
             return []
-        waited = find_changes(self.snapshot.last_revision.base, self.snapshot.last.entries)
+        waited = self.store.changes(self.snapshot.last_revision.base, self.snapshot.last.entries)
         merged = set(self.merged)  # An edit survives if all its new text is here, and no old text.
         return [c for c in waited if not (merged.issuperset(c.new) and merged.isdisjoint(c.old))]
 
@@ -1536,7 +1575,7 @@ def compare(snapshot: Snapshot, importing: bool = False) -> Comparison:
         merged=merged.entries,
         collided=outcome is None,
         conflicts=open_conflicts([*earlier, *merged.conflicts], hermes, merged.entries),
-        waiting=find_changes(hermes, merged.entries),
+        waiting=store.changes(hermes, merged.entries),
         cut_off=is_cut_off(page.text, note.entries, known),
     )
 
@@ -1654,7 +1693,7 @@ class Restore(Request):
 
     def propose(self, sides: Comparison) -> Proposal:
         entries = merge([], sides.hermes, self.entries).entries if self.keep else self.entries
-        return Proposal(entries, find_changes(sides.hermes, entries))
+        return Proposal(entries, sides.store.changes(sides.hermes, entries))
 
 
 class RestoreEntry(Restore):
@@ -1666,7 +1705,7 @@ class RestoreEntry(Restore):
 
     def propose(self, sides: Comparison) -> Proposal:
         entries = unique([*sides.hermes, *self.entries])
-        return Proposal(entries, find_changes(sides.hermes, entries))
+        return Proposal(entries, sides.store.changes(sides.hermes, entries))
 
 
 class Move(Request):
@@ -2413,6 +2452,9 @@ class Profile:
         named = ["-p", self.name] if self.name_in_commands else []
         return command_line("hermes", *named, *arguments)
 
+    def folder_in(self, top: Path) -> Path:
+        return top if self.is_default else top / "profiles" / self.name
+
     def memory_file(self, store: Store) -> Path:
         return self.home / store.file
 
@@ -2669,6 +2711,21 @@ class Version(NamedTuple):
     new: str
 
 
+def plausible_times(times: Sequence[int]) -> list[int]:
+    """Return the times of commits, newest first, less the work of a wrong clock.
+
+    A commit from the future, or from before an earlier one, gets the time of the next commit.
+    """
+    now, latest, believed = int(time.time()), 0, []
+    for moment in reversed(times):
+        believed.append(latest - DAY < moment < now + DAY)
+        latest = max(latest, moment) if believed[-1] else latest
+    plausible = [now]
+    for moment, is_believed in zip(times, reversed(believed)):
+        plausible.append(moment if is_believed else plausible[-1])
+    return plausible[1:]
+
+
 class Repo:
     """The git repository that holds a vault."""
 
@@ -2865,7 +2922,14 @@ class Repo:
             for status, path in zip(fields[::2], fields[1::2]):
                 old, new = (blob if blob.strip("0") else "" for blob in status.split()[2:4])
                 versions.append(Version(commit[:8], int(moment), source.strip(), path, old, new))
-        return versions
+        times = plausible_times([version.seconds for version in versions])
+        return [version._replace(seconds=moment) for version, moment in zip(versions, times)]
+
+    def commit_at(self, moment: float) -> str:
+        """Return the last commit up to a moment, or ""."""
+        fields = self.log("%h %ct", "--date-order").split()
+        commits = zip(fields[::2], plausible_times(list(map(int, fields[1::2]))))
+        return next((commit for commit, seconds in commits if seconds <= moment), "")
 
     def blobs(self, ids: Iterable[str]) -> dict[str, bytes]:
         """Return blobs as they are stored, which under a filter is encrypted."""
@@ -3054,7 +3118,7 @@ class History:
             if (after := self.entries(version.path, version.new)) is None:
                 continue
             store, source = self.stores[version.path], self.source(version)
-            for change in find_changes(self.before(version), after):
+            for change in store.changes(self.before(version), after):
                 if list(map(Known.key, change.old)) != list(map(Known.key, change.new)):
                     yield Event(version, store, source, change)
 
@@ -3081,7 +3145,7 @@ class Place:
     ) -> None:
         self.profile, self.vault, self.top = profile, vault, vault / folder
         self.options = options  # With which a printed command finds this place again.
-        self.folder = self.top if profile.is_default else self.top / "profiles" / profile.name
+        self.folder = profile.folder_in(self.top)
         self.key = digest(str(self.folder))
         self.revisions, self.archive = profile.records / "revisions", self.folder / "archive"
         self.record = RecordFile(profile.records / f"place-{self.key}.json")
@@ -3095,12 +3159,24 @@ class Place:
     def command(self, *arguments: object, program: str = SYNC_PROGRAM) -> str:
         return command_line(program, *arguments, **self.options)
 
+    def needed_options(self) -> dict[str, object]:
+        """Return the options less those that a command by hand would arrive at by itself."""
+        usual: dict[str, object] = {"hermes_home": Profile.default_root()}
+        with suppress(SyncError):
+            usual.update(vault=self.profile.find_vault(), folder=self.profile.find_folder())
+        return {name: value for name, value in self.options.items() if value != usual.get(name)}
+
     def own_folders(self) -> set[Path]:
         """Return every folder in which a sync writes files."""
         files = [self.profile.memory_file(store) for store in STORES]
         in_home = {path.parent for file in files for path in (file, file.resolve())}
         in_home |= {self.profile.records, self.revisions, self.profile.records / "notes"}
         return {*in_home, self.folder, self.folder / "skills", self.archive}
+
+    def other_profiles(self) -> list[str]:
+        """Return the names of the other profiles that have notes in this vault."""
+        others = (other for other in self.profile.all_profiles() if other.name != self.profile.name)
+        return [p.name for p in others if (p.folder_in(self.top) / f"{USER}.md").exists()]
 
     def conflict_copies(self) -> list[str]:
         names = set(list_folder(self.folder)) - {self.note(store).name for store in STORES}
@@ -3247,8 +3323,8 @@ class Place:
         repo, note = self.require_repo(), self.note(store)
         repo.require_filters([note])
         commit = "" if name.startswith("-") else repo.resolve(name)
-        if not commit and (moment := parse_date(name, end_of_day=True)):
-            commit = repo.log("%h", "-1", f"--before={timestamp(moment.timestamp())}").strip()
+        if not commit and (period := Period.parse(name)):
+            commit = repo.commit_at(period.end)
         remedy = f"See the versions with: {self.command('log', store)}"
         if not commit:
             raise SyncError(name, "is no commit, backup, or date that the history reaches", remedy)
@@ -3280,25 +3356,47 @@ def read_backup(store: Store, path: Path) -> list[str]:
     raise SyncError(path, f"is not a backup of {store}", remedy)
 
 
-def parse_date(text: str, end_of_day: bool = False) -> datetime | None:
-    """Read an ISO date or time, `yesterday` or `3 days ago`. Git would take any typo for today."""
-    text = {"today": "0d", "yesterday": "1d"}.get(text.strip().lower(), text.strip())
-    span = r"(?P<number>\d{1,3})[ .]?(?P<unit>h|d|w|(?:hour|day|week|month)s?)(?:[ .]ago)?"
-    moment = None
-    if ago := re.fullmatch(span, text):
-        hours = {"h": 1, "d": 24, "w": 7 * 24, "m": 30 * 24}[ago["unit"][0]]
-        moment = datetime.now() - timedelta(hours=hours * int(ago["number"]))
-        if hours == 1:
-            return moment
-    elif re.match(r"(19[7-9]|20\d)\d-\d\d-\d\d", text):
-        with suppress(ValueError):
-            moment = datetime.fromisoformat(text.replace("Z", "+00:00"))
-        if len(text) > len("2026-01-01"):
-            return moment
-    if moment is None:
+class Period(NamedTuple):
+    """The first and the last second of a date."""
+
+    start: float
+    end: float
+
+    @staticmethod
+    def parse(text: str) -> Period | None:
+        """Read an ISO date, `last week` or `3 days ago`. Git would take any typo for today."""
+        text, now = text.strip().lower(), datetime.fromtimestamp(time.time())
+        text = {"today": "0d", "yesterday": "1d"}.get(text, text)
+        units = "(?P<unit>h|d|w|(?:hour|day|week|month|year)s?)"
+        if ago := re.fullmatch(rf"(?P<number>\d{{1,3}})[ .]?{units}(?:[ .]ago)?", text):
+            hours = {"h": 1, "d": 24, "w": 7 * 24, "m": 30 * 24, "y": 365 * 24}[ago["unit"][0]]
+            moment = now - timedelta(hours=hours * int(ago["number"]))
+            return Period.around(moment, "second" if hours == 1 else "day")
+        if named := re.fullmatch("(?P<which>this|last) (?P<unit>week|month|year)", text):
+            this = Period.around(now, named["unit"])
+            last = Period.around(datetime.fromtimestamp(this.start - 1), named["unit"])
+            return this if named["which"] == "this" else last
+        if re.match(r"(19[7-9]|20\d)\d-\d\d", text):
+            unit = {len("2026-01"): "month", len("2026-01-01"): "day"}.get(len(text), "second")
+            whole = f"{text}-01" if unit == "month" else text.upper().replace("Z", "+00:00")
+            with suppress(ValueError):
+                return Period.around(datetime.fromisoformat(whole), unit)
         return None
-    day = moment.replace(hour=0, minute=0, second=0, microsecond=0)
-    return day + timedelta(days=1, seconds=-1) if end_of_day else day
+
+    @staticmethod
+    def around(moment: datetime, unit: str) -> Period:
+        """Return the second, day, week (from Monday), month or year that a moment is in."""
+        if unit == "second":
+            return Period(moment.timestamp(), moment.timestamp())
+        day = moment.replace(hour=0, minute=0, second=0, microsecond=0)
+        month, year = day.replace(day=1), day.replace(month=1, day=1)
+        start, following = {
+            "day": (day, day + timedelta(1)),
+            "week": (day - timedelta(day.weekday()), day + timedelta(7 - day.weekday())),
+            "month": (month, (month + timedelta(31)).replace(day=1)),
+            "year": (year, year.replace(year=year.year + 1)),
+        }[unit]
+        return Period(start.timestamp(), following.timestamp() - 1)
 
 
 # ==================================================================================================
@@ -3316,6 +3414,7 @@ PAUSE_WORDING: dict[str, str] = {
     Pause.CUT_OFF: "a note cut off in mid-entry",
 }
 REPLACE_CREDENTIAL = "Remove it from the note, run import, and replace the credential."
+ADD_ALL_PROFILES = "To include them, add --all-profiles."
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -3342,6 +3441,7 @@ class Kind(Enum):
     UNDO = "undo"
     FAILURE = "failure"
     SET_UP = "set-up"
+    LEFT_OUT = "left-out"
     FILE = "file"
     FULL = "full"
     CREDENTIAL = "credential"
@@ -3370,6 +3470,7 @@ class Notice(NamedTuple):
     changes: Sequence[Change] = ()  # Shown under the text, but never in an alert.
     repeat_after: float | None = None  # Seconds after which an alert is said again.
     fix: Callable[[], object] | None = None  # What `doctor --fix` does about it.
+    percent: int = 0  # How full the store is, in a notice about that.
 
     @staticmethod
     def of(raised: SyncError | OSError) -> Notice:
@@ -3467,9 +3568,8 @@ class Mark(NamedTuple):
         return Mark(stored["store"], float(stored["percent"])) if stored else None
 
     def is_cleared_at(self, percent: float) -> bool:
-        if self.percent == NEARLY_FULL:
-            return percent < self.percent
-        return percent <= self.percent - 5
+        """Tell whether a store is so well below the mark that passing it would be news again."""
+        return percent <= min(self.percent, FILLING) - 5
 
 
 class StoreNotices:
@@ -3536,11 +3636,8 @@ class StoreNotices:
         left = sides.limit - sides.used
         room = count(abs(left), "character") + (" left" if left >= 0 else " over")
         problem = f"{int(sides.percent)}% full, {room} ({sides.used:,} of {sides.limit:,})."
-        remedy = (
-            f"A full store refuses new facts. Raise memory.{store.limit_key}, or see what to "
-            f"archive: {self.place.command('suggest', store, program=ARCHIVE_PROGRAM)}"
-        )
-        notice = self.notice(Kind.FULL, Level.ADVICE, problem, remedy)
+        notice = self.notice(Kind.FULL, Level.ADVICE, problem, make_room([self.place], store))
+        notice = notice._replace(percent=int(sides.percent))
         if sides.percent >= NEARLY_FULL:
             yield notice._replace(key=Mark(store.name, NEARLY_FULL).key, repeat_after=7 * DAY)
         else:
@@ -3632,6 +3729,32 @@ class StoreNotices:
         return self.notice(Kind.AGENT_REMOVAL, Level.ATTENTION, problem, remedy, facts=backup.name)
 
 
+def make_room(places: Sequence[Place], *store: Store) -> str:
+    """Return the remedy for full stores, with one command that is as short as it can be."""
+    several = ["--all-profiles"] if len(places) > 1 else []
+    options = places[0].needed_options() | ({"profile": ""} if several else {})
+    command = command_line(ARCHIVE_PROGRAM, "suggest", *store, *several, **options)
+    return f"A full store refuses new facts. To make room: {command}"
+
+
+def condense(notices: list[Notice], places: Sequence[Place]) -> list[Notice]:
+    """Make one alert of all full stores, and one of those that differ only in their subject."""
+    full = [notice for notice in notices if notice.kind is Kind.FULL]
+    if len(full) > 1:
+        stores = ", ".join(f"{notice.subject} {notice.percent}%" for notice in full)
+        summary = Notice(Kind.FULL, Level.ADVICE, f"Nearly full: {stores}.", make_room(places))
+        notices = [*(notice for notice in notices if notice not in full), summary]
+    same = defaultdict(list)
+    for notice in notices:
+        same[notice.level, notice.problem, notice.remedy].append(notice)
+    condensed = []
+    for first, *others in same.values():
+        if names := unique(n.subject for n in others if n.subject != first.subject):
+            first = first._replace(subject=f"{first.subject} and {count(len(names), 'other')}")
+        condensed.append(first)
+    return condensed
+
+
 def copy_notices(place: Place) -> Iterator[Notice]:
     problem = "a conflict copy, never imported."
     remedy = "Move what you need into the note, then delete it."
@@ -3688,7 +3811,9 @@ class Alerts:
         if notice.level not in (Level.ADVICE, Level.ATTENTION):
             return False
         said, repeat_after = self.said.get(notice.key), notice.repeat_after
-        return said is None or (repeat_after is not None and time.time() - said >= repeat_after)
+        if said is None or repeat_after is None:
+            return said is None
+        return abs(time.time() - said) >= repeat_after  # The clock may have been years ahead.
 
     def due(self, notices: Iterable[Notice]) -> list[Notice]:
         left = [Notice(Kind.FILE, Level.ATTENTION, text, key=k) for k, text in self.unsaid.items()]
@@ -3799,7 +3924,7 @@ class Committer:
             return None
         committed = self.in_head.pop(path, None) or repo.show("HEAD", path)
         source, revision = "vault", snapshot.revision
-        summary = tally(find_changes(store.old_entries(committed) or [], sides.note.entries))
+        summary = tally(store.changes(store.old_entries(committed) or [], sides.note.entries))
         as_we_wrote_it = revision and revision.written == digest(snapshot.note_data)
         is_new = snapshot.revision_name.encode() not in (committed or b"")
         if revision and as_we_wrote_it and is_new and sides.state is NoteState.CURRENT:
@@ -3912,10 +4037,12 @@ class PageWriter:
         edited = page and not found.intact and fingerprint in (found.fingerprint, record.overview)
         if stamp and stamp != found and not edited:
             today, year_ago = (timestamp(time.time() - days * DAY)[:10] for days in (0, 360))
-            days = {day: row for day, row in record.fullness.items() if day > year_ago}
-            self.record(fullness={**days, today: [int(stores[s].percent) for s in MEMORIES]})
+            days = dict(list(record.fullness.items())[-360:])  # By number: the clock may be wrong.
+            days[today] = [int(stores[store].percent) for store in MEMORIES]
+            self.record(fullness=days)
+            past = record._replace(fullness={d: days[d] for d in days if year_ago < d <= today})
             wrote: dict[Store, float | None] = {s: place.agent_wrote(s) for s in MEMORIES}
-            body = overview.body(place.profile.name, wrote, place.page_record())
+            body = overview.body(place.profile.name, wrote, past)
             self.write(OVERVIEW, stamp.render(OVERVIEW, body))
         self.record(overview=fingerprint)
 
@@ -4123,7 +4250,7 @@ class Transaction:
             self.report.add(notices.info(f"note updated, {tally(before.unsynced)}"))
         if snapshot.last_revision or before.state is NoteState.ABSENT:
             synced = snapshot.last_revision.base if snapshot.last_revision else []
-            self.pages.remember(before.store, "agent", find_changes(synced, before.hermes))
+            self.pages.remember(before.store, "agent", before.store.changes(synced, before.hermes))
         self.prune_revisions()
         return True
 
@@ -4222,7 +4349,11 @@ class Selection(NamedTuple):
         with report.guard():
             chosen = Profile.choose(self.hermes_home, name)
             profiles = chosen.all_profiles() if self.all_profiles else [chosen]
-        return report.each(profiles, self.place_of)
+        places = report.each(profiles, self.place_of)
+        if places and not name and (others := places[0].other_profiles()):
+            problem = f"Profiles left out: {', '.join(others)}."
+            report.add(Notice(Kind.LEFT_OUT, Level.INFO, problem, ADD_ALL_PROFILES))
+        return places
 
 
 class SyncOptions(NamedTuple):
@@ -4258,8 +4389,11 @@ class Sync:
         report.add(*errors, *(self.opening.notices if chatty else ()))
         report.each(self.reports, lambda place: report.add(*self.to_say(place, bool(errors))))
         report.add(*(self.closing.notices if chatty else ()))
-        if chatty and not report.notices:
+        if chatty and all(notice.kind is Kind.LEFT_OUT for notice in report.notices):
             report.info(f"Up to date: {', '.join(str(place.folder) for place in self.reports)}")
+        if self.options.quiet:
+            alerts, report = condense(report.notices, list(self.reports)), Report()
+            report.add(*alerts)
         return report.conclude()
 
     def sync_vault(self, places: list[Place]) -> None:
@@ -4579,9 +4713,9 @@ def status_command(options: argparse.Namespace) -> Report:
 def diff_lines(label: str, sides: Comparison, verdict: Verdict) -> Iterator[str]:
     if sides.collided:
         yield f"{label}: both sides changed the same lines. In Hermes:"
-        yield from change_lines(*find_changes(sides.base, sides.hermes))
+        yield from change_lines(*sides.store.changes(sides.base, sides.hermes))
         yield "In the vault:"
-        yield from change_lines(*find_changes(sides.base, sides.owner))
+        yield from change_lines(*sides.store.changes(sides.base, sides.owner))
         return
     if sides.waiting_count:
         yield f"{label}: in the vault, waiting for import"
@@ -4619,12 +4753,15 @@ def diff_command(options: argparse.Namespace) -> Report:
 
 def find_events(place: Place, options: argparse.Namespace) -> list[Event]:
     stores, text = Store.split_off(options.words, STORES)
-    since = options.since.timestamp() if options.since else 0
+    since = options.since.start if options.since else 0
+    until = options.until.end if options.until else float("inf")
     piece, events = fold(text), list[Event]()
     for event in place.history(stores).events():
         change = event.change
-        if len(events) == options.n or event.version.seconds < since:
+        if len(events) == options.n or event.version.seconds < since - DAY:  # Clocks differ.
             break
+        if not since <= event.version.seconds <= until:
+            continue
         if options.removed:
             change = Change(tuple(forgotten([change])), ())
         if any(not piece or piece in fold(entry) for entry in change.old + change.new):
@@ -4895,8 +5032,7 @@ def init_command(options: argparse.Namespace) -> Report:
     report.add(*first_sync.notices)
     others = [p.name for p in profile.all_profiles() if not Job(p, vault).wrapper.exists()]
     if others and not everyone:
-        remedy = "To include them, add --all-profiles."
-        report.add(warning(f"Profiles left out: {', '.join(others)}.", remedy))
+        report.add(warning(f"Profiles left out: {', '.join(others)}.", ADD_ALL_PROFILES))
     return report
 
 
@@ -4922,18 +5058,20 @@ class Doctor:
         self.place, self.profile = place, place.profile
 
     def examine(self, options: argparse.Namespace, report: Report) -> dict[str, object]:
-        rows, lines = [], [f"Profile {self.profile.name}: {self.place.folder}"]
+        rows, lines = [], []
         for name, if_well in self.CHECKS.items():
             notices = list(self.attempt(getattr(self, f"check_{name}")))
             graded = [self.grade(notice, options.fix, report) for notice in notices]
             for grade, text, remedy in graded or [("ok", if_well, "")]:
                 rows.append({"check": name, "grade": grade, "text": text, "remedy": remedy})
-                lines.append(f"  {grade:<5}  {name:<11}  {text}")
+                if graded or options.verbose:
+                    lines.append(f"  {grade:<5}  {name:<11}  {text}")
                 if remedy:
                     lines.append(f"{'':22}{remedy}")
                 if grade in ("warn", "fail"):
                     report.needs_attention = True
-        report.lines += lines
+        heading = f"Profile {self.profile.name}: {self.place.folder}"
+        report.lines += [heading, *lines] if lines else [f"{heading}: all is in order."]
         return {"findings": rows}
 
     def grade(self, notice: Notice, fix: bool, report: Report) -> tuple[str, str, str]:
@@ -5117,6 +5255,8 @@ PROVIDER_WORDS = r"""(?xi)
     | time(?=out) | auth(?=enticat|oriz)
 """
 CHAT_LENGTH = 145  # Of a failed job's message.
+NO_OPTION = "\0"  # Marks a word that came after `--`.
+ARCHIVE_COMMANDS = ("archive", "search", "list", "promote", "suggest")
 
 
 def text_lines(report: Report) -> Iterator[str]:
@@ -5192,7 +5332,8 @@ class Option:
     ) -> Option:
         """`convert` refuses a value by returning None or raising ValueError."""
 
-        def checked(value: str) -> object:
+        def checked(word: str) -> object:
+            value = word.removeprefix(NO_OPTION)
             with suppress(ValueError):
                 if value and (converted := convert(value)) is not None:
                     return converted
@@ -5272,18 +5413,30 @@ class Program:
         known = chain(PLACE_OPTIONS, *(command.options for command in self.commands.values()))
         takes_value = {o.name for o in known if o.name.startswith("-") and "metavar" in o.settings}
         for index, word in enumerate(arguments):
-            if word in self.commands and (index == 0 or arguments[index - 1] not in takes_value):
-                parser = self.parser(word)
-                others = [*arguments[:index], *arguments[index + 1 :]]
-                options = parser.parse_intermixed_args(others)
-                if options.profile and options.all_profiles:
-                    parser.error("give --profile or --all-profiles, not both")
-                options.run, options.parser = self.commands[word].run, parser
-                return options
+            if index and arguments[index - 1] in takes_value:
+                continue
+            if word in self.commands:
+                return self.parse_command(word, [*arguments[:index], *arguments[index + 1 :]])
+            if word in COMMANDS or word in ARCHIVE_COMMANDS:
+                other = SYNC_PROGRAM if word in COMMANDS else ARCHIVE_PROGRAM
+                self.parser().error(f"{word} is a command of the other program, {other}")
         parser = self.parser()
         _, unknown = parser.parse_known_args(arguments)
-        problem = f"unknown command {unknown[0]!r}" if unknown else "a command is needed"
+        problem = "a command is needed (cron passes no arguments to a script)"
+        if unknown:
+            problem = f"unknown command {unknown[0]!r}"
         return parser.error(f"{problem}: one of {', '.join(self.commands)}. See --help")
+
+    def parse_command(self, name: str, arguments: list[str]) -> argparse.Namespace:
+        if "--" in arguments:  # `parse_intermixed_args` would still take `-x` for an option.
+            end = arguments.index("--")
+            arguments = [*arguments[:end], *(NO_OPTION + word for word in arguments[end + 1 :])]
+        parser = self.parser(name)
+        options = parser.parse_intermixed_args(arguments)
+        if options.profile and options.all_profiles:
+            parser.error("give --profile or --all-profiles, not both")
+        options.run, options.parser = self.commands[name].run, parser
+        return options
 
     def run(self, arguments: Sequence[str] | None) -> int:
         """Run a command line and return its exit code. No failure ends in a traceback."""
@@ -5359,6 +5512,7 @@ SYNC_OPTIONS = (
     Option.toggle("--whole-vault", "commit the rest of the vault too"),
     Option.percent("--warn-at", "fullness to alert at, from 1 to 100 (default: 90)"),
 )
+A_DATE = "a date such as 2026-06-28, 2026-06, 'last week' or '3 days ago'"
 DRY_RUN = Option.switch("--dry-run", "show what would change, and change nothing")
 COMMANDS = {
     "sync": Command(
@@ -5403,11 +5557,16 @@ COMMANDS = {
         log_command,
         "show when entries were added, edited and removed",
         [
-            Option("words", "a store, text to find, or both", metavar="[STORE] TEXT", nargs="*"),
-            Option.switch("--removed", "only entries that were removed"),
-            Option.value(
-                "--since", "DATE", "a date such as 2026-06-28, or '3 days ago'", parse_date
+            Option(
+                "words",
+                "a store, text to find, or both",
+                metavar="[STORE] TEXT",
+                nargs="*",
+                type=lambda word: word.removeprefix(NO_OPTION),
             ),
+            Option.switch("--removed", "only entries that were removed"),
+            Option.value("--since", "DATE", f"from the start of {A_DATE}", Period.parse),
+            Option.value("--until", "DATE", f"up to the end of {A_DATE}", Period.parse),
             Option.value(
                 "-n", "N", "the most changes to show", lambda n: int(n) if int(n) >= 0 else None
             ),
@@ -5450,6 +5609,7 @@ COMMANDS = {
         "check the whole set-up",
         [
             Option.switch("--fix", "mend permissions, a BOM and spacing drift, after a backup"),
+            Option.switch("--verbose", "also list the checks that passed"),
             Option.json(),
         ],
         ["doctor", "doctor --fix"],

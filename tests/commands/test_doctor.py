@@ -78,7 +78,8 @@ FAULTS = {
 
 
 def test_a_healthy_set_up_passes_every_check(healthy):
-    assert healthy.run("doctor").stdout.count("\n  ok ") == len(engine.Doctor.CHECKS)
+    assert healthy.run("doctor").stdout == f"Profile default: {healthy.folder}: all is in order.\n"
+    assert healthy.run("doctor", "--verbose").stdout.count("\n  ok ") == len(engine.Doctor.CHECKS)
     assert {fault.split(":")[0] for fault in FAULTS} == set(engine.Doctor.CHECKS)
 
 
@@ -136,4 +137,4 @@ def test_a_full_stop_in_a_path_does_not_cut_a_finding(world):
 def test_a_wrapper_with_a_mistyped_option_does_not_stop_the_checks(healthy):
     wrapper = healthy.home / "scripts" / healthy.jobs()[0]["script"]
     wrapper.write_text(wrapper.read_text().replace("'--quiet'", "'--warn-at=80pc'"))
-    assert "ok     copies" in healthy.run("doctor", code=None).stdout
+    assert "ok     copies" in healthy.run("doctor", "--verbose", code=None).stdout

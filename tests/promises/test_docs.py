@@ -149,7 +149,7 @@ def test_encryption(reader, tool):
     reader.assert_idle()
     assert "- Plays chess" in reader.run("log", "--removed").stdout
     assert b"Plays chess" not in reader.git_objects()
-    assert "ok     filter" in reader.run("doctor", code=3).stdout
+    assert "ok     filter" in reader.run("doctor", "--verbose", code=3).stdout
 
 
 def test_really_forgetting(user):

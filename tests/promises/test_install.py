@@ -33,7 +33,7 @@ def test_the_engine_works_alone(synced, version, outer_environment):
     for line in ("demo try", "import", "init --no-cron", "log --since 2020-01-01", "restore -h"):
         shell(*alone, *line.split())
     assert synced.memory()[-1] == "Owns a cat"
-    assert "scanner blocks no entry" in shell(*alone, "doctor", code=3).stdout
+    assert "scanner blocks no entry" in shell(*alone, "doctor", "--verbose", code=3).stdout
     shell(
         alone[0], shutil.copy(PROJECT / "hermes-memory-archive.py", "."), "archive", "USER", "cat"
     )

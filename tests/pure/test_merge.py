@@ -38,10 +38,41 @@ def test_merge_without_conflict(hermes, note, merged):
     assert merge([A, B, C], hermes, note) == (merged, [])
 
 
-@pytest.mark.parametrize(("agent", "owner"), [(B1, B2), (X, Y)])
+@pytest.mark.parametrize(("agent", "owner"), [(B1, B2), ("Gave up coffee", "Drinks only water")])
 def test_rival_edits_stand_side_by_side(agent, owner):
     merged = merge([A, B, C], [A, agent, C], [A, owner, C])
     assert merged == ([A, agent, owner, C], [(agent, owner)])
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("Drinks tea", "Server reboots on Sundays"),
+        ("User prefers tea with the meal", "User wants the server rebooted with care on Sundays"),
+    ],
+)
+def test_an_unrelated_entry_in_the_same_place_is_no_edit(old, new):
+    for before, after in [([A, old], [A, new]), ([old, A], [new, A]), ([old], [new])]:
+        assert find_changes(before, after) == [Change((), (new,)), Change((old,), ())]
+    assert merge([A, old], [A, new], [A, f"{old} daily"]) == ([A, f"{old} daily", new], [])
+
+
+def test_a_held_rewrite_leaves_the_old_text_whatever_its_words():
+    for wanted in ([A, "Z" * 80, C], [A, C, "Z" * 80]):
+        hermes = [B if entry[0] == "Z" else entry for entry in wanted]
+        assert decide(hermes, wanted, 90).entries == hermes
+    assert decide([B, A, C], [A, C, "Z" * 80], 90).entries == [A, C]
+
+
+def test_condensing_entries_is_no_mass_removal():
+    old = [
+        "Likes short answers in chat",
+        "Wants metric units everywhere",
+        "Prefers dark themes in editors",
+    ]
+    condensed = "Style: short answers, metric units, dark themes"
+    assert not is_mass_removal(find_changes([*old, C], [C, condensed]), 4)
+    assert is_mass_removal(find_changes([*old, C], [C, "Likes dark chocolate in units of six"]), 4)
 
 
 def test_no_base_is_the_union():
