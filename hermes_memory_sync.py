@@ -28,7 +28,7 @@ Each section uses only those above it. The pure ones touch no file, process or c
     Plans         pure  `Snapshot`, `Comparison`, `Request`, `Plan`
     Pages         pure  The overview and the skills index
     System              Files, records, locks and processes
-    Hermes              A `Profile` with its settings and skills, and the `Scanner`
+    Hermes              A `Profile` with its settings and skills, and the `Installation`
     Git                 `Repo`, `Remote`
     Places              A `Place`, which is one profile's folder in one vault, and its `History`
     Notices             `Notice`, the `Report` that collects them, and `Alerts`
@@ -225,7 +225,7 @@ class Yaml:
     """A YAML value, parsed only as far as the caller asks: as a mapping, a text or a list."""
 
     # A key, perhaps quoted. The bounds keep a huge line from being slow.
-    KEY = re.compile(r"""["']?([\w<][\w<. -]{0,80}?)["']?[ \t]{0,80}:(?:[ \t]|$)""")
+    KEY = re.compile(r"""(?!- )["']?(\S.{0,200}?)["']?[ \t]{0,80}:(?:[ \t]|$)""")
     QUOTED = DOUBLE_QUOTED + r"|'(?:[^']|'')*'"
     ESCAPE = r"\\(x[\da-fA-F]{2}|u[\da-fA-F]{4}|U[\da-fA-F]{8}|.)"
 
@@ -254,21 +254,36 @@ class Yaml:
                 depth += 1
         return [item.strip() for item in items if item.strip()]
 
-    def mapping(self) -> dict[str, Yaml]:
-        """Return the value of each key. The last duplicate wins."""
+    def pairs(self) -> list[tuple[str, Yaml]]:
+        """Return each key with its value."""
         lines = [line for line in self.lines() if not re.match(r"---|\s*&\w+\s*$", line)]
         if lines and lines[0].lstrip().startswith("{"):
             lines = [item.replace('":', '": ', 1) for item in Yaml("\n".join(lines)).flow_items()]
         indent = len(lines[0]) - len(lines[0].lstrip()) if lines else 0
-        values: dict[str, list[str]] = {}
+        values: list[tuple[str, list[str]]] = []
         value: list[str] = []
         for line in lines:
             key = None if line[:indent].strip() else self.KEY.match(line, indent)
             if key:
-                value = values[key[1]] = [line[key.end() :]]
+                value = [line[key.end() :]]
+                values.append((key[1], value))
             else:
                 value.append(line)
-        return {name: Yaml("\n".join(parts)) for name, parts in values.items()}
+        return [(name, Yaml("\n".join(parts))) for name, parts in values]
+
+    def mapping(self) -> dict[str, Yaml]:
+        """Return the value of each key. The last duplicate wins."""
+        return dict(self.pairs())
+
+    def items(self) -> list[Yaml]:
+        """Return a block list, a flow list or a lone value as a list."""
+        is_flow = self.bare().startswith("[")
+        blocks = re.split(r"(?m)^(?=[ \t]*- )", self.raw)
+        return list(map(Yaml, self.flow_items() if is_flow else map(self.without_dash, blocks)))
+
+    @staticmethod
+    def without_dash(item: str) -> str:
+        return re.sub(r"\A([ \t]*)- ", r"\1  ", item)
 
     def text(self) -> str:
         """Return a plain, quoted, folded or literal value as one line of text."""
@@ -289,10 +304,39 @@ class Yaml:
         return chr(int(code[1:], 16) % 0x110000) if len(code) > 1 else ESCAPES.get(code, code)
 
     def texts(self) -> list[str]:
-        """Return a block list, a flow list or a lone value as a list of texts."""
-        is_flow = self.bare().startswith("[")
-        items = self.flow_items() if is_flow else re.split(r"(?m)^[ \t]*- ", self.raw)
-        return [text for item in items if (text := Yaml(item).text()) not in ("", "null", "~")]
+        return [text for item in self.items() if (text := item.text()) not in ("", "null", "~")]
+
+    def with_list(
+        self, keys: Sequence[str], add: list[str], drop: Callable[[Yaml], object], indent: str = ""
+    ) -> str:
+        """Return the text with the list below these nested keys changed, and all else as it was.
+
+        `add` are the lines of a new item. Raises ValueError where a value is written inline.
+        """
+        indent, text = self.indent() or indent, self.raw
+        if not keys:
+            kept = [f"{indent}{line}\n" for line in add]
+            for item in re.split(rf"(?m)^(?={indent}- )", text):
+                comments = re.findall(r"(?m)^[ \t]*#.*\n", item)
+                kept += comments if drop(Yaml(self.without_dash(item))) else [item]
+            return "".join(kept)
+        key = rf"""(?xm)
+            ^(?P<key> [ ]{{{len(indent)}}} ["']?{keys[0]}["']? [ \t]*: )
+            (?P<empty> [ \t]* (?: \{{\}} | \[\] | null | ~ ) )? (?P<rest> .*\n )
+            (?P<below> (?: (?: [ \t]* (?:\#.*)? \n )*                  # Comments count only
+                           [ ]{{{len(indent)}}} (?:[ ]|-[ ]) .*\n )* )  # before a deeper line.
+        """
+        if not re.search(key, text):
+            text += f"{indent}{keys[0]}:\n"
+        *_, found = re.finditer(key, text)
+        if Yaml(found["rest"]).bare():
+            raise ValueError(keys[0])
+        below = Yaml(found["below"]).with_list(keys[1:], add, drop, f"{indent}  ")
+        return f"{text[: found.start()]}{found['key']}{found['rest']}{below}{text[found.end() :]}"
+
+    def indent(self) -> str:
+        first = next((line for line in self.lines() if not line.startswith("---")), "")
+        return " " * (len(first) - len(first.lstrip()))
 
 
 class Dotenv:
@@ -1033,6 +1077,7 @@ class Verdict(NamedTuple):
     applied: Sequence[Change] = ()
     held: Mapping[Change, Hold] = {}
     with_held: list[str] | None = None  # All that was proposed, where a note could keep that.
+    scanned: bool = True  # False if Hermes's scanner was wanted and not found.
 
 
 class Store(ABC):
@@ -1842,6 +1887,7 @@ def with_outcome(plan: Plan, last: Last) -> Plan:
 
 OVERVIEW, SKILLS_INDEX = "overview.md", "skills-index.md"
 COPY_LINK = r"\]\((skills/[\w.+-]+\.md)\) \|"  # In a row of the skills index.
+WINDOWS_DEVICE = r"(?i)^(con|prn|aux|nul|com\d|lpt\d)(?=\.|$)"  # No file can have such a name.
 FILLING, NEARLY_FULL = 90, 98  # Percent of the limit.
 SHOWN = 10  # How many changes the overview lists in one place.
 
@@ -1929,6 +1975,7 @@ def name_copies(skills: list[Skill]) -> dict[Skill, str]:
     """Name each custom skill's copy, so that no two clash even where letter case is ignored."""
     custom = [skill for skill in skills if skill.origin == "custom"]
     plain = [re.sub(r"[^\w.-]+", "-", skill.name).strip(".-")[:60] or "skill" for skill in custom]
+    plain = [re.sub(WINDOWS_DEVICE, r"\g<0>_", name) for name in plain]
     uses = Counter(map(str.casefold, plain))
     taken, names = Counter[str](), {}
     for skill, name in zip(custom, plain):
@@ -2048,6 +2095,7 @@ class Overview:
 # System
 # ==================================================================================================
 
+WINDOWS = os.name == "nt"
 TEMPORARY = ".memory-sync-tmp-"
 BACKUPS_KEPT = 50
 BACKUP_STAMP = "%Y%m%dT%H%M%S"
@@ -2146,6 +2194,15 @@ def flush_folder(folder: Path) -> None:
             os.close(descriptor)
 
 
+def replace_file(new: Path, old: Path) -> None:
+    """Rename over a file. Windows refuses that for as long as another program has it open."""
+    for _ in range(40 if WINDOWS else 0):
+        with suppress(PermissionError):
+            return os.replace(new, old)
+        time.sleep(0.05)
+    return os.replace(new, old)
+
+
 def write_file(
     path: Path, data: bytes, mode: int = 0, unchanged: Callable[[], bool] = lambda: True
 ) -> bool:
@@ -2167,7 +2224,7 @@ def write_file(
             inherit_owner(temporary, target if exists else target.parent)
         if not unchanged():
             return False
-        os.replace(temporary, target)
+        replace_file(temporary, target)
         flush_folder(target.parent)
     except OSError as error:
         raise SyncError.of(error, path) from None
@@ -2250,7 +2307,7 @@ def try_lock(descriptor: int) -> bool:
 
 
 @contextmanager
-def holding(descriptor: int, path: Path, holder: str, wait: float) -> Iterator[None]:
+def holding(descriptor: int, path: Path, holder: str, wait: float) -> Iterator[int]:
     try:
         deadline = time.monotonic() + wait
         while not try_lock(descriptor):
@@ -2258,12 +2315,16 @@ def holding(descriptor: int, path: Path, holder: str, wait: float) -> Iterator[N
                 cause = f"{holder} held this lock for over {wait} s"
                 raise SyncError(path, cause, "Run again when it has finished.")
             time.sleep(0.002)
-        yield
+        yield descriptor
     finally:
+        if sys.platform != "win32":
+            import fcntl
+
+            fcntl.flock(descriptor, fcntl.LOCK_UN)  # A child's daemon may have the descriptor too.
         os.close(descriptor)
 
 
-def lock_file(path: Path, holder: str, wait: float) -> AbstractContextManager[None]:
+def lock_file(path: Path, holder: str, wait: float) -> AbstractContextManager[int]:
     if not path.exists():
         make_folder(path.parent)
         path.touch(0o600)
@@ -2271,18 +2332,16 @@ def lock_file(path: Path, holder: str, wait: float) -> AbstractContextManager[No
     return holding(os.open(path, os.O_RDWR), path, holder, wait)
 
 
-def lock_folder(folder: Path) -> AbstractContextManager[None]:
-    """Take turns on a folder without putting a file in it. Windows and NFS cannot."""
-    try:
+def lock_folder(folder: Path, stand_in: Path) -> AbstractContextManager[int]:
+    """Take turns on a folder without putting a file in it. Windows and NFS lock `stand_in`."""
+    with suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
-    except OSError:
-        return nullcontext()
-    try:
-        try_lock(descriptor)
-    except OSError:
-        os.close(descriptor)
-        return nullcontext()
-    return holding(descriptor, folder, "another run", TURN_WAIT)
+        try:
+            try_lock(descriptor)
+            return holding(descriptor, folder, "another run", TURN_WAIT)
+        except OSError:
+            os.close(descriptor)
+    return lock_file(stand_in, "another run", TURN_WAIT)
 
 
 class Finished(NamedTuple):
@@ -2337,14 +2396,15 @@ def real_home() -> Path:
 
 
 def expand(text: str) -> Path:
-    """Expand a leading `~`, `$HOME` or `${HOME}`. A `$` elsewhere is part of a name."""
+    """Expand a leading `~`, `$HOME`, `${HOME}` or `%NAME%`. Elsewhere they are part of a name."""
+    text = re.sub(r"^%(\w+)%", lambda name: os.environ.get(name[1].upper(), name[0]), text)
     return Path(re.sub(r"^(~|\$HOME|\$\{HOME\})(?=$|[/\\])", lambda _: str(real_home()), text))
 
 
 def which(program: str) -> str | None:
     import shutil  # It is slow to import, and an idle sync has no use for it.
 
-    return shutil.which(program)
+    return shutil.which(program) or shutil.which(f"{program}.exe")
 
 
 def own_file(*names: str) -> Path | None:
@@ -2352,22 +2412,28 @@ def own_file(*names: str) -> Path | None:
     return next(filter(Path.is_file, map(Path(__file__).resolve().with_name, names)), None)
 
 
+def quoted(*arguments: object) -> str:
+    """Return these words as this system's shell reads them."""
+    return (subprocess.list2cmdline if WINDOWS else shlex.join)(list(map(str, arguments)))
+
+
 def command_line(program: str, *arguments: object, **options: object) -> str:
     """Return a command that the owner can paste. An option without a value is left out."""
     start = [program]
     if program in (SYNC_PROGRAM, ARCHIVE_PROGRAM):
         installed = Path(os.path.abspath(sys.argv[0])).parent / program
-        script = own_file(f"{program}.sh", f"{program}.py", f"{program.replace('-', '_')}.py")
-        if installed.is_file():
-            start = [program if which(program) == str(installed) else str(installed)]
-        elif script and os.access(script, os.X_OK) and os.name == "posix":
+        source = own_file(f"{program.replace('-', '_')}.py", f"{program}.py")
+        script = own_file(f"{program}.sh") or source
+        if found := which(str(installed)):
+            start = [program if which(program) == found else str(installed)]
+        elif script and os.access(script, os.X_OK) and not WINDOWS:
             start = [str(script)]
         else:
-            start = [sys.executable, str(script or f"{program}.py")]
+            start = [sys.executable, str(source or f"{program}.py")]
     for name, value in options.items():
         if value:
             arguments += (f"--{name.replace('_', '-')}", value)
-    return shlex.join([*start, *map(str, arguments)])
+    return quoted(*start, *arguments)
 
 
 # ==================================================================================================
@@ -2376,6 +2442,15 @@ def command_line(program: str, *arguments: object, **options: object) -> str:
 
 VAULT_KEY, FOLDER_KEY = "OBSIDIAN_VAULT_PATH", "HERMES_SYNC_FOLDER"
 DEFAULT_FOLDER = "_hermes"
+TRUTHS = ("true", "yes", "y", "on", "1", "approve", "enabled")
+PROFILE_FILES = ("config.yaml", ".env", "SOUL.md", "profile.yaml", "auth.json", "state.db")
+
+
+def on_one_line(path: Path) -> Path:
+    """Refuse a path that git's answers and a `.env` file could not hold."""
+    if re.search("[\r\n]", str(path)):
+        raise SyncError(repr(str(path)), "has a line break in its name", "Choose another folder.")
+    return path
 
 
 class Config:
@@ -2386,11 +2461,28 @@ class Config:
         self.text = decode(read_file(path), path, "utf-8")
         if tab := re.search(r"(?m)^\t+[^\s#]", self.text):
             raise self.error(tab[0], "YAML allows no tab as indentation", "Use spaces.")
-        self.top = Yaml(self.text).mapping()
+        self.pairs = Yaml(self.text).pairs()
+        self.top = dict(self.pairs)
 
     def error(self, near: str, cause: str, remedy: str) -> SyncError:
         line = line_number(self.text, max(self.text.rfind(near), 0))
         return SyncError(self.path, cause, remedy, line)
+
+    @cached_property
+    def repeated_keys(self) -> list[str]:
+        levels = (self.pairs, self.top.get("memory", Yaml()).pairs())
+        uses = (Counter(key for key, _ in pairs) for pairs in levels)
+        return [key for level in uses for key, number in level.items() if number > 1]
+
+    def doubts(self) -> Iterator[SyncError]:
+        """Yield what releases of Hermes read differently."""
+        for key in self.repeated_keys:
+            cause = f"{key} stands twice, so Hermes after 0.19 ignores this file"
+            yield self.error(f"{key}:", cause, "Join the two.")
+        for key, value in self.top.get("memory", Yaml()).pairs():
+            if value.bare().lower() in ("y", "n"):
+                cause = f"only Hermes after 0.19 reads {key}: {value.bare()} as a switch"
+                yield self.error(f"{key}:", cause, "Write true or false.")
 
     def get(self, section: str, key: str) -> Yaml | None:
         """Return a value. Raises if it seems to be there in a form that we cannot read."""
@@ -2431,7 +2523,7 @@ class Profile:
             raise SyncError(root, "no Hermes home here", remedy)
         active = root / "active_profile"
         name = (name or decode(read_file(active), active).strip() or "default").lower()
-        profiles = {profile.name: profile for profile in Profile(root).all_profiles()}
+        profiles = {profile.name: profile for profile in Profile(root).all_folders()}
         if name not in profiles:
             remedy = f"Pass --profile with one of: {', '.join(profiles)}."
             raise SyncError(root / "profiles" / name, "no such profile", remedy)
@@ -2439,6 +2531,16 @@ class Profile:
 
     def all_profiles(self) -> list[Profile]:
         """Return every profile under the same root, the root first."""
+        return [profile for profile in self.all_folders() if not profile.is_leftover()]
+
+    def is_leftover(self) -> bool:
+        """Tell whether this is a deleted profile, or a mere folder, that holds no memory."""
+        if self.is_default or any(os.path.exists(self.memory_file(store)) for store in MEMORIES):
+            return False
+        deleted = os.path.exists(self.root / "profiles/.deleted" / self.name)
+        return deleted or not any(os.path.exists(self.home / name) for name in PROFILE_FILES)
+
+    def all_folders(self) -> list[Profile]:
         names = [n for n in list_folder(self.root / "profiles") if re.fullmatch(r"[\w-]+", n)]
         profiles = [Profile(self.root, name) for name in unique(["default", *names])]
         return [profile for profile in profiles if profile.home.is_dir()]
@@ -2458,19 +2560,19 @@ class Profile:
     def memory_file(self, store: Store) -> Path:
         return self.home / store.file
 
-    def lock(self, store: Store) -> AbstractContextManager[None]:
+    def lock(self, store: Store) -> AbstractContextManager[object]:
         """Take Hermes's own lock on a memory file, if it has one."""
         if not store.has_lock:
             return nullcontext()
         return lock_file(self.home / f"{store.file}.lock", "Hermes", HERMES_LOCK_WAIT)
 
-    def take_turn(self) -> AbstractContextManager[None]:
+    def take_turn(self) -> AbstractContextManager[object]:
         """Keep our other runs out of this profile."""
         return lock_file(self.records / "lock", "another run", TURN_WAIT)
 
     @cached_property
-    def scanner(self) -> Scanner:
-        return Scanner(self.root)
+    def hermes(self) -> Installation:
+        return Installation(self.root)
 
     @cached_property
     def configs(self) -> list[Config]:
@@ -2495,14 +2597,13 @@ class Profile:
     def require_valid_yaml(self) -> None:
         """Raise if Hermes cannot parse a config.yaml, and so ignores the limits that we read."""
         for config in self.configs:
-            if config.text and self.scanner.refuses_yaml(config.text):
-                cause = "is not valid YAML, so Hermes uses the default limits"
+            if config.text and self.hermes.refuses(config):
+                cause = "is not valid YAML, so Hermes does not use its limits"
                 raise SyncError(config.path, cause, "Mend it: hermes config edit")
 
     def flag(self, key: str, default: bool) -> bool:
         value = self.option("memory", key)
-        truths = ("true", "yes", "on", "1", "approve", "enabled")
-        return value.text().strip().lower() in truths if value else default
+        return value.text().strip().lower() in TRUTHS if value else default
 
     def enabled(self, store: Store) -> bool:
         return not store.switch_key or self.flag(store.switch_key, True)
@@ -2524,7 +2625,7 @@ class Profile:
         if not given and not vault.is_absolute():
             cause = f"{vault} is a relative path"
             raise SyncError(VAULT_KEY, cause, "Give the whole path, or start it with ~/.")
-        return vault.resolve()
+        return on_one_line(vault.resolve())
 
     def find_folder(self, given: str | None = None) -> str:
         setting = given or os.environ.get(FOLDER_KEY) or self.recorded(FOLDER_KEY)
@@ -2532,66 +2633,115 @@ class Profile:
         if folder.anchor or not folder.parts or {"..", ".git"} & set(folder.parts):
             remedy = "Use a name such as _hermes."
             raise SyncError(folder, "is not a folder inside the vault", remedy)
-        return folder.as_posix()
+        return on_one_line(folder).as_posix()
 
 
-class Scanner:
-    """Asks Hermes's own code, under Hermes's own Python, and each question only once."""
+class Installation:
+    """Asks the installed Hermes's own code, under its own Python, and each question only once."""
 
     NOT_HERMES = 9
     PRELUDE = f"""
 import sys
-del sys.path[0]
-import json
-try:
-    from tools.threat_patterns import scan_for_threats
-except ImportError:
+sys.path[:1] = sys.argv[1:]
+import importlib.util, json, pathlib, re
+tools = importlib.util.find_spec("tools")
+top = pathlib.Path(tools.origin).parents[1] if tools and tools.origin else None
+has_scanner = top and (top / "tools/threat_patterns.py").exists()
+if not (has_scanner or top and (top / "hermes_cli").is_dir()):
     sys.exit({NOT_HERMES})
-question = json.load(sys.stdin)
+question, answer = json.load(sys.stdin), None
 """
-    SCAN = "print(json.dumps([scan_for_threats(text, scope=question[0]) for text in question[1]]))"
-    PARSE = "import yaml\ntry: yaml.safe_load(question); print(1)\nexcept yaml.YAMLError: print(0)"
+    SCAN = """
+if has_scanner:
+    from tools.threat_patterns import scan_for_threats
+    answer = [scan_for_threats(text, scope=question[0]) for text in question[1]]
+"""
+    PARSE = """
+try:
+    yaml = __import__("hermes_yaml" if (top / "hermes_yaml.py").exists() else "yaml")
+    yaml.safe_load(question)
+    answer = True
+except ImportError:
+    pass
+except yaml.YAMLError:
+    answer = False
+"""
+    VERSION = r"""
+for file in filter(pathlib.Path.exists, [top / "hermes_cli/__init__.py", top / "pyproject.toml"]):
+    found = re.search(rb"(?m)^_*version_* = .(\d+)\.(\d+)", file.read_bytes())
+    answer = answer or found and list(map(int, found.groups()))
+"""
+    # An absolute path in a script. Between quotes it may have spaces.
+    PATH = r"""(?<=["'])(?:\w:)?[/\\][^"'\n]+|(?<=[\s=!])/[^\s"']+"""
 
     def __init__(self, root: Path) -> None:
         self.root = root
         self.answers: dict[tuple[str, str], Any] = {}
 
+    @property
+    def version(self) -> tuple[int, ...]:
+        """Return the release, as in (0, 19), or () if Hermes cannot be found."""
+        return tuple(self.ask(self.VERSION) or ())
+
     def scan(self, store: Store, texts: Sequence[str]) -> list[list[str]] | None:
-        """Return the patterns for which Hermes blocks each text, or None if it cannot be asked."""
+        """Return the patterns for which Hermes blocks each text, or None without a scanner."""
         patterns: list[list[str]] | None = self.ask(self.SCAN, [store.scan_scope, texts])
         return patterns
 
-    def refuses_yaml(self, text: str) -> bool:
-        return bool(self.ask(self.PARSE, text) == 0)
+    def parses(self, text: str) -> bool | None:
+        """Ask Hermes's YAML reader. Returns None where its bare Python cannot load that."""
+        parses: bool | None = self.ask(self.PARSE, text)
+        return parses
 
-    def ask(self, code: str, question: object) -> Any:
-        """Return what `code` prints as JSON, or None if no Python has Hermes."""
+    def refuses(self, config: Config) -> bool:
+        if (parses := self.parses(config.text)) is None:
+            return bool(config.repeated_keys) and self.version > (0, 19)
+        return not parses
+
+    def ask(self, code: str, question: object = None) -> Any:
+        """Return the `answer` that `code` gives, or None if no Python has Hermes."""
         asked = code, json.dumps(question)
         if asked not in self.answers:
             self.answers[asked] = self.run(*asked)
         return self.answers[asked]
 
     def run(self, code: str, question: str) -> Any:
-        for python in filter(None, map(which, self.pythons())):
-            command = [python, "-E", "-B", "-c", self.PRELUDE + code]
-            answer = run_process(command, python, question.encode(), PROCESS_LIMIT)
-            if answer.code == 0:
-                return json.loads(answer.output.splitlines()[-1])
-            if answer.code != self.NOT_HERMES:
-                cause = f"Hermes's scanner failed ({answer.complaint})"
-                raise SyncError(python, cause, "Reinstall Hermes, or pass --trust.")
+        program = f"{self.PRELUDE}{code}print(json.dumps(answer))"
+        for paths in self.clues():
+            checkouts = [path for path in paths if os.path.isdir(os.path.join(path, "tools"))]
+            pythons = (path for path in paths if re.search(r"[/\\]python[\d.]*(\.exe)?$", path))
+            for python in unique(filter(None, map(which, pythons))):
+                command = [python, "-E", "-B", "-c", program, *checkouts]
+                answer = run_process(command, python, question.encode(), PROCESS_LIMIT)
+                if answer.code == 0 and answer.output:
+                    return json.loads(answer.output.splitlines()[-1])
+                if answer.code not in (0, self.NOT_HERMES):
+                    cause = f"Hermes's scanner failed ({answer.complaint})"
+                    raise SyncError(python, cause, "Reinstall Hermes, or pass --trust.")
         return None
 
-    def pythons(self) -> Iterator[str]:
-        """Yield the interpreters that may have Hermes installed, the likeliest first."""
+    def clues(self) -> Iterator[list[str]]:
+        """Yield sets of paths that may include Hermes's Python and its checkout, the best first."""
         if command := which("hermes"):
-            yield str(Path(command).resolve().with_name("python"))
-            with open(command, "rb") as script:
-                if shebang := re.match(rb"#!(\S*python[\d.]*)\s", script.readline(500)):
-                    yield os.fsdecode(shebang[1])
-        for folder in ("venv/bin", ".venv/bin", "venv/Scripts"):
-            yield str(self.root / "hermes-agent" / folder / "python")
-        yield sys.executable
+            yield self.named_by(command)
+            # Only its paths are used: the command that this prints may start an update.
+            with suppress(SyncError, ValueError, TypeError):
+                asked = [command, "--print-runtime-command"]
+                words = json.loads(run_process(asked, "hermes", limit=PROCESS_LIMIT).output)
+                yield [*words, *re.findall(self.PATH, "\n".join(words))]
+        checkout = self.root / "hermes-agent"
+        venvs = [f"{checkout}/{venv}/python" for venv in ("venv/bin", ".venv/bin", "venv/Scripts")]
+        yield [*venvs, sys.executable, str(checkout)]
+
+    def named_by(self, command: str, depth: int = 5) -> list[str]:
+        """Return the paths that a launcher names, and those of the launchers that it starts."""
+        with open(command, "rb") as launcher:
+            named = re.findall(self.PATH, decode_leniently(launcher.read(2**16)))
+        paths = list(named)
+        for path in unique(named) if depth else ():
+            if re.match(r"\.?hermes", os.path.basename(path)) and os.path.isfile(path):
+                paths += self.named_by(path, depth - 1)
+        return [*paths, str(Path(command).resolve().with_name("python"))]
 
 
 class InstalledSkills:
@@ -2599,7 +2749,7 @@ class InstalledSkills:
 
     SUPPORT = ("references", "templates", "assets", "scripts")  # Skipped inside a skill.
     SKIPPED = re.compile(
-        r"\.(hub|archive|git|github|venv|tox|nox|\w+_cache)"
+        r"\.(hub|archive|git|github|venv|tox|nox|\w+_cache|curator_backups|locks|hermes-dist)"
         r"|venv|node_modules|site-packages|__pycache__"
     )
 
@@ -2608,27 +2758,34 @@ class InstalledSkills:
         self.manifest, self.hub_lock = self.own / ".bundled_manifest", self.own / ".hub/lock.json"
         self.tops: dict[str, Path] = {}  # For each skill's folder, where the search began.
         self.unseen: list[SyncError] = []  # What keeps us from seeing them all.
-        listed = (profile.option("skills", "external_dirs") or Yaml()).texts()
-        others = [(profile.home / os.path.expandvars(expand(text))).resolve() for text in listed]
-        for top in dict.fromkeys([self.own, *others]):
-            if top.is_dir():
+        external, created = (self.folders(profile, key) for key in ("external_dirs", "create_dir"))
+        for top in dict.fromkeys([self.own, *created, *external]):
+            if os.path.isdir(top):
                 self.tops.update(dict.fromkeys(self.walk(str(top)), top))
-            elif top != self.own:
+            elif top in external and top != self.own:
                 remedy = "Mount it, or take it out of external_dirs."
                 self.unseen.append(SyncError(top, "is missing", remedy))
 
+    @staticmethod
+    def folders(profile: Profile, key: str) -> list[Path]:
+        listed = (profile.option("skills", key) or Yaml()).texts()
+        return [(profile.home / os.path.expandvars(expand(text))).resolve() for text in listed]
+
     def walk(self, folder: str, above: tuple[int, ...] = ()) -> Iterator[str]:
         """Yield each folder that holds a SKILL.md, following symlinks but not in circles."""
-        inode = os.stat(folder).st_ino
+        try:
+            inode, entries = os.stat(folder).st_ino, {e.name: e for e in os.scandir(folder)}
+        except OSError as error:
+            self.unseen.append(SyncError.of(error))
+            return
         if inode and inode in above:
             return
-        entries = {entry.name: entry for entry in os.scandir(folder)}
         is_skill = "SKILL.md" in entries
         if is_skill:
             yield folder
         for name, entry in sorted(entries.items()):
             skipped = self.SKIPPED.fullmatch(name) or (is_skill and name in self.SUPPORT)
-            if not skipped and entry.is_dir():
+            if not skipped and (os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()):
                 yield from self.walk(entry.path, (*above, inode))
 
     def signature(self) -> str:
@@ -2711,6 +2868,14 @@ class Version(NamedTuple):
     new: str
 
 
+def git_program() -> str:
+    """On Windows, Hermes's installer may have brought the only git."""
+    if WINDOWS and not which("git"):
+        own = Profile.default_root() / "git"
+        return which(f"{own}/cmd/git") or which(f"{own}/bin/git") or "git"
+    return "git"
+
+
 def plausible_times(times: Sequence[int]) -> list[int]:
     """Return the times of commits, newest first, less the work of a wrong clock.
 
@@ -2740,7 +2905,7 @@ class Repo:
         found = here.attempt("rev-parse", "--show-toplevel", "--absolute-git-dir")
         if found.code and b"not a git repository (or any" in found.errors:
             return None
-        top, git_dir = os.fsdecode(here.checked("rev-parse", found)).splitlines()
+        top, git_dir = os.fsdecode(here.checked("rev-parse", found)).split("\n")[:2]
         repo = Repo(Path(top))
         repo.git_dir = Path(git_dir)
         return repo if repo.top == vault or here.git("ls-files") else None
@@ -2774,7 +2939,7 @@ class Repo:
         self, verb: str, *arguments: str, stdin: bytes = b"", slow: bool = False
     ) -> Finished:
         """Run git, waiting briefly where another git holds a lock."""
-        command = ["git", *self.overrides(verb), verb, *arguments]
+        command = [git_program(), *self.overrides(verb), verb, *arguments]
         limit = SLOW_PROCESS_LIMIT if slow else PROCESS_LIMIT
         deadline = time.monotonic() + INDEX_LOCK_WAIT
         while True:
@@ -3033,7 +3198,7 @@ class Remote:
         urls = self.repo.ask("remote", "get-url", "--push", "--all", self.name).splitlines()
         for address in filter(None, map(self.web_address, urls)):
             with suppress(SyncError):  # A host that offers only SSH may never answer.
-                command = ["git", "ls-remote", address, "HEAD"]
+                command = [git_program(), "ls-remote", address, "HEAD"]
                 if run_process(command, "git", limit=PROCESS_LIMIT / 3, env=stranger).code == 0:
                     return address
         return ""
@@ -3226,11 +3391,13 @@ class Place:
             return Verdict(sides.hermes)
         changes = proposal.changes if request.screened else ()
         texts = unique(text for change in changes for text in store.texts_to_scan(change))
-        patterns = self.profile.scanner.scan(store, texts) if texts else None
-        room_by_default = max(sides.used, store.default_limit)
-        if sides.limit > room_by_default and store.size(proposal.entries) > room_by_default:
-            self.profile.require_valid_yaml()  # We are about to rely on a raised limit.
-        return request.judge(sides, proposal, dict(zip(texts, patterns or repeat([]))))
+        patterns = self.profile.hermes.scan(store, texts) if texts else []
+        size = store.size(proposal.entries)
+        is_raised = min(size, sides.limit) > store.default_limit
+        if size > sides.used and (is_raised or any(c.repeated_keys for c in self.profile.configs)):
+            self.profile.require_valid_yaml()  # We are about to rely on the limit that we read.
+        verdict = request.judge(sides, proposal, dict(zip(texts, patterns or repeat([]))))
+        return verdict._replace(scanned=patterns is not None)
 
     def plan(self, sides: Comparison, request: Request, verdict: Verdict | None = None) -> Plan:
         verdict = verdict or self.judge(sides, request)
@@ -3453,6 +3620,7 @@ class Kind(Enum):
     CONFLICT = "conflict"
     HELD = "held"
     PAUSED = "paused"
+    UNSCANNED = "unscanned"
 
 
 class Notice(NamedTuple):
@@ -3698,6 +3866,10 @@ class StoreNotices:
             moved = "new order" if reordered(self.sides.hermes, verdict.entries) else ""
             summary = ", ".join(filter(None, [tally(verdict.applied), moved]))
             yield self.notice(Kind.APPLIED, Level.INFO, f"{verb} {summary}", "", verdict.applied)
+        if not verdict.scanned and any(change.new for change in verdict.applied):
+            problem = "new text went unscanned: Hermes's scanner was not found."
+            remedy = f"See why: {self.place.command('doctor')}"
+            yield self.notice(Kind.UNSCANNED, Level.ADVICE, problem, remedy, facts=verdict.entries)
         for pair in filter(set(verdict.entries).issuperset, self.sides.conflicts):
             yield self.conflict(pair, "Hermes gets both.")
 
@@ -3762,6 +3934,12 @@ def copy_notices(place: Place) -> Iterator[Notice]:
         yield Notice(Kind.FILE, Level.ATTENTION, problem, remedy, str(place.folder / name), name)
 
 
+def config_notices(profile: Profile) -> Iterator[Notice]:
+    with suppress(SyncError, OSError):  # Whatever needed the file has reported that.
+        for doubt in chain(*(config.doubts() for config in profile.configs)):
+            yield Notice.of(doubt)._replace(level=Level.ADVICE, key=digest(doubt.cause))
+
+
 def standing_notices(place: Place, stores: list[Comparison], warn_at: float) -> Iterator[Notice]:
     """Yield all that is worth saying about how a place stands."""
     for sides in stores:
@@ -3769,6 +3947,7 @@ def standing_notices(place: Place, stores: list[Comparison], warn_at: float) -> 
         yield from chain(notices.decisions(), notices.waiting())
         yield from chain(notices.fullness(warn_at), notices.credentials())
     yield from copy_notices(place)
+    yield from config_notices(place.profile)
 
 
 class AlertRecord(NamedTuple):
@@ -4297,11 +4476,11 @@ def open_vault(places: Sequence[Place], commit: bool = True) -> Iterator[Repo | 
     Unless we are to commit, none is created and git need not be installed.
     """
     vault = places[0].vault
-    with lock_folder(vault):
-        for place in places:
-            place.require_vault()
+    for place in places:
+        place.require_vault()
+    with lock_folder(vault, Profile(places[0].profile.root).records / "vault-lock"):
         repo = None
-        if commit or which("git"):
+        if commit or which(git_program()):
             repo = Repo.find(vault) or (Repo.create(vault) if commit else None)
         elif (vault / ".git/HEAD").exists():
             Repo(vault).require_settled()  # This reads only files.
@@ -4792,6 +4971,15 @@ def log_command(options: argparse.Namespace) -> Report:
 
 SCHEDULE = "0 */6 * * *"
 MARK = b"Part of hermes-memory-sync"
+BOM = "\ufeff".encode()
+PLATFORMS = words(
+    "telegram discord slack whatsapp signal matrix mattermost homeassistant dingtalk feishu wecom "
+    "wecom_callback weixin sms email webhook bluebubbles qqbot yuanbao"
+)
+HOME_CHANNEL = r"""(?xm)
+    ^(?:export)? [ \t]* (?: (\w+)_HOME_(?:CHANNEL|ROOM|ADDRESS) [ \t]*[=:][ \t"']* [^\s"']
+                          | home_channel: )
+"""
 PINNED_FLAGS = {
     "two_way": "--two-way",
     "pull": "--pull",
@@ -4822,11 +5010,11 @@ class Job:
     @staticmethod
     def of(place: Place) -> Job:
         """Return the job that syncs this place: its own, unless another profile's covers all."""
-        for profile in [place.profile, *place.profile.all_profiles()]:
-            job = Job(profile, place.vault)
-            if {"--all-profiles", f"--profile={place.profile.name}"} & set(job.arguments()):
-                return job
-        return Job(place.profile, place.vault)
+        jobs = [Job(p, place.vault) for p in [place.profile, *place.profile.all_profiles()]]
+        return next((job for job in jobs if job.covers(place.profile)), jobs[0])
+
+    def covers(self, profile: Profile) -> bool:
+        return not {"--all-profiles", f"--profile={profile.name}"}.isdisjoint(self.arguments())
 
     def init_command(self, *more: str) -> str:
         """Return the `init` command that updates this very job."""
@@ -4931,7 +5119,7 @@ class Job:
         if deliver:
             action.append(f"--deliver={deliver}")
         environment = {**os.environ, "HERMES_HOME": str(self.profile.root), "NO_COLOR": "1"}
-        command = ["hermes", "-p", self.profile.name, "cron", *action]
+        command = [which("hermes") or "hermes", "-p", self.profile.name, "cron", *action]
         result = run_process(command, "hermes cron", env=environment)
         job, failure = self.listed(), re.search(rb"Failed to .*", result.output)
         if job is None or failure or result.code:
@@ -4943,38 +5131,153 @@ class Job:
     def schedule(self, options: argparse.Namespace, report: Report) -> None:
         """Register the job with Hermes, or else print a line for the system's cron."""
         if options.no_cron or not which("hermes"):
-            line = command_line(sys.executable, self.wrapper).replace("%", r"\%")
-            when = options.schedule if len((options.schedule or "").split()) == 5 else SCHEDULE
             why = "No job was registered" if options.no_cron else "The hermes command was not found"
-            report.info(f"{why}. For the system's cron, add this with crontab -e:\n  {when} {line}")
+            report.info(f"{why}. {self.by_the_system(options.schedule or SCHEDULE)}")
         else:
             job = self.register(options.schedule, options.deliver)
             when, target = job["schedule"].get("display"), job.get("deliver")
             report.info(f"Job {job['name']}: schedule '{when}', alerts to '{target}'")
             report.add(*self.silences(job))
 
+    def by_the_system(self, schedule: str) -> str:
+        """Return how to have the system's own scheduler run the wrapper."""
+        start = quoted(sys.executable, self.wrapper)
+        if WINDOWS:
+            task = ("/create", "/tn", self.wrapper.stem, "/sc", "hourly", "/mo", 6, "/tr", start)
+            return f"For the Task Scheduler, run:\n  {quoted('schtasks', *task)}"
+        when = schedule if len(schedule.split()) == 5 else SCHEDULE
+        line = f"{when} {start}".replace("%", r"\%")
+        return f"For the system's cron, add this with crontab -e:\n  {line}"
+
     def silences(self, job: dict[str, Any]) -> Iterator[Notice]:
         """Yield each reason why nobody would hear from this job."""
         if not job.get("enabled", True):
             resume = self.profile.hermes_command("cron", "resume", job["id"])
             yield warning("The job is paused.", f"Run: {resume}")
-        if job.get("deliver") in (None, "local"):
-            remedy = f"Name a chat, as in: {self.init_command('--deliver', 'telegram')}"
-            yield warning("Alerts would reach nobody: the job's delivery is local.", remedy)
-        if not self.gateway_runs():
-            remedy = f"Run: {self.profile.hermes_command('gateway', 'install')}"
+        for target in map(str.strip, str(job.get("deliver") or "local").split(",")):
+            if why := self.why_unheard(target, job):
+                remedy = f"Name a chat, as in: {self.init_command('--deliver', 'telegram')}"
+                yield warning(f"Alerts to {target} would reach nobody: {why}.", remedy)
+        shared = not self.profile.is_default and self.profile.hermes.version > (0, 19)
+        host = Profile(self.profile.root) if shared else self.profile  # One gateway serves all.
+        if not any(map(self.gateway_runs, {self.profile.home, host.home})):
+            remedy = f"Run: {host.hermes_command('gateway', 'install')}"
             yield warning("No gateway is running, so the job will not fire.", remedy)
 
-    def gateway_runs(self) -> bool:
+    def why_unheard(self, target: str, job: dict[str, Any]) -> str:
+        """Return why Hermes could not deliver to a target, or ""."""
+        platform, profile = target.partition(":")[0].lower(), self.profile
+        settings = "\n".join(
+            [f"{key}={value}" for key, value in os.environ.items()]
+            + [decode_leniently(read_file(profile.home / name)) for name in (".env", "config.yaml")]
+        )
+        with_home_channel = {name.lower() for name in re.findall(HOME_CHANNEL, settings)}
+        if platform == "local":
+            return "that is no chat"
+        if platform in ("origin", "all"):
+            return "" if with_home_channel or job.get("origin") else "no home channel is set"
+        return "" if platform in {*PLATFORMS, *with_home_channel} else "we know no such platform"
+
+    @staticmethod
+    def gateway_runs(home: Path) -> bool:
         """Tell from its heartbeat or its process id whether a gateway would fire jobs."""
         with suppress(OSError):
-            if time.time() - (self.profile.home / "cron/ticker_heartbeat").stat().st_mtime < 600:
+            if time.time() - (home / "cron/ticker_heartbeat").stat().st_mtime < 600:
                 return True
         with suppress(OSError, SyncError, KeyError, ValueError, TypeError):
-            if os.name == "posix":  # On Windows, signal 0 is not a mere question.
-                os.kill(int(read_json(self.profile.home / "gateway.pid")["pid"]), 0)
+            if not WINDOWS:  # There, signal 0 is not a mere question.
+                os.kill(int(read_json(home / "gateway.pid")["pid"]), 0)
                 return True
         return False
+
+
+class Hook:
+    """The shell hook with which one profile syncs one vault after every write to its memory."""
+
+    EVENT = "post_tool_call"
+
+    def __init__(self, place: Place) -> None:
+        self.place, self.profile, self.job = place, place.profile, Job.of(place)
+        self.config = Config(self.profile.home / "config.yaml")
+
+    def command(self) -> str:
+        """Return our command. Hermes splits it as a POSIX shell would, also on Windows."""
+        launcher = self.job.scripts / f"{SYNC_PROGRAM}.sh"
+        start = [sys.executable, str(launcher.with_suffix(".py"))]
+        if launcher.exists() and which("python3") and not WINDOWS:
+            start = [str(launcher)]
+        place = self.place
+        where = [f"--hermes-home={self.profile.root}", f"--profile={self.profile.name}"]
+        where += [f"--vault={place.vault}", f"--folder={place.top.relative_to(place.vault)}"]
+        return shlex.join([*start, "sync", "--defer-alerts", *where])
+
+    def command_of(self, item: Yaml) -> str:
+        """Return a listed hook's command if it is one of ours, and for no other vault."""
+        command = item.mapping().get("command", Yaml()).text()
+        is_ours = re.search(r"hermes.memory.sync\S* sync .*--defer-alerts", command)
+        with suppress(ValueError):
+            if is_ours and self.option(command, "vault") in ("", str(self.place.vault)):
+                return command
+        return ""
+
+    @staticmethod
+    def option(command: str, name: str) -> str:
+        given = re.search(f"\0--{name}[=\0]([^\0]*)", "\0".join(shlex.split(command)))
+        return str(expand(given[1])) if given else ""
+
+    def listed(self) -> list[str]:
+        hooks = self.config.top.get("hooks", Yaml()).mapping().get(self.EVENT, Yaml())
+        return list(filter(None, map(self.command_of, hooks.items())))
+
+    def set_up(self, wanted: bool, report: Report) -> None:
+        """Put our hook in config.yaml, or take it out, and leave all else there as it is."""
+        path, commands = self.config.path, [self.command()] if wanted else []
+        if self.listed() != commands:
+            old = read_file(path) or b""
+            text = self.edited(commands).replace("\n", "\r\n" if b"\r\n" in old else "\n")
+            if old:
+                back_up(path, old)
+            new = text.encode("utf-8-sig" if old.startswith(BOM) else "utf-8")
+            if not write_file(path, new, unchanged=lambda: (read_file(path) or b"") == old):
+                raise SyncError(path, "was changed meanwhile", "Run again.")
+            self.config = Config(path)
+            report.info(f"{'Set up' if wanted else 'Removed'} the hook in {path}")
+        report.add(*self.troubles())
+
+    def edited(self, commands: list[str]) -> str:
+        lines = []
+        for command in commands:
+            value = json.dumps(command, ensure_ascii=False)
+            lines += ['- matcher: "memory|skill_manage"', f"  command: {value}"]
+        text = self.config.text
+        before = Yaml(f"{text}\n" if text and not text.endswith("\n") else text)
+        with suppress(ValueError):
+            text = before.with_list(["hooks", self.EVENT], lines, drop=self.command_of)
+            if not before.bare().startswith("{") and self.profile.hermes.parses(text) is not False:
+                return text
+        remedy = "Write it in valid block style, with one key to a line, then run init again."
+        raise SyncError(self.config.path, "cannot be edited safely for the hook", remedy)
+
+    def troubles(self) -> Iterator[Notice]:
+        """Yield each reason why a hook that is listed would not sync this place."""
+        again = f"Run: {self.job.init_command('--hook')}"
+        for command in self.listed():
+            if not which(str(expand(shlex.split(command)[0]))):
+                yield failure("The hook's program is missing.", again)
+            elif self.profile.name_in_commands not in ("", self.option(command, "profile")):
+                yield warning("The hook may sync another profile than this one.", again)
+            elif not self.is_approved(command):
+                start = self.profile.hermes_command()
+                remedy = f"Start {start} in a terminal, approve it, and restart the gateway."
+                yield warning("A gateway skips the hook until you approve it.", remedy)
+
+    def is_approved(self, command: str) -> bool:
+        switches = [self.config.top.get("hooks_auto_accept", Yaml()).text()]
+        switches += [os.environ.get("HERMES_ACCEPT_HOOKS", "")]
+        switches += [self.profile.recorded("HERMES_ACCEPT_HOOKS")]
+        approvals = read_json(self.profile.home / "shell-hooks-allowlist.json").get("approvals", [])
+        approved = [(approval.get("event"), approval.get("command")) for approval in approvals]
+        return (self.EVENT, command) in approved or any(s.lower() in TRUTHS for s in switches)
 
 
 def warning(problem: str, remedy: str = "") -> Notice:
@@ -5006,7 +5309,7 @@ def set_up_vault(profiles: list[Profile], vault: Path, folder: str, report: Repo
         with report.guard():
             usual = profile.find_vault() / profile.find_folder()
             if usual != vault / folder:
-                options = shlex.join(["--vault", str(vault), "--folder", folder])
+                options = quoted("--vault", vault, "--folder", folder)
                 report.info(
                     f"Commands by hand use {usual} ({profile.name}). For this one, add {options}, "
                     f"or set {VAULT_KEY} and {FOLDER_KEY} in {profile.home / '.env'}"
@@ -5028,9 +5331,12 @@ def init_command(options: argparse.Namespace) -> Report:
     job.install(job.render_wrapper(selection, pinned), report)
     with report.guard():
         job.schedule(options, report)
+    for place in selection.places(report) if options.hook is not None else ():
+        with report.guard():
+            Hook(place).set_up(options.hook, report)
     first_sync = Sync(SyncOptions(**pinned)).run(selection)  # Last: `hermes` may write a SOUL.md.
     report.add(*first_sync.notices)
-    others = [p.name for p in profile.all_profiles() if not Job(p, vault).wrapper.exists()]
+    others = [p.name for p in profile.all_profiles() if not Job(p, vault).covers(p)]
     if others and not everyone:
         report.add(warning(f"Profiles left out: {', '.join(others)}.", ADD_ALL_PROFILES))
     return report
@@ -5039,11 +5345,13 @@ def init_command(options: argparse.Namespace) -> Report:
 class Doctor:
     """The checks of one place. `check_NAME` yields what is wrong, and nothing if all is well."""
 
+    UNCHECKED = "Who can read or change the files is not checked on Windows."
     CHECKS = {
         "job": "The cron job is in order.",
-        "scripts": "The installed scripts are current, and only you can change them.",
-        "permissions": "Memory files and notes are private.",
-        "memory": "The memory files have no drift, BOM or bad bytes.",
+        "hook": "There is no hook, or it is approved and syncs this profile.",
+        "scripts": "The installed scripts are current.",
+        "permissions": UNCHECKED if WINDOWS else "Memory files and notes are private.",
+        "memory": "The installed Hermes can read and change the memory files.",
         "limits": "The limits can be read.",
         "notes": "The notes can be read, and none waits for a decision.",
         "scanner": "Hermes's scanner blocks no entry.",
@@ -5113,14 +5421,28 @@ class Doctor:
             return
         if not (job.scripts / listed["script"]).exists() or not listed.get("no_agent"):
             yield failure("The job's script is missing, or it is not a no-agent job.", init)
-        if listed.get("last_status") not in (None, "ok"):
+        yield from self.check_wrapper(job, job.scripts / listed["script"])
+        if listed.get("last_status") not in (None, "ok", "delivery_queued", "delivery_failed"):
             problem = f"The job's last run failed: {excerpt(str(listed.get('last_error')), 300)}"
             again = job.profile.hermes_command("cron", "run", listed["id"])
             yield failure(problem, f"Mend that, then run: {again}")
-        if error := listed.get("last_delivery_error"):
-            problem = f"The job's last message was not delivered: {excerpt(error)}"
+        error = listed.get("last_delivery_error")
+        if error or listed.get("last_status") == "delivery_failed":
+            problem = f"The job's last message was not delivered: {excerpt(error or 'no reason')}"
             yield failure(problem, f"{init} --deliver TARGET")
         yield from job.silences(listed)
+
+    def check_wrapper(self, job: Job, script: Path) -> Iterator[Notice]:
+        code = re.sub(r"(?m)^\s*#.*", "", decode_leniently(read_file(script)))
+        if script == job.wrapper and job.arguments() and not job.covers(self.profile):
+            problem = "The job syncs another profile: this one was probably cloned from that."
+            yield warning(problem, f"Run: {job.init_command()}")
+        elif code and not re.search(r"""[\s"'](sync|export)\b(?! \w+=)""", code):
+            problem = f"{script} names no command, and cron passes no arguments to it."
+            yield failure(problem, "Put sync --quiet in it.")
+
+    def check_hook(self) -> Iterator[Notice]:
+        return Hook(self.place).troubles()
 
     def check_scripts(self) -> Iterator[Notice]:
         job = Job.of(self.place)
@@ -5152,12 +5474,13 @@ class Doctor:
         path, data, entries = sides.snapshot.memory_path, sides.snapshot.memory_data, sides.hermes
         plan, text = self.place.plan(sides, Repair()), decode(data, path)
         problems = []
-        if data and data.startswith("\ufeff".encode()):
+        if data and data.startswith(BOM):
             problems.append(f"{path} starts with a BOM, so its first entry is blocked.")
         if text.strip() != DELIMITER.join(filter(None, map(str.strip, text.split(DELIMITER)))):
             problems.append(f"{path} has drift, so Hermes refuses replace and remove.")
         fix = None if plan.memory_data is None else partial(self.repair, plan)
-        for problem in problems:
+        is_tolerated = problems and self.profile.hermes.version >= (0, 22)
+        for problem in () if is_tolerated else problems:
             yield failure(problem, "Remove the stray § line or U+FEFF by hand.")._replace(fix=fix)
         if entries and entries[-1].endswith("\n§"):
             problem = f"{path} ends in a § line, which will garble the next entry."
@@ -5171,11 +5494,11 @@ class Doctor:
         with self.profile.take_turn():
             Transaction(self.place, None, Report()).carry_out(plan)
 
-    def check_limits(self) -> Iterable[Notice]:
+    def check_limits(self) -> Iterator[Notice]:
         for store in MEMORIES:
             self.profile.limit(store)
+        yield from config_notices(self.profile)
         self.profile.require_valid_yaml()
-        return ()
 
     def check_notes(self) -> Iterator[Notice]:
         def check(store: Store) -> Iterator[Notice]:
@@ -5186,10 +5509,13 @@ class Doctor:
             yield from self.attempt(check, store)
 
     def check_scanner(self) -> Iterator[Notice]:
+        hermes, effect = self.profile.hermes, "imports are screened for hidden text only"
         for sides in self.memories():
-            hits = self.profile.scanner.scan(sides.store, sides.hermes)
+            hits = hermes.scan(sides.store, sides.hermes)
+            if hits is None and hermes.version:
+                yield warning(f"This Hermes has no scanner: {effect}.", "Upgrade to 0.15 or later.")
+                return
             if hits is None:
-                effect = "imports are screened for hidden text only"
                 problem = f"Hermes's scanner cannot be reached: {effect}."
                 yield warning(problem, "Put the hermes command on the PATH.")
                 return
@@ -5197,6 +5523,8 @@ class Doctor:
                 if patterns:
                     entry = f"{sides.store} entry {number}"
                     problem = f"Hermes keeps {entry} out of the prompt ({patterns[0]})."
+                    if sides.store is SOUL and hermes.version > (0, 19):
+                        problem = f"Hermes finds a threat in SOUL ({patterns[0]}), and loads it."
                     yield warning(problem, "Reword it in the note, then run import.")
 
     def check_credentials(self) -> Iterator[Notice]:
@@ -5276,6 +5604,12 @@ def for_cron(text: str, failed: bool) -> str:
     return text
 
 
+def shows_colour() -> bool:
+    """Windows's own console prints the codes. Those that name themselves show the colours."""
+    terminal = os.environ.get("TERM") or os.environ.get("WT_SESSION") or ("dumb" if WINDOWS else "")
+    return terminal != "dumb" and not os.environ.get("NO_COLOR")
+
+
 def print_safely(text: str, stream: TextIO | None) -> None:
     """Print to any terminal, with control and invisible characters spelled out."""
     text = text.rstrip("\n")
@@ -5286,7 +5620,7 @@ def print_safely(text: str, stream: TextIO | None) -> None:
     encoding = stream.encoding or "ascii"
     if "utf" not in encoding.lower():
         text = text.replace("█", "#").replace("░", ".")
-    if stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb":
+    if stream.isatty() and shows_colour():
         for pattern, colour in COLOURS.items():
             text = re.sub(f"(?m){pattern}", f"\x1b[{colour}m\\g<0>\x1b[0m", text)
     print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
@@ -5469,7 +5803,7 @@ DEMO_SKILL = (
 def demo_command(options: argparse.Namespace) -> Report:
     import tempfile
 
-    run_process(["git", "--version"], "git")  # Without git, say so before anything is made.
+    run_process([git_program(), "--version"], "git")  # Without git, say so before anything is made.
     folder = Path(options.path or tempfile.mkdtemp(prefix="hermes-memory-demo-")).resolve()
     if list_folder(folder):
         raise SyncError(folder, "is not empty", "Name a new folder.")
@@ -5487,7 +5821,7 @@ def demo_command(options: argparse.Namespace) -> Report:
             parsed = SYNC.parse([command, *arguments])
             done = parsed.run(parsed)
             report.add(*done.errors)
-            output = "\n".join(text_lines(done)).replace(shlex.join(chain(*where.items())), "...")
+            output = "\n".join(text_lines(done)).replace(quoted(*chain(*where.items())), "...")
             report.lines += [f"$ {SYNC_PROGRAM} {command}", output, ""]
 
     step("An agent has learned a few things. Put them in the vault.", "sync")
@@ -5501,7 +5835,7 @@ def demo_command(options: argparse.Namespace) -> Report:
     step("You correct a fact in Obsidian. Meanwhile the agent learns another.", "diff")
     step("Neither overwrites the other.", "import", "status", "log")
     report.lines.append(f"Open {vault} in Obsidian, or go on with any command and these options:")
-    report.lines.append(f"  {shlex.join(arguments)}")
+    report.lines.append(f"  {quoted(*arguments)}")
     return report
 
 
@@ -5600,6 +5934,7 @@ COMMANDS = {
                 lambda when: when if when.startswith("every ") or len(when.split()) == 5 else None,
             ),
             Option.value("--deliver", "TARGET", "where Hermes sends alerts, such as telegram"),
+            Option.toggle("--hook", "also sync after every write to memory"),
             Option.switch("--no-cron", "register no job"),
         ],
         ["init ~/Notes --deliver telegram", "init --two-way --all-profiles"],

@@ -22,16 +22,16 @@ def pytest_xdist_auto_num_workers():
 @pytest.fixture(scope="session", autouse=True)
 def scanner_answers():
     """Start Hermes's real scanner once for each question, however many tests ask it."""
-    answers, ask = {}, engine.Scanner.run
+    answers, ask = {}, engine.Installation.run
 
     def run(scanner, *question):
         key = os.environ["PATH"], *question
-        if key not in answers:
+        if key not in answers or os.environ["HOME"] in os.environ["PATH"]:  # As for a stand-in.
             answers[key] = ask(scanner, *question)
         return answers[key]
 
     with pytest.MonkeyPatch.context() as patches:
-        patches.setattr(engine.Scanner, "run", run)
+        patches.setattr(engine.Installation, "run", run)
         yield
 
 

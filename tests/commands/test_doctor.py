@@ -8,6 +8,7 @@ import sys
 import pytest
 from support.programs import (
     SYNC,
+    script,
     shell,
 )
 from support.world import FOUR, backups
@@ -22,6 +23,11 @@ def change_job(world, **fields):
 
 def write(name, text):
     return lambda world: (world.home / name).write_text(text)
+
+
+def pass_arguments_on(world):
+    script(world.home / "scripts/mine.sh", '# To sync\nexport A=1\nhermes-memory-sync.sh "$@"')
+    change_job(world, script="mine.sh")
 
 
 def attribute(world, clean):
@@ -51,6 +57,11 @@ FAULTS = {
     "job: paused": lambda w: w.hermes("cron", "pause", w.jobs()[0]["id"]),
     "job: No gateway": lambda w: (w.home / "cron/ticker_heartbeat").unlink(),
     "job: script is missing": lambda w: (w.home / "scripts" / w.jobs()[0]["script"]).unlink(),
+    "job: Alerts to origin would reach nobody": lambda w: change_job(w, deliver="origin"),
+    "job: Alerts to telegarm would": lambda w: change_job(w, deliver="slack, telegarm"),
+    "job: was not delivered": lambda w: change_job(w, last_status="delivery_failed"),
+    "job: cron passes no arguments": pass_arguments_on,
+    "hook: until you approve it": lambda w: w.run("init", "--hook", "--no-cron"),
     "scripts: out of date": write("scripts/hermes_memory_sync.py", "old"),
     "scripts: writable by others": lambda w: (w.home / "scripts").chmod(0o777),
     "permissions: memories/USER.md is open": lambda w: w.memory_file().chmod(0o644),
@@ -62,6 +73,7 @@ FAULTS = {
     "memory: not UTF-8": lambda w: w.memory_file().write_bytes(b"\xff"),
     "limits: not a plain whole number": write("config.yaml", 'memory:\n  user_char_limit: "1"'),
     "limits: not valid YAML": write("config.yaml", "model: [\n"),
+    "limits: memory stands twice": write("config.yaml", "memory:\n  a: 1\nmemory:\n  b: 2\n"),
     "notes: conflict marker": lambda w: w.edit("Lives", ">>>>>>> x\nLives"),
     "notes: mass removal": lambda w: w.retype([]),
     "scanner: USER entry 1 out of the prompt": write(USER, "Weekly check-in with Sari"),
@@ -90,6 +102,20 @@ def test_each_fault_is_found_and_has_a_remedy(healthy, fault):
     found = troubles(healthy)
     assert any(f["check"] == check and text in f["text"] and f["remedy"] for f in found), found
     assert "hunter" not in str(found)
+
+
+def test_a_queued_delivery_and_a_home_channel_are_in_order(healthy):
+    (healthy.home / ".env").write_text(f"OBSIDIAN_VAULT_PATH={healthy.vault}\nIRC_HOME_CHANNEL=7\n")
+    for target in ("origin", "irc", "discord:12,Telegram"):
+        change_job(healthy, last_status="delivery_queued", deliver=target)
+        assert troubles(healthy) == []
+
+
+def test_a_cloned_profile_is_not_taken_for_synced(healthy):
+    healthy.hermes("profile", "create", "twin", "--clone-all", "--no-alias")
+    twin = healthy.but(profile="twin")
+    assert any("syncs another profile" in finding["text"] for finding in troubles(twin))
+    assert "Profiles left out: twin" in healthy.run("init", "--no-cron").stdout
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can give files away")

@@ -68,6 +68,7 @@ def test_a_job_that_hermes_refused_is_an_error(world):
 
 def test_one_job_for_all_profiles(world):
     work = world.but(profile="work")
+    work.set_limits()
     assert "Profiles left out: work" in world.run("init").stdout
     assert "left out" not in world.run("init", "--all-profiles").stdout
     work.learn("Plays chess")

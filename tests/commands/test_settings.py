@@ -61,6 +61,7 @@ READABLE = [
     *["---\n'memory': # mine\n\n# x\n  \"user_char_limit\" : +8000", "a:\n  memory:\n    b: 1\n"],
     *["memory:\n  user_char_limit:\n    8000\n", "memory: &m\n  user_char_limit: 8000\n"],
     *["memory:\n  # user_char_limit: 8000\n  a: 1", "  memory:\n    user_char_limit: 8000\n"],
+    *[f"memory:\n  a: 1\n{key}:\n  user_char_limit: 1\n" for key in ("a/b", "'x y!'", "é", "+1")],
     *["note: |\n  memory:\n    user_char_limit: 1\n", '{"memory": {"user_char_limit": 8000}}'],
 ]
 
@@ -156,6 +157,42 @@ def test_one_failing_profile_does_not_stop_the_others(world):
     work.learn("Plays chess")
     world.run("sync", "--all-profiles", "--vault", world.vault, "--folder", "_hermes", code=1)
     assert work.entries() == ["Plays chess"]
+
+
+def test_a_deleted_profile_or_a_leftover_folder_gets_notes_only_if_it_holds_memory(world):
+    for name in ("real", "deleted", "remembers"):
+        world.but(profile=name).set_limits()
+    world.but(profile="leftover")
+    world.but(profile="remembers").learn("Plays chess")
+    (world.home / "profiles/.deleted").mkdir()
+    for name in ("deleted", "remembers"):
+        (world.home / "profiles/.deleted" / name).touch()
+    world.run("sync", "--all-profiles")
+    assert sorted(os.listdir(world.folder / "profiles")) == ["real", "remembers"]
+
+
+def test_synced_profiles_that_a_command_leaves_out_are_named(world):
+    line = "Profiles left out: work. To include them, add --all-profiles.\n"
+    world.but(profile="work").learn("Plays chess")
+    assert line not in world.run("sync").stdout
+    world.run("sync", "--all-profiles")
+    assert world.run("status", "--check").stdout.endswith(line)
+    assert world.archive("search", "chess").stdout.endswith(line)
+    assert world.run("sync").stdout == f"{line}Up to date: {world.folder}\n"
+    for options in (["--profile=default"], ["--all-profiles"], ["--quiet"]):
+        assert line not in world.run("sync", *options).stdout
+
+
+@pytest.mark.parametrize("option", ["--vault", "--folder"])
+def test_a_line_break_in_a_path_is_refused_before_anything_is_made(world, option):
+    before = sorted(world.root.rglob("*"))
+    assert "line break" in world.run("init", option, "My\nNotes", code=1).stderr
+    assert sorted(world.root.rglob("*")) == before
+
+
+def test_a_vault_may_start_with_a_variable_as_windows_writes_it(world):
+    env = {"USERPROFILE": world.root / "Documents", KEY: "%UserProfile%/Obsidian Vault"}
+    assert world.json("status", env=env)["folder"] == str(world.folder)
 
 
 def test_another_folder(world):
