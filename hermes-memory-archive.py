@@ -26,6 +26,7 @@ from hermes_memory_sync import (
     UNSPACED,
     Command,
     Comparison,
+    Known,
     Move,
     Note,
     Option,
@@ -97,7 +98,8 @@ def read_archived(place: Place, path: Path) -> Archived:
     store, key = Store.named(properties.get("store", ""), MEMORIES), properties.get("id", "")
     if not store or not key:
         raise SyncError(path, "names no store or no id", "Put back its store and id properties.")
-    note = store.parse_note(page, path)
+    text = page.body.strip().removeprefix("## Entry\n")  # Unedited, it is the entry as it stands.
+    note = store.parse_note(page, path, Known([text]) if entry_id(text) == key else None)
     if not note.entries:
         raise SyncError(path, "holds no entry", "Put the text under an Entry heading.")
     when, reason = properties.get("archived", ""), properties.get("reason", "")

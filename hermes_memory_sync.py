@@ -24,6 +24,7 @@ Each section uses only those above it. The pure ones touch no file, process or c
 
     Text          pure  Errors, decoding, and the little of YAML and dotenv that we read
     Merge         pure  How one list of entries became another, and how two such lists merge
+    Formatters    pure  Telling a formatter's rewrite from an edit
     Stores        pure  The note's format, and the two kinds of `Store`
     Plans         pure  `Snapshot`, `Comparison`, `Request`, `Plan`
     Pages         pure  The overview and the skills index
@@ -73,7 +74,8 @@ __version__ = "1.0.0"
 # may change from one release to the next.
 ARCHIVE_INTERFACE = (
     *("Program", "Command", "Option", "Selection", "Report", "SyncError"),  # To be a program.
-    *("MEMORIES", "Store", "Place", "Comparison", "Note", "Page", "read_vault_file"),  # To read.
+    *("MEMORIES", "Store", "Place", "Comparison", "Note", "Page", "Known"),  # To read.
+    "read_vault_file",
     *("Transaction", "Move", "run_process"),  # To change something.
     *("entry_id", "select", "words", "fold", "excerpt", "count", "UNSPACED"),  # For text.
 )
@@ -659,13 +661,97 @@ def merge_lines(base: str, hermes: str, note: str) -> str | None:
 
 
 # ==================================================================================================
+# Formatters
+# ==================================================================================================
+
+LINE_START = (
+    r"[ \t>]*(?:(?:[-*+]|\d+[.)]|#+)[ \t]+)?"  # Indentation, and a list's or heading's mark.
+)
+# What Markdown formatters and linters change, each with its one spelling here. The order matters.
+RESPELLINGS = (
+    (r"\\+(?=[!-/:-@\[-`{-~\n])", ""),  # Escapes
+    (r"(?m)^(.+)\n=+[ \t]*$", r"# \1"),  # Underlined headings
+    (r"(?m)^[ \t]*(?:[-*][ \t]*){3,}$", ""),  # Rules
+    (r"(?m)^[ \t]*(?:```+|~~~+)|^\$ ", ""),  # Fences, and prompts in them
+    (r"(?<!\S)#+\s*", "#"),  # Headings
+    (r"(?<=\n)[ \t>]+", ""),  # Indentation, and quotes that go on
+    (r"(?m)(^(?:> ?)*)[*+](?=\s)", r"\1-"),  # Bullets
+    (r"(?m)(^(?:> ?)*)\d+[.)](?=\s)", r"\g<1>1."),  # The numbers of a list
+    (r"<([^\s<>]*[.:@][^\s<>]*)>", r"\1"),  # Addresses
+    (r"\[X\]", "[x]"),
+    (r"\s+", " "),  # Wrapping and padding
+    (rf" (?=[*`\]{UNSPACED}])|(?<=[*`\[{UNSPACED}]) ", ""),  # Spaces in markup and in Chinese
+)
+TYPOGRAPHY = str.maketrans("_'\u2018\u2019\u201c\u201d", '*"""""')
+TABLE_LINE = r"(?<![^\s|])(?::?-+:?\s*\|\s*)+:?-+:?(?![^\s|])|\|\s*:?-+:?\s*\|"
+HEADING_END = r"(?m)^(#+.*[^\s#.,;:!])[ #.,;:!]+$"  # Linters take punctuation off it.
+# Prettier also formats code in these languages.
+EMBEDDED_CODE = r"(?ms)^```(?:json|[jt]s|(?:java|type)script|css|html|ya?ml)$.*?^```$"
+
+
+@lru_cache(maxsize=2**12)
+def unformatted(text: str) -> str:
+    """Return what is left of a text whichever formatter has rewritten it."""
+    import html
+    from urllib.parse import unquote
+
+    def bare(code: re.Match[str]) -> str:
+        opening, *lines, closing = code[0].split("\n")
+        return "\n".join([opening, re.sub(r"[\s;,()]", "", "".join(lines)), closing])
+
+    text = unicodedata.normalize("NFC", html.unescape(unquote(text))).replace("\u2026", "...")
+    text = re.sub(EMBEDDED_CODE, bare, text).translate(TYPOGRAPHY)
+    if "|" in text and re.search(TABLE_LINE, text):
+        text = re.sub(TABLE_LINE, " ", text).replace("|", " ")
+    for pattern, spelling in RESPELLINGS:
+        text = re.sub(pattern, spelling, text)
+    return text.strip()
+
+
+class Originals:
+    """Texts that a formatter may have rewritten. `tags` may have moved to the frontmatter."""
+
+    def __init__(self, texts: Iterable[str], tags: Collection[str] = ()) -> None:
+        self.texts: dict[str, list[str]] = defaultdict(list)
+        moved = r"(?<!\S)#({})(?![\w/-])".format("|".join(map(re.escape, tags)))
+        for text in texts:
+            without_tags = [re.sub(moved, kept, text) for kept in ("", r"\1")] if tags else []
+            versions = [text, re.sub(HEADING_END, r"\1", text), *without_tags]
+            for key in unique(map(unformatted, versions)):
+                self.texts[key].append(text)
+
+    def take(self, text: str) -> str:
+        """Return, once, the text that only a formatter would turn into this one; else ""."""
+        candidates = self.texts.get(unformatted(text), []) if self.texts else []
+        number = re.match(r"(\d+)[.)]\s", text)  # A list may start at 1, but keeps any other start.
+        for original in candidates:
+            if not number or number[1] == "1" or original.startswith(number[1]):
+                candidates.remove(original)
+                return original
+        return ""
+
+
+def undo_formatter(original: str, text: str) -> str:
+    """Return an edited text with the original wording of each line that was only reformatted."""
+    before, after = (re.findall(f"(?m)^({LINE_START})(.*)", side) for side in (original, text))
+    present = {rest.rstrip() for _, rest in after}
+    originals = Originals(rest for _, rest in before if rest.rstrip() not in present)
+    familiar = {rest.rstrip() for _, rest in before}
+    return "\n".join(
+        start + (rest if rest.rstrip() in familiar else originals.take(rest) or rest)
+        for start, rest in after
+    )
+
+
+# ==================================================================================================
 # Stores
 # ==================================================================================================
 
 MAX_FILE = 4 * 1024 * 1024
 DELIMITER = "\n§\n"
 HEADING = re.compile(
-    r"""\s* \#{1,6} \s* [*_]{0,2} entry
+    r"""\s* \#{1,6} \s* (?: \d[\d.]{0,20} \\?[.)]? \s+ )?            # A plugin's numbering
+    [*_]{0,2} entry
     (?: [\s\#_-]{0,4} \d{1,9} (?:\.\d{1,9})? [a-z]? (?![^\W_])       # A number: 3, 3.1, 3b
       | (?: \s+ (?:[nx]|new|\?+) )?                                  # or a stand-in, or nothing,
         (?= [*_]{0,2} \s*                                            # and then no word, but
@@ -674,10 +760,19 @@ HEADING = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 FENCE = re.compile(r"\s*(?P<marks>`{3,}(?=[^`]*$)|~{3,})(?P<info>.*)")
-BLOCK_ID = r"(?:^|\s)(\^[A-Za-z0-9-]{6,})\s*$"
+# One of our headings in any other dress, as in `## IV. Entry 4` or `**Entry 4**`.
+FORMER_HEADING = r"(?mi)^\W{0,9}(?:\w{1,6}\W{1,4})?entry \d+\W{0,9}$"
+BLOCK_ID = r"(?:^|\s)(\^(?!.\s*$|-?\d{1,5}\s*$)[A-Za-z0-9-]+)\s*$"  # Not ^C, nor a power.
 CONFLICT_MARKER = re.compile(r"(?:<{7}|>{7}|\|{7})(?: |$)")
 # A line of our frontmatter. Below the frontmatter it shows that the note was pasted twice.
-FRONTMATTER_LINE = re.compile(r"""source: *["']?hermes-agent\W*$|revision: *["']?r[0-9a-f]{10}\b""")
+FRONTMATTER_LINE = re.compile(
+    r"""(?:\#+ )?source: *["']?hermes-agent\W*(?:$|type:)|revision: *["']?r[0-9a-f]{10}\b"""
+)
+# The frontmatter of USER or MEMORY, after a formatter has taken it for a rule and a heading.
+FLATTENED = r"""(?x)
+    _{3,} \s+ (?:\#\#[ ])? (source:[ ]hermes-agent) \s+ (type:[ ]\w+) \s+ (last_synced:[ ]\S+)
+    \s+ (entries:[ ]\d+) \s+ (revision:[ ]\w+) [ \n]?
+"""
 OUR_PROPERTIES = r"""(?xmi)
     ^["']? (source|type|last_synced|entries|revision) ["']? [ \t]* :.*\n
     ([ \t].*\n)*  # The rest of a value that an editor has wrapped
@@ -701,6 +796,7 @@ HIDES_OR_LOADS = r"""(?xm)
     %%                                # A comment
     | <[^\s\d=<>-]                    # HTML, or a <placeholder>
     | !\[                             # An image or embed
+    | \[\[ [^\]\n]{0,999} \|          # A link that shows only its alias
     | \\[!-/:-@[-`{-~]                # A backslash before any ASCII punctuation
     | ^[ ]{0,3} \[[^\]\n]{1,999}\]:   # A link definition
 """
@@ -719,6 +815,8 @@ class Page(NamedTuple):
         closing = opening and re.compile(r"(?m)^---[ \t]*$\n?").search(text, opening.end())
         if opening and closing:
             return Page(text, text[opening.end() : closing.start()], text[closing.end() :])
+        if text.startswith("___") and (flat := re.match(FLATTENED, text)):
+            return Page(text, "\n".join([*flat.groups(), ""]), text[flat.end() :])
         return Page(text, None, text)
 
     @staticmethod
@@ -744,6 +842,7 @@ class Block(NamedTuple):
     title: str = ""
     asides: tuple[str, ...] = ()  # Comments and block ids.
     typed: str = ""  # The Markdown, with the asides in their places.
+    fenced: bool = False  # Whether it stands in a `verbatim` fence, which no formatter touches.
 
     def remarks(self) -> set[tuple[str, str]]:
         """Return the title and the asides, each with the entry that it is about."""
@@ -757,7 +856,7 @@ class Block(NamedTuple):
         if self.asides and self.typed:
             return self.typed
         body, asides = self.text, list(self.asides)
-        if body and not (self.shows_as_typed() and self.reads_back()):
+        if body and (self.fenced or not (self.shows_as_typed() and self.reads_back())):
             longest = max(map(len, re.findall("`+", body)), default=0)
             fence = "`" * max(3, longest + 1)
             body = f"{fence}verbatim\n{body}\n{fence}"
@@ -794,11 +893,13 @@ class Note(NamedTuple):
     blocks: list[Block]
     preamble: Block = Block("")  # What stands above the first entry.
     frontmatter: str = ""
-    hints: int = 0  # How many of our own comments it has.
+    hints: Sequence[str] = ()  # Our own comments.
+    reformatted: bool = False  # Whether entries were given their text back after a formatter.
 
     @staticmethod
     def markdown_of(entry: str) -> str:
-        return Block(entry).markdown()
+        """Return an entry for a file of which we keep no record, so fenced if it has any markup."""
+        return Block(entry, fenced=bool(re.search(r"[*_\\#|&\[\n]|://|@|  ", entry))).markdown()
 
     def stray_text(self) -> list[str]:
         """Return the text outside any entry that looks like an attempt to add one."""
@@ -806,6 +907,21 @@ class Note(NamedTuple):
         above = [line for line in lines if line.strip()[:1] not in ("", "#", ">")]
         titles = [block.title.strip(":.- ") for block in self.blocks if not block.text]
         return above[:1] + list(filter(None, titles))
+
+    def unread(self, entries: Iterable[str]) -> list[str]:
+        """Return those of these entries whose text is in the note, but not as an entry."""
+
+        def plain(text: str) -> str:
+            lines = (" ".join(re.findall(r"[^\W_]+", line)) for line in text.split("\n"))
+            return "\n{}\n".format("\n".join(filter(None, lines)))
+
+        if not (missing := set(entries).difference(self.entries)):
+            return []
+        astray = [self.preamble.text, *(block.title for block in self.blocks if not block.text)]
+        for entry in self.entries:
+            astray += re.split(FORMER_HEADING, entry)[1:]
+        outside = plain("\n".join(astray))
+        return [e for e in missing if outside.strip() and plain(e).strip() and plain(e) in outside]
 
     def with_remarks_of(self, other: Note) -> Note:
         """Return the note with all that the owner keeps around the entries of another."""
@@ -819,7 +935,7 @@ class Note(NamedTuple):
 
     def arrange(self, entries: list[str]) -> list[Block]:
         """Return blocks for these entries. Titles and asides follow an edit; comments stay."""
-        annotated = any(block.title or block.asides for block in self.blocks)
+        annotated = any(block.title or block.asides or block.fenced for block in self.blocks)
         successor = successors(find_changes(self.entries, entries)) if annotated else {}
         placed = {entry: Block(entry) for entry in entries}
         loose_after, previous = defaultdict(list), ""
@@ -831,7 +947,7 @@ class Note(NamedTuple):
                 placed[entry] = block
             else:
                 title, asides = placed[entry].title or block.title, placed[entry].asides
-                placed[entry] = Block(entry, title, asides + block.asides)
+                placed[entry] = Block(entry, title, asides + block.asides, fenced=block.fenced)
             previous = entry or previous
         blocks = loose_after[""]
         for entry in entries:
@@ -845,7 +961,7 @@ class Known(frozenset[str]):
     @staticmethod
     def key(text: str) -> str:
         """Return a text less what editors vary: blank space, and how accents are stored."""
-        lines = unicodedata.normalize("NFC", text.strip()).replace("\u00a0", " ").split("\n")
+        lines = re.sub("[\t\u00a0]", " ", unicodedata.normalize("NFC", text.strip())).split("\n")
         return "\n".join(filter(None, map(str.rstrip, lines)))
 
     @cached_property
@@ -854,6 +970,10 @@ class Known(frozenset[str]):
         for entry in sorted(self):
             variants[self.key(entry)].append(entry)
         return dict(variants)
+
+    @cached_property
+    def lines(self) -> set[str]:
+        return {line.rstrip() for entry in self for line in entry.split("\n")}
 
     def undo_editors(self, blocks: list[Block]) -> list[Block]:
         """Give back its known text to each block that differs from it only as editors do."""
@@ -867,6 +987,21 @@ class Known(frozenset[str]):
             seen.add(text)
             restored.append(block._replace(text=text))
         return restored
+
+    def undo_formatters(self, note: Note) -> Note:
+        """Give back its known text, in a fence, to each entry that only a formatter has changed."""
+        exposed = {block.text for block in note.blocks if not block.fenced} - self - {""}
+        if not exposed:
+            return note
+        tags = Yaml(note.frontmatter).mapping().get("tags", Yaml()).texts()
+        originals = Originals(sorted(self.difference(note.entries)), tags)
+        undone = {text: was for text in sorted(exposed) if (was := originals.take(text))}
+        blocks = [
+            Block(undone[b.text], b.title, b.asides, fenced=True) if b.text in undone else b
+            for b in note.blocks
+        ]
+        entries = unique(block.text for block in blocks if block.text)
+        return note._replace(entries=entries, blocks=blocks, reformatted=bool(undone))
 
 
 def mask_code(line: str) -> str:
@@ -904,11 +1039,12 @@ class NoteReader:
         self.page, self.path, self.known = page, path, known
         self.first_line = line_number(page.text, len(page.text) - len(page.body))
         self.lines = enumerate(page.body.split("\n"), self.first_line)  # Those not yet read.
-        self.hints = 0
+        self.hints: list[str] = []
 
     def note(self, read_body: Callable[[NoteReader], list[Block]]) -> Note:
         """Return the whole note. `read_body` gives the text above the entries, then the entries."""
         self.check_frontmatter()
+        self.check_diff_marks()
         text, frontmatter = self.page.text, self.page.frontmatter
         preamble, *blocks = read_body(self)
         if frontmatter is None and ("\0" in text[:4] or not blocks):
@@ -921,16 +1057,23 @@ class NoteReader:
             raise SyncError(self.path, "the frontmatter is doubled", remedy, self.first_line)
         blocks = self.known.undo_editors(blocks) if self.known else blocks
         entries = unique(block.text for block in blocks if block.text)
-        return Note(entries, blocks, preamble, frontmatter or "", self.hints)
+        return Note(entries, blocks, preamble, frontmatter or "", tuple(self.hints))
 
     def free_text(self) -> list[Block]:
         """Read the body as one entry. Lines that Hermes has are never damage."""
         if self.known is not None:
-            familiar = {line for entry in self.known for line in entry.split("\n")}
             for number, line in self.lines:
-                if line not in familiar:
+                if not self.is_familiar(line):
                     self.check_prose(number, line)
-        return [Block(""), Block(self.page.body.strip())]
+        text = self.page.body.strip()
+        if text and self.known and text not in self.known:
+            lines = set(text.split("\n"))
+            nearest = min(sorted(self.known), key=lambda known: len(lines ^ {*known.split("\n")}))
+            text = Originals(sorted(self.known)).take(text) or undo_formatter(nearest, text)
+        return [Block(""), Block(text)]
+
+    def is_familiar(self, line: str) -> bool:
+        return self.known is not None and line.rstrip() in self.known.lines
 
     def blocks(self) -> list[Block]:
         """Read the body as entries, each under a heading or a rule."""
@@ -941,7 +1084,7 @@ class NoteReader:
                 blocks.append(self.join(title, pieces))
                 title, pieces = self.read_prose(number, heading["title"] if heading else ""), []
             elif line.startswith(OUR_COMMENT) and line.rstrip().endswith("%%"):
-                self.hints += 1
+                self.hints.append(line)
             elif fence := FENCE.match(line):
                 pieces.append(self.read_fence(number, fence))
             else:
@@ -956,7 +1099,8 @@ class NoteReader:
         label = title.text.rstrip("# \t")
         if label and not re.match(r"[\s:]|[.)] ", label):  # It would run into the entry's number.
             label = f" {label}"
-        return Block(text.strip(), label, asides, typed.strip("\n"))
+        fenced = any(piece.fenced for piece in pieces)
+        return Block(text.strip(), label, asides, typed.strip("\n"), fenced)
 
     def read_fence(self, opened: int, fence: re.Match[str]) -> Block:
         closer = rf"\s*{fence['marks']}+\s*$"  # As many marks, or more.
@@ -965,7 +1109,7 @@ class NoteReader:
         is_verbatim = fence["info"].strip().lower() == "verbatim"
         if not (is_verbatim and self.believes(content)):
             self.check_inside("code fence", opened, inside)
-        return Block(content if is_verbatim else typed, typed=typed)
+        return Block(content if is_verbatim else typed, typed=typed, fenced=is_verbatim)
 
     def believes(self, text: str) -> bool:
         return self.known is None or text in self.known or Known.key(text) in self.known.variants
@@ -974,7 +1118,8 @@ class NoteReader:
         """Read one line, or a heading's title, and the lines that its comments run on to."""
         self.check_prose(number, line)
         piece = self.read_comments(number, line) if "%%" in line else Block(line, "", (), line)
-        if "^" in piece.text and (block_id := re.search(BLOCK_ID, piece.text)):
+        block_id = "^" in piece.text and re.search(BLOCK_ID, piece.text)
+        if block_id and not self.is_familiar(piece.text):
             text = piece.text[: block_id.start()].rstrip()
             return Block(text, "", (block_id[1], *piece.asides), piece.typed)
         return piece
@@ -1028,6 +1173,20 @@ class NoteReader:
                 raise SyncError(self.path, "the frontmatter is not closed", remedy, 1)
             self.check_marker(number, line)
 
+    def check_diff_marks(self) -> None:
+        """Some sync plugins mark both versions of a line, with a wide minus and a wide plus."""
+        text = self.page.text
+        if self.known is None or not ("\uff0d" in text or "\uff0b" in text):
+            return
+        lines = re.finditer("(?m)^(?P<sign>[\uff0d\uff0b]) ?(?P<rest>.*)", text)
+        marked = [line for line in lines if not self.is_familiar(line[0])]
+        both = len({line["sign"] for line in marked}) == 2
+        for line in marked:
+            if both or self.is_familiar(line["rest"]) or HEADING.match(line["rest"]):
+                cause = "holds the marks of a sync conflict"
+                remedy = "Keep the lines you want, without the sign at their start."
+                raise SyncError(self.path, cause, remedy, line_number(text, line.start()))
+
     def check_marker(self, number: int, line: str) -> None:
         if CONFLICT_MARKER.match(line):
             remedy = "Keep the text you want and delete the marker lines."
@@ -1036,8 +1195,8 @@ class NoteReader:
     def check_prose(self, number: int, line: str) -> None:
         self.check_marker(number, line)
         if FRONTMATTER_LINE.match(line):
-            remedy = "Keep one block of properties, at the very top."
-            raise SyncError(self.path, "the frontmatter is doubled", remedy, number)
+            remedy = "Keep one block of properties, at the very top, between --- lines."
+            raise SyncError(self.path, "the frontmatter is doubled or garbled", remedy, number)
 
     def check_inside(self, what: str, opened: int, lines: list[str]) -> None:
         """Raise if the lines in a fence or comment show that it was meant to end earlier."""
@@ -1175,11 +1334,11 @@ class Store(ABC):
         owners = re.sub(OUR_PROPERTIES, "", note.frontmatter)
         return Page.render(self.name.lower(), properties, body, owners)
 
-    def old_entries(self, data: bytes | None) -> list[str] | None:
+    def old_entries(self, data: bytes | None, known: Known | None = None) -> list[str] | None:
         """Return the entries of an old version of the note, or None if it was blank or damaged."""
         with suppress(SyncError):
             if text := decode(data, "").strip():
-                return self.parse_note(Page.split(text), "").entries
+                return self.parse_note(Page.split(text), "", known).entries
         return None
 
 
@@ -1205,7 +1364,8 @@ class EntryStore(Store):
         return DELIMITER in text
 
     def parse_note(self, page: Page, path: object, known: Known | None = None) -> Note:
-        return NoteReader(page, path, known).note(NoteReader.blocks)
+        note = NoteReader(page, path, known).note(NoteReader.blocks)
+        return known.undo_formatters(note) if known else note
 
     def note_body(self, note: Note, entries: list[str], rivals: Collection[str]) -> str:
         parts, number, below_a_heading = [note.preamble.typed], 1, False
@@ -1592,6 +1752,7 @@ def compare(snapshot: Snapshot, importing: bool = False) -> Comparison:
     if page.text.strip():
         note = store.parse_note(page, snapshot.note_path, known)
         state = NoteState.of(snapshot, note)
+        require_read(snapshot, note)
 
     if state is NoteState.ABSENT:
         base, owner = hermes, hermes
@@ -1623,6 +1784,14 @@ def compare(snapshot: Snapshot, importing: bool = False) -> Comparison:
         waiting=store.changes(hermes, merged.entries),
         cut_off=is_cut_off(page.text, note.entries, known),
     )
+
+
+def require_read(snapshot: Snapshot, note: Note) -> None:
+    """Raise rather than take an entry for removed while its text is still in the note."""
+    if snapshot.revision and (unread := note.unread(snapshot.revision.base)):
+        cause = f"no Entry heading stands above the text of {count(len(unread), 'entry')}"
+        remedy = "Put ## Entry on the line above it, or delete the text."
+        raise SyncError(snapshot.note_path, cause, remedy)
 
 
 def open_conflicts(
@@ -1813,7 +1982,8 @@ def make_plan(
     rivals = {owners for _, owners in conflicts}
     revision = Revision(hermes, follows=snapshot.last.revision, conflicts=conflicts)
     hints_due = len(rivals) if entries else 1
-    unchanged = note == before.note and entries == note.entries and note.hints <= hints_due
+    is_tidy = len(note.hints) <= hints_due and not note.reformatted
+    unchanged = note == before.note and entries == note.entries and is_tidy
     if unchanged and (standing := revision_that_stands(before, revision)):
         name, revision = snapshot.revision_name, standing.with_version(entries)
     else:
@@ -3220,12 +3390,18 @@ class Remote:
 # ==================================================================================================
 
 REVISIONS_KEPT = 1000
-CONFLICT_COPY = r"""(?xi) (USER|MEMORY|SOUL)
-    ( \W.*conflict.*             # Syncthing, Dropbox, Obsidian Sync
-    | [ ]\d+ | [ ]?\(\d+\)       # iCloud, Google Drive
-    | [ -]+copy.*                # A file manager
+OUR_NAMES = "(?:USER|MEMORY|SOUL|overview|skills-index)"
+CONFLICT_COPY = rf"""(?xi) {OUR_NAMES}
+    ( [\W_].*conflict.*                    # Syncthing, Dropbox, Nextcloud, Obsidian Sync
+    | [ ]\d+ | [ ]?\(\d+\)                 # iCloud, Google Drive
+    | -(?:DESKTOP|LAPTOP)-[\w-]+           # OneDrive, which adds the machine's name
+    | [ -]+copy.*                          # A file manager
     ) \.md
 """
+# What a carrier, an editor or a killed run of ours keeps while it writes the real file.
+IN_TRANSIT = re.compile(
+    rf"{re.escape(TEMPORARY)}.*|[.~].*\.(tmp|swp)|.*\.(icloud|crswap|partial|!sync)"
+)
 
 
 class OurWrite(NamedTuple):
@@ -3245,8 +3421,10 @@ class Event(NamedTuple):
 class History:
     """The versions of some notes, whichever tool committed them."""
 
-    def __init__(self, repo: Repo, notes: Mapping[Path, Store]) -> None:
-        self.repo, self.stores = repo, {repo.relative(path): store for path, store in notes.items()}
+    def __init__(self, place: Place, stores: Iterable[Store]) -> None:
+        repo, notes = place.require_repo(), {place.note(store): store for store in stores}
+        self.place, self.repo = place, repo
+        self.stores = {repo.relative(path): store for path, store in notes.items()}
         repo.require_filters(notes)
         self.versions = repo.versions(notes, "--no-merges")
         self.blobs = repo.blobs(blob for v in self.versions for blob in (v.old, v.new))
@@ -3256,7 +3434,7 @@ class History:
         if blob not in self.parsed:
             if blob and self.repo.filters[self.repo.top / path]:
                 self.blobs[blob] = self.repo.git("cat-file", "--filters", f"--path={path}", blob)
-            self.parsed[blob] = self.stores[path].old_entries(self.blobs.get(blob))
+            self.parsed[blob] = self.place.old_entries(self.stores[path], self.blobs.get(blob))
         return self.parsed[blob]
 
     def before(self, version: Version) -> list[str]:
@@ -3345,7 +3523,16 @@ class Place:
 
     def conflict_copies(self) -> list[str]:
         names = set(list_folder(self.folder)) - {self.note(store).name for store in STORES}
-        return sorted(name for name in names if re.fullmatch(CONFLICT_COPY, name))
+        return sorted(filter(self.is_conflict_copy, names - {OVERVIEW, SKILLS_INDEX}))
+
+    def is_conflict_copy(self, name: str) -> bool:
+        """What follows a hyphen may be any machine's name. There, our frontmatter tells."""
+        if re.fullmatch(CONFLICT_COPY, name):
+            return True
+        with suppress(SyncError, OSError):
+            if re.fullmatch(rf"{OUR_NAMES}-.*\.md", name):
+                return Stamp.read(read_vault_file(self.folder / name)).ours
+        return False
 
     # Reading a store, and planning a change to it
 
@@ -3479,7 +3666,13 @@ class Place:
         return repo
 
     def history(self, stores: Iterable[Store]) -> History:
-        return History(self.require_repo(), {self.note(store): store for store in stores})
+        return History(self, stores)
+
+    def old_entries(self, store: Store, data: bytes | None) -> list[str] | None:
+        """Read an old version of a note as it was read then, if we still have its revision."""
+        name = re.search(rb"revision: (\w+)", data or b"")
+        revision = name and self.revision(store, name[1].decode())
+        return store.old_entries(data, Known(revision.base) if revision else None)
 
     def read_version(self, store: Store, name: str) -> tuple[list[str], bool]:
         """Return the entries of a backup, a date or a commit, and whether they are Hermes's own."""
@@ -3495,7 +3688,7 @@ class Place:
         remedy = f"See the versions with: {self.command('log', store)}"
         if not commit:
             raise SyncError(name, "is no commit, backup, or date that the history reaches", remedy)
-        entries = store.old_entries(repo.show(commit, note))
+        entries = self.old_entries(store, repo.show(commit, note))
         if entries is None:
             raise SyncError(name, f"that version has no readable {note.name}", remedy)
         return entries, False
@@ -3621,6 +3814,7 @@ class Kind(Enum):
     HELD = "held"
     PAUSED = "paused"
     UNSCANNED = "unscanned"
+    REFORMATTED = "reformatted"
 
 
 class Notice(NamedTuple):
@@ -3821,6 +4015,11 @@ class StoreNotices:
     def note_state(self) -> Iterator[Notice]:
         """Yield what the owner should know about the version of the note that we found."""
         sides, last = self.sides, self.sides.snapshot.last
+        if sides.note.reformatted:
+            problem = "a formatter rewrote entries, which is no edit."
+            remedy = "Their text goes back, into verbatim fences, where you can still edit it."
+            name = sides.snapshot.revision_name
+            yield self.notice(Kind.REFORMATTED, Level.ADVICE, problem, remedy, facts=name)
         if sides.state is NoteState.ABSENT and last.revision:
             text = "a deleted or blank note is written again from Hermes"
             yield self.info(f"{text}, without its waiting edits.")
@@ -4078,7 +4277,7 @@ class Committer:
         """Return None for a file that is not to be committed."""
         name, record = path.relative_to(self.place.folder).as_posix(), self.place.page_record()
         top, ours = name.split("/")[0], name in (*record.generated, OVERVIEW, SKILLS_INDEX)
-        if path.name.startswith(TEMPORARY) or top == "profiles" or path.suffix == ".icloud":
+        if IN_TRANSIT.fullmatch(path.name) or top == "profiles":
             return None
         if store := next((store for store in STORES if path == self.place.note(store)), None):
             return self.credit_note(repo, store)
@@ -4103,7 +4302,8 @@ class Committer:
             return None
         committed = self.in_head.pop(path, None) or repo.show("HEAD", path)
         source, revision = "vault", snapshot.revision
-        summary = tally(store.changes(store.old_entries(committed) or [], sides.note.entries))
+        entries_before = self.place.old_entries(store, committed) or []
+        summary = tally(store.changes(entries_before, sides.note.entries))
         as_we_wrote_it = revision and revision.written == digest(snapshot.note_data)
         is_new = snapshot.revision_name.encode() not in (committed or b"")
         if revision and as_we_wrote_it and is_new and sides.state is NoteState.CURRENT:
@@ -4257,7 +4457,8 @@ class PageWriter:
                 return False
             problem = "this file is generated, so your edit was replaced."
             remedy = f"It is kept in {self.committer.preserve(path, old) or 'git'}."
-            level = Level.ADVICE if known else Level.INFO
+            is_news = known and not self.is_reformatted(name, old)
+            level = Level.ADVICE if is_news else Level.INFO
             self.report.add(notice(level, problem, remedy, key=digest(old)))
         files = dict(record.generated)
         if old != new:
@@ -4271,6 +4472,19 @@ class PageWriter:
             del files[name]
         self.record(generated=files)
         return True
+
+    def is_reformatted(self, name: str, data: bytes) -> bool:
+        """Tell whether a file still has the words with which we generated it."""
+
+        def letters(version: bytes) -> str:
+            return re.sub(r"[\W\d_]", "", unformatted(decode_leniently(version)))
+
+        repo, path, record = self.committer.repo, self.place.folder / name, self.place.page_record()
+        for version in repo.versions([path], "-9") if repo else ():
+            earlier = repo and repo.show(version.commit, path)
+            if earlier and digest(earlier) in record.generated[name]:
+                return letters(earlier) == letters(data)
+        return False
 
 
 class Transaction:
@@ -4593,8 +4807,12 @@ class Sync:
 
     def commit_rest(self, repo: Repo, vault: Path, ours: set[Path]) -> None:
         """Commit the vault outside our folders."""
-        changed = ((path, st) for path, st in repo.changed(vault).items() if st != IGNORED)
-        files = {path: status for path, status in changed if ours.isdisjoint(path.parents)}
+        files = {
+            path: status
+            for path, status in repo.changed(vault).items()
+            if status != IGNORED and ours.isdisjoint(path.parents)
+            if not IN_TRANSIT.fullmatch(path.name)
+        }
         subject = f"Vault: {count(len(files), 'other file')}"
         if files and repo.commit(files, subject, "vault", slow=True):
             self.opening.info(f"Committed: {subject}")

@@ -52,6 +52,8 @@ def test_whatever_the_owner_types_is_refused_or_survives_a_rewrite():
             "a\n---\nb",
             "## Entry 2",
             "tagged ^abc123",
+            "tagged ^tea",
+            "see [[hidden words|alias]]",
             "```sh\nopen",
             "100%% sure",
             "in /<region>/",
@@ -119,12 +121,18 @@ def test_lines_that_are_text(line):
         ("a\n%%\nlong\n---\n%%\nb", "a\nb"),
         ("a ^a1b2c3", "a"),
         ("- a\n\n^a1b2c3", "- a"),
-        ("a ^short", "a ^short"),
+        ("a ^tea", "a"),
+        ("stop with ^C", "stop with ^C"),
+        ("10 ^-3", "10 ^-3"),
         ("a %%c%% ^a1b2c3", "a"),
     ],
 )
 def test_asides_are_not_part_of_the_entry(typed, text):
     assert read(f"## Entry\n{typed}\n").entries == [text]
+
+
+def test_what_looks_like_a_short_block_id_is_text_where_hermes_has_it():
+    assert read("## Entry\ngit log ^main\n", ["git log ^main"]).entries == ["git log ^main"]
 
 
 def test_blank_space_takes_the_known_text():

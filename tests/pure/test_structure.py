@@ -17,7 +17,7 @@ LISTED = dict(re.findall(r"(?m)^    ([A-Z][\w -]*?) {2,}(pure)?", engine.__doc__
 HARMLESS = re.split(
     r"\s+",
     """abc collections collections.abc contextlib datetime difflib enum errno functools hashlib
-    itertools json pathlib re sys typing unicodedata""",
+    html itertools json pathlib re sys typing unicodedata urllib.parse""",
 )
 IO_BUILTINS = {"open", "print", "input", "exec", "eval", "__import__"}
 IO_ATTRIBUTES = {*dir(Path), "now", "today", "stdin", "stdout", "stderr", "argv"} - {

@@ -24,7 +24,8 @@ MAINS = {SYNC: engine.main, ARCHIVE: archive_script["main"]}
 
 def needs(program):
     """Skip without the program, except in CI, which installs it."""
-    missing = not shutil.which(program) and not os.environ.get("CI")
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    missing = not shutil.which(program, path=path) and not os.environ.get("CI")
     return pytest.mark.skipif(missing, reason=f"{program} is not installed")
 
 
