@@ -12,13 +12,15 @@ Every change to a store takes one path:
     decide  `compare`, `Request.judge` and `make_plan` turn that into a `Plan`, with no I/O.
     act     `Transaction.carry_out` writes it, reading again only under Hermes's lock.
 
-There is no recovery code. A run may be killed at any instant because:
+A run may be killed at any instant, and the next one needs no special case, because:
 
 1. Every file is replaced atomically.
 2. A revision is recorded before a note names it. An unknown revision merges as the union.
 3. A memory file is replaced only after a backup, a note only once git or a backup has its text.
 4. Hermes is written before the note, so a half-done import reads as one change made on both sides.
 5. What to commit, and in whose name, is read from the files and not remembered by the run.
+
+Git's own writes are not atomic. They happen under a `Claim`, from which the next run mends them.
 
 Each section uses only those above it. The pure ones touch no file, process or clock.
 
@@ -28,13 +30,14 @@ Each section uses only those above it. The pure ones touch no file, process or c
     Stores        pure  The note's format, and the two kinds of `Store`
     Plans         pure  `Snapshot`, `Comparison`, `Request`, `Plan`
     Pages         pure  The overview and the skills index
+    Driver        pure  Merging two versions of a file of ours, for git
     System              Files, records, locks and processes
     Hermes              A `Profile` with its settings and skills, and the `Installation`
-    Git                 `Repo`, `Remote`
-    Places              A `Place`, which is one profile's folder in one vault, and its `History`
+    Git                 `Repo`, the `Claim` under which git writes, `Remote` and `Pull`
+    Places              A `Place` (one profile's folder in one vault), its `History` and `Backlog`
     Notices             `Notice`, the `Report` that collects them, and `Alerts`
     Transaction         `Committer`, `PageWriter`, `Transaction`
-    Commands            sync, export, import, restore, status, diff, log
+    Commands            sync, export, import, restore, status, diff, log, merge-driver
     Set-up              init, doctor
     Command line        Printing, options, demo, `main`
 
@@ -641,8 +644,11 @@ def merge(base: Sequence[str], hermes: Sequence[str], note: Sequence[str]) -> Me
     return Merged(entries, find_conflicts(by_agent, by_owner))
 
 
-def merge_lines(base: str, hermes: str, note: str) -> str | None:
-    """Merge free text by lines. Returns None where two changes overlap or touch, as git does."""
+def merge_lines(base: str, hermes: str, note: str) -> tuple[str, bool]:
+    """Merge free text by lines. Returns the text, and whether changes overlap or touch.
+
+    Git would call that a conflict. The text then has both.
+    """
     import difflib
 
     lines, hunks = base.split("\n"), set()
@@ -651,13 +657,12 @@ def merge_lines(base: str, hermes: str, note: str) -> str | None:
         for tag, start, end, side_start, side_end in matcher.get_opcodes():
             if tag != "equal":
                 hunks.add((start, end, tuple(side[side_start:side_end])))
-    merged, done = list[str](), 0
+    merged, done, collided = list[str](), 0, False
     for number, (start, end, replacement) in enumerate(sorted(hunks)):
-        if number and start <= done:
-            return None
+        collided = collided or (number > 0 and start <= done)
         merged += [*lines[done:start], *replacement]
-        done = end
-    return "\n".join(merged + lines[done:]).strip()
+        done = max(done, end)
+    return "\n".join(merged + lines[done:]).strip(), collided
 
 
 # ==================================================================================================
@@ -780,7 +785,8 @@ OUR_PROPERTIES = r"""(?xmi)
 OUR_COMMENT = "%% hermes-memory-sync: "
 EMPTY_HINT = f"{OUR_COMMENT}No entries. To add one, type a heading named Entry, then its text. %%"
 CONFLICT_HINT = (
-    f"{OUR_COMMENT}conflict. This is your edit, and the agent edited the same entry otherwise. "
+    OUR_COMMENT
+    + "conflict {} {}. This is your edit, and the same entry was also edited otherwise. "
     "Delete one version, or import both. %%"
 )
 # Any other language on a code block may be a plugin's, which Obsidian would run.
@@ -800,6 +806,9 @@ HIDES_OR_LOADS = r"""(?xm)
     | \\[!-/:-@[-`{-~]                # A backslash before any ASCII punctuation
     | ^[ ]{0,3} \[[^\]\n]{1,999}\]:   # A link definition
 """
+
+
+Conflicts = Sequence[Sequence[str]]  # Pairs of rival versions of an entry, the owner's second.
 
 
 class Page(NamedTuple):
@@ -900,6 +909,12 @@ class Note(NamedTuple):
     def markdown_of(entry: str) -> str:
         """Return an entry for a file of which we keep no record, so fenced if it has any markup."""
         return Block(entry, fenced=bool(re.search(r"[*_\\#|&\[\n]|://|@|  ", entry))).markdown()
+
+    def conflicts(self) -> list[tuple[str, ...]]:
+        """Return the rival versions that our comments name by their ids."""
+        named = re.findall(r"conflict (\w{8}) (\w{8})", "\n".join(self.hints))
+        by_id = {entry_id(entry): entry for entry in self.entries} if named else {}
+        return [tuple(by_id[key] for key in ids) for ids in named if set(ids) <= set(by_id)]
 
     def stray_text(self) -> list[str]:
         """Return the text outside any entry that looks like an attempt to add one."""
@@ -1289,7 +1304,7 @@ class Store(ABC):
         """Return the note, or raise SyncError if it is damaged."""
 
     @abstractmethod
-    def note_body(self, note: Note, entries: list[str], rivals: Collection[str]) -> str:
+    def note_body(self, note: Note, entries: list[str], conflicts: Conflicts) -> str:
         """Return the Markdown below the frontmatter."""
 
     @abstractmethod
@@ -1325,12 +1340,12 @@ class Store(ABC):
         return len(DELIMITER.join(entries))
 
     def render_note(
-        self, note: Note, entries: list[str], revision: str, rivals: Collection[str], now: str
+        self, note: Note, entries: list[str], revision: str, conflicts: Conflicts, now: str
     ) -> bytes:
-        """Return `note` with these entries. `rivals` get our hint about a conflict."""
+        """Return `note` with these entries, and a hint at each conflict."""
         counted = {"entries": len(entries)} if self.has_entries else {}
         properties = {"last_synced": now, **counted, "revision": revision}
-        body = self.note_body(note, entries, rivals)
+        body = self.note_body(note, entries, conflicts)
         owners = re.sub(OUR_PROPERTIES, "", note.frontmatter)
         return Page.render(self.name.lower(), properties, body, owners)
 
@@ -1367,13 +1382,14 @@ class EntryStore(Store):
         note = NoteReader(page, path, known).note(NoteReader.blocks)
         return known.undo_formatters(note) if known else note
 
-    def note_body(self, note: Note, entries: list[str], rivals: Collection[str]) -> str:
+    def note_body(self, note: Note, entries: list[str], conflicts: Conflicts) -> str:
         parts, number, below_a_heading = [note.preamble.typed], 1, False
+        hints = {pair[-1]: CONFLICT_HINT.format(*map(entry_id, pair)) for pair in conflicts}
         for block in note.arrange(entries):
             if below_a_heading:  # Above the first heading, a rule would become the owner's text.
                 parts.append("---")
             heading = f"## Entry {number}{block.title}" if block.text or block.title else ""
-            hint = CONFLICT_HINT if block.text in rivals else ""
+            hint = hints.get(block.text)
             parts.append("\n".join(filter(None, [heading, block.markdown(), hint])))
             below_a_heading = below_a_heading or bool(heading)
             if block.text:
@@ -1500,7 +1516,7 @@ class TextStore(Store):
     def parse_note(self, page: Page, path: object, known: Known | None = None) -> Note:
         return NoteReader(page, path, known).note(NoteReader.free_text)
 
-    def note_body(self, note: Note, entries: list[str], rivals: Collection[str]) -> str:
+    def note_body(self, note: Note, entries: list[str], conflicts: Conflicts) -> str:
         return "".join(entries)
 
     def changes(self, before: Sequence[str], after: Sequence[str]) -> list[Change]:
@@ -1511,8 +1527,8 @@ class TextStore(Store):
             return Merged(hermes, [])
         if hermes in (base, note):
             return Merged(note, [])
-        text = merge_lines("".join(base), "".join(hermes), "".join(note))
-        return None if text is None else Merged([text] if text else [], [])
+        text, collided = merge_lines("".join(base), "".join(hermes), "".join(note))
+        return None if collided else Merged([text] if text else [], [])
 
     def base_without(self, base: list[str], entries: Collection[str]) -> list[str]:
         return base  # Every version of the text grows from the last, and none is new.
@@ -1558,7 +1574,7 @@ class Revision(NamedTuple):
     follows: str = ""  # The place's last revision when this one was made.
     seen: Sequence[str] = ()  # Digests of the entries of each version written or committed.
     dropped: Sequence[str] = ()  # Entries of the base that those versions lacked.
-    conflicts: Sequence[Sequence[str]] = ()  # Pairs of rival versions.
+    conflicts: Conflicts = ()
     written: str = ""  # Digest of the note as we wrote it ...
     source: str = "agent"  # ... and how to commit that.
     summary: str = ""
@@ -1566,6 +1582,12 @@ class Revision(NamedTuple):
     @staticmethod
     def is_name(text: str) -> bool:
         return bool(re.fullmatch(r"r[0-9a-f]{10}", text))
+
+    @staticmethod
+    def named_in(note: bytes | None) -> str:
+        """Return the name in a note as we write it, without the cost of parsing the note."""
+        found = re.search(rb"revision: (\w+)", note or b"")
+        return found[1].decode() if found else ""
 
     def with_version(self, entries: list[str]) -> Revision:
         """Return the record, knowing that a note of this revision had these entries."""
@@ -1770,6 +1792,7 @@ def compare(snapshot: Snapshot, importing: bool = False) -> Comparison:
     outcome = store.merge(base, hermes, owner)
     merged = outcome or Merged(owner, [])
     earlier = [pair for record in (revision, last_revision) if record for pair in record.conflicts]
+    earlier += note.conflicts()  # The merge driver has no other way to tell us.
     return Comparison(
         snapshot=snapshot,
         importing=importing,
@@ -1979,15 +2002,14 @@ def make_plan(
         return plan._replace(after=before._replace(snapshot=paused))
 
     note, entries, conflicts = note_after(before, request, verdict)
-    rivals = {owners for _, owners in conflicts}
     revision = Revision(hermes, follows=snapshot.last.revision, conflicts=conflicts)
-    hints_due = len(rivals) if entries else 1
+    hints_due = len(conflicts) if entries else 1
     is_tidy = len(note.hints) <= hints_due and not note.reformatted
     unchanged = note == before.note and entries == note.entries and is_tidy
     if unchanged and (standing := revision_that_stands(before, revision)):
         name, revision = snapshot.revision_name, standing.with_version(entries)
     else:
-        name, data = new_name, store.render_note(note, entries, new_name, rivals, now)
+        name, data = new_name, store.render_note(note, entries, new_name, conflicts, now)
         synced = snapshot.last_revision  # If Hermes is as then, the owner discarded their edits.
         discarded = before.state is NoteState.ABSENT and synced and synced.base == hermes
         revision = revision.with_version(entries)._replace(
@@ -2262,6 +2284,120 @@ class Overview:
 
 
 # ==================================================================================================
+# Driver
+# ==================================================================================================
+
+
+def merge_file(name: str, base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
+    """Merge a file in our folder that two branches changed. Returns None to leave it to git.
+
+    A deleted file is empty here, and loses to a change. Raises if a note is damaged.
+    """
+    if not ours.strip() or not theirs.strip():
+        return ours if ours.strip() else theirs
+    path, versions = Path(name), (base, ours, theirs)
+    kinds = {Page.split(decode_leniently(data)).properties().get("type") for data in versions}
+    if (store := Store.named(path.stem, STORES)) and store.name.lower() in kinds:
+        return NoteMerge(store, name, *versions).result()
+    if path.name in (OVERVIEW, SKILLS_INDEX) or path.parent.name == "skills":
+        return max(
+            ours, theirs, key=lambda data: (Stamp.read(data).edition, Stamp.read(data).intact)
+        )
+    return None
+
+
+class NoteVersion(NamedTuple):
+    note: Note
+    revision: str
+    last_synced: str
+
+
+class NoteMerge:
+    """Two versions of a note, merged so that the next sync can tell the owner's edits.
+
+    The side that a sync has rewritten plays Hermes's part, and gives the result its revision. If
+    both were, the older revision is the safe one: against it, less counts as removed.
+    """
+
+    def __init__(self, store: Store, name: str, base: bytes, ours: bytes, theirs: bytes) -> None:
+        self.store, self.name = store, name
+        self.base = NoteVersion(Note([], []), "", "")  # From this, the merge is the union.
+        with suppress(SyncError):
+            self.base = self.read(base)
+        sides = map(self.read, (ours, theirs))
+        self.synced, self.edited = sorted(
+            sides, key=lambda side: (side.revision == self.base.revision, side.last_synced)
+        )
+
+    def read(self, data: bytes) -> NoteVersion:
+        page = Page.parse(data, self.name)
+        properties, note = page.properties(), self.store.parse_note(page, self.name)
+        revision = properties.get("revision", "")
+        if revision == self.base.revision and self.base.note.entries:
+            note = self.store.parse_note(page, self.name, Known(self.base.note.entries))
+        return NoteVersion(note, revision, properties.get("last_synced", ""))
+
+    def result(self) -> bytes:
+        base, synced, edited = notes = self.base.note, self.synced.note, self.edited.note
+        stamp, merged = self.synced, self.store.merge(base.entries, synced.entries, edited.entries)
+        if merged is None:  # Against the older revision, a sync finds the collision and says so.
+            text, _ = merge_lines(*("".join(note.entries) for note in notes))
+            stamp, merged = self.edited, Merged([text], [])
+        hinted = [*synced.conflicts(), *edited.conflicts()]
+        settled = [pair for pair in base.conflicts() if hinted.count(pair) < 2]
+        pairs = [*(pair for pair in hinted if pair not in settled), *merged.conflicts]
+        preamble, _ = merge_lines(*(note.preamble.typed for note in notes))
+        note = Note(
+            merged.entries,
+            self.merge_blocks(*(note.arrange(merged.entries) for note in notes)),
+            Block("", typed=preamble),
+            self.merge_properties(*(note.frontmatter for note in notes)),
+        )
+        conflicts = open_conflicts(pairs, [], note.entries)
+        data = self.store.render_note(
+            note, note.entries, stamp.revision, conflicts, stamp.last_synced
+        )
+        if self.store.old_entries(data) != note.entries:
+            raise SyncError(
+                self.name, "would not read back as the same entries", "Merge it by hand."
+            )
+        return data
+
+    @staticmethod
+    def merge_blocks(*versions: list[Block]) -> list[Block]:
+        """Merge the titles and asides that three versions have around the same entries."""
+        base, synced, edited = by_key = [
+            {block.text or f"\0{block.title}{block.asides}": block for block in blocks}
+            for blocks in versions
+        ]
+        blocks = []
+        for key in merge(*map(list, by_key)).entries:
+            old, sides = base.get(key), [side[key] for side in (synced, edited) if key in side]
+            changed = list(dict.fromkeys(block for block in sides if block != old)) or sides[:1]
+            blocks.append(changed[0])
+            if old and len(changed) == 2:
+                titles = merge(*([b.title] if b.title else [] for b in (old, *changed))).entries
+                asides = merge(*(unique(block.asides) for block in (old, *changed))).entries
+                fenced = any(block.fenced for block in changed)
+                blocks[-1] = Block(old.text, "".join(titles), tuple(asides), fenced=fenced)
+        return blocks
+
+    @staticmethod
+    def merge_properties(*versions: str) -> str:
+        """Merge by property, and a list by its lines. Of two new values, the edited side's wins."""
+        by_key = [
+            {lines.partition(":")[0]: lines for lines in re.findall(r".+\n(?:[ \t-].*\n)*", text)}
+            for text in versions
+        ]
+        merged: list[str] = []
+        for key in unique(chain(*reversed(by_key))):
+            base, synced, edited = (side.get(key, "").splitlines(keepends=True) for side in by_key)
+            is_rival_value = base not in (synced, edited) and synced[:1] != edited[:1]
+            merged += (edited or synced) if is_rival_value else merge(base, synced, edited).entries
+        return "".join(merged)
+
+
+# ==================================================================================================
 # System
 # ==================================================================================================
 
@@ -2351,10 +2487,10 @@ def make_folder(folder: Path) -> None:
         inherit_owner(folder, folder.parent)
 
 
-def flush_folder(folder: Path) -> None:
-    """Make a rename durable, where the file system can."""
-    if os.name == "posix":
-        descriptor = os.open(folder, os.O_RDONLY)
+def flush(path: Path) -> None:
+    """Make a file, or a rename in a folder, durable where the file system can."""
+    if not WINDOWS and os.path.exists(path) and not path.is_symlink():
+        descriptor = os.open(path, os.O_RDONLY)
         try:
             os.fsync(descriptor)
         except OSError as error:
@@ -2395,13 +2531,34 @@ def write_file(
         if not unchanged():
             return False
         replace_file(temporary, target)
-        flush_folder(target.parent)
+        flush(target.parent)
     except OSError as error:
         raise SyncError.of(error, path) from None
     finally:
         with suppress(OSError):
             temporary.unlink()
     return True
+
+
+def duplicate(source: Path, target: Path) -> None:
+    """Give a file a second name, which must be new, in one step. FAT can only copy it."""
+    try:
+        os.link(source, target)
+    except OSError as error:
+        if error.errno in (errno.EEXIST, errno.ENOSPC):
+            raise
+        with open(target, "xb") as copy:
+            copy.write(source.read_bytes())
+        os.utime(target, ns=(time.time_ns(), source.stat().st_mtime_ns))
+
+
+def remove_folder(folder: Path) -> None:
+    if list_folder(folder):
+        import shutil  # It is slow to import, and most runs leave only an empty folder.
+
+        shutil.rmtree(folder)
+    elif folder.exists():
+        folder.rmdir()
 
 
 def back_up(path: Path, data: bytes) -> Path:
@@ -2999,6 +3156,12 @@ class InstalledSkills:
 
 TRAILER = "Hermes-Sync-Source"
 LOCKED = b".lock': File exists"
+MOVED_ON = b"but expected"  # Another git has changed the branch since ours read it.
+DAMAGED = rb"""(?xm) ^(fatal|error): .*
+    ( be[ ]broken | reference[ ]broken | corrupt | object[ ]file.*is[ ]empty | bad[ ]object
+    | bad[ ]signature | smaller[ ]than[ ]expected | invalid[ ](sha1|HEAD) )
+"""
+START_AFRESH = "Put back .git from a clone or a backup, or move it away to start a new history."
 UNIGNORE = "Remove the rule that git check-ignore -v names for it."
 MAKE_PRIVATE = "Make it private, or encrypt the folder with git-crypt."
 # A hook or a cron job may pass these on, and they would point git at another repository.
@@ -3015,6 +3178,12 @@ NO_PROMPTS = {
     "GIT_OPTIONAL_LOCKS": "0",
     "LANGUAGE": "en",
 }
+SETTINGS = (
+    *("core.fsync=all", "core.fsyncObjectFiles=true"),  # From git 2.36 on, and before it.
+    *("core.safecrlf=false", "log.diffMerges=separate", "trailer.separators=:"),
+)
+NO_UPKEEP = ("gc.auto=0", "maintenance.auto=false")  # It would run on with a `Claim`'s index.
+DRIVER = "hermes-memory-sync"
 UNFINISHED = {
     "MERGE_HEAD": "merge",
     "rebase-merge": "rebase",
@@ -3024,7 +3193,7 @@ UNFINISHED = {
     "BISECT_LOG": "bisect",
 }
 ENCRYPTED = (b"\0GITCRYPT", b"age-encryption.org/", b"-----BEGIN AGE ", b"-----BEGIN PGP MESSAGE")
-MODIFIED, IGNORED = " M", "!!"  # As `git status` spells them.
+MODIFIED, DELETED, IGNORED = " M", " D", "!!"  # As `git status` spells them.
 
 
 class Version(NamedTuple):
@@ -3034,6 +3203,13 @@ class Version(NamedTuple):
     seconds: int
     source: str  # From our trailer, or "".
     path: str
+    old: str
+    new: str
+
+
+class Difference(NamedTuple):
+    """One file before and after, each as `MODE ID`. A mode of zeros is no file."""
+
     old: str
     new: str
 
@@ -3064,26 +3240,38 @@ def plausible_times(times: Sequence[int]) -> list[int]:
 class Repo:
     """The git repository that holds a vault."""
 
-    def __init__(self, top: Path) -> None:
-        self.top, self.git_dir = top, top / ".git"
+    def __init__(self, top: Path, **variables: str) -> None:
+        self.top, self.git_dir, self.variables = top, top / ".git", variables
         self.filters: dict[Path, str] = {}
+        self.descriptors: list[int] = []  # Locks that git keeps for us if we are killed.
+        self.is_new = self.was_killed = False
 
     @staticmethod
     def find(vault: Path) -> Repo | None:
         """Return the vault's own repository, or one above it that already tracks files in it."""
         here = Repo(vault)
         found = here.attempt("rev-parse", "--show-toplevel", "--absolute-git-dir")
-        if found.code and b"not a git repository (or any" in found.errors:
-            return None
-        top, git_dir = os.fsdecode(here.checked("rev-parse", found)).split("\n")[:2]
-        repo = Repo(Path(top))
-        repo.git_dir = Path(git_dir)
-        return repo if repo.top == vault or here.git("ls-files") else None
+        if not found.code or b"not a git repository (or any" not in found.errors:
+            top, git_dir = os.fsdecode(here.checked("rev-parse", found)).split("\n")[:2]
+            repo = Repo(Path(top))
+            repo.git_dir = Path(git_dir)
+            if repo.top == vault or here.git("ls-files"):
+                return repo
+        if list_folder(here.git_dir):
+            raise SyncError(here.git_dir, "is damaged: git sees no repository in it", START_AFRESH)
+        return None
 
     @staticmethod
     def create(vault: Path) -> Repo:
-        repo = Repo(vault)
-        repo.git("init")
+        """Make the repository aside, so that the vault gets a whole one or none."""
+        repo, aside = Repo(vault), vault / f"{TEMPORARY}git"
+        remove_folder(aside)
+        repo.git("init", aside.name)
+        for name in ("HEAD", "config"):
+            flush(aside / ".git" / name)
+        os.replace(aside / ".git", repo.git_dir)
+        aside.rmdir()
+        repo.is_new = True
         return repo
 
     @staticmethod
@@ -3109,23 +3297,29 @@ class Repo:
         self, verb: str, *arguments: str, stdin: bytes = b"", slow: bool = False
     ) -> Finished:
         """Run git, waiting briefly where another git holds a lock."""
-        command = [git_program(), *self.overrides(verb), verb, *arguments]
+        command = [git_program(), *self.overrides(verb, slow), verb, *arguments]
         limit = SLOW_PROCESS_LIMIT if slow else PROCESS_LIMIT
+        options = {**self.process_options, "pass_fds": [] if WINDOWS else self.descriptors}
+        options["env"] = {**options["env"], **self.variables}
         deadline = time.monotonic() + INDEX_LOCK_WAIT
         while True:
-            result = run_process(command, f"git {verb}", stdin, limit, **self.process_options)
-            if not result.code or LOCKED not in result.errors or time.monotonic() > deadline:
+            result = run_process(command, f"git {verb}", stdin, limit, **options)
+            self.was_killed = self.was_killed or result.code not in range(130)
+            is_busy = LOCKED in result.errors or MOVED_ON in result.errors
+            if not result.code or not is_busy or time.monotonic() > deadline:
                 return result
             time.sleep(0.1)
 
     def checked(self, verb: str, result: Finished) -> bytes:
-        if result.code and LOCKED in result.errors:
+        if not result.code:
+            return result.output
+        if LOCKED in result.errors:
             remedy = "If no git is running, delete that file."
             raise SyncError(self.git_dir, f"git is locked ({result.complaint})", remedy)
-        if result.code:
-            cause = f"git {verb} failed ({result.complaint})"
-            raise SyncError(self.top, cause, "Mend that, then run again.")
-        return result.output
+        if verb != "push" and re.search(DAMAGED, result.errors):
+            raise SyncError(self.git_dir, f"is damaged ({result.complaint})", START_AFRESH)
+        cause = f"git {verb} failed ({result.complaint})"
+        raise SyncError(self.top, cause, "Mend that, then run again.")
 
     def git(self, verb: str, *arguments: str, stdin: bytes = b"", slow: bool = False) -> bytes:
         return self.checked(verb, self.attempt(verb, *arguments, stdin=stdin, slow=slow))
@@ -3135,10 +3329,17 @@ class Repo:
         result = self.attempt(verb, *arguments)
         return "" if result.code == 1 else os.fsdecode(self.checked(verb, result)).strip()
 
-    def overrides(self, verb: str) -> list[str]:
+    def overrides(self, verb: str, slow: bool) -> list[str]:
         """Return settings for one call. Unless a filter is `required`, git hides its failure."""
         settings = [f"filter.{name}.required=true" for name in set(self.filters.values()) if name]
-        if verb in ("commit", "merge"):
+        settings += SETTINGS
+        if verb in ("commit", "merge", "fetch"):
+            settings += NO_UPKEEP
+        if verb == "merge":
+            settings += ["merge.autoStash=false", f"branch.{self.branch}.mergeOptions="]
+        if verb == "update-index" and slow:
+            settings.append("core.fsyncMethod=batch")
+        if verb in ("commit", "commit-tree"):
             email = os.environ.get("EMAIL", "hermes-memory-sync@localhost")
             identity = {"user.name": "hermes-memory-sync", "user.email": email}
             settings += [f"{k}={value}" for k, value in identity.items() if not self.config.get(k)]
@@ -3148,6 +3349,9 @@ class Repo:
     def config(self) -> dict[str, str]:
         settings = os.fsdecode(self.git("config", "--list", "-z")).split("\0")
         return {key: value for key, _, value in (line.partition("\n") for line in settings)}
+
+    def is_on(self, setting: str) -> bool:
+        return setting.lower() in self.config and self.ask("config", "--bool", setting) == "true"
 
     @cached_property
     def branch(self) -> str:
@@ -3200,36 +3404,61 @@ class Repo:
         lines = os.fsdecode(self.git("status", *options, "--", self.pathspec(folder))).split("\0")
         return {self.top / line[3:]: line[:2] for line in lines if line and line[-1] != "/"}
 
-    def stage(self, paths: Collection[Path], slow: bool) -> list[Path]:
-        """Put these files in the index, and return those that then differ from HEAD."""
-        names = self.names(paths)
-        self.git("update-index", "--add", "--remove", "-z", "--stdin", stdin=names, slow=slow)
-        staged = self.git("diff", "--cached", "--name-only", "--no-renames", "-z")
-        return sorted({self.top / name for name in os.fsdecode(staged).split("\0")} & set(paths))
+    def diff(self, *sides: str) -> dict[str, Difference]:
+        """Compare two commits or, with `--cached`, HEAD and the index."""
+        options = ("--raw", "-z", "--no-abbrev", "--no-renames", "--ignore-submodules=none")
+        fields = os.fsdecode(self.git("diff", *options, *sides, "--")).split("\0")
+        differences = {}
+        for line, name in zip(fields[::2], fields[1::2]):
+            old_mode, new_mode, old, new, _ = line[1:].split()
+            differences[name] = Difference(f"{old_mode} {old}", f"{new_mode} {new}")
+        return differences
+
+    def store(self, path: Path, data: bytes) -> str:
+        """Store a file's text, encrypted if its filter says so. Returns `MODE ID`."""
+        self.require_filters([path])
+        blob = self.git("hash-object", "-w", "--stdin", f"--path={self.relative(path)}", stdin=data)
+        return f"100644 {blob.decode().strip()}"
+
+    def set_index(self, files: Mapping[str, str]) -> None:
+        """Put each `MODE ID` in the index under its name."""
+        if files:
+            lines = "".join(f"{file}\t{name}\0" for name, file in files.items())
+            self.git("update-index", "-z", "--index-info", stdin=os.fsencode(lines))
 
     def commit(
         self, files: Mapping[Path, str], subject: str, source: str, slow: bool = False
     ) -> bool:
         """Commit these files of `changed`, and nothing else. Returns False if none differed."""
         self.require_filters(files)
-        # `commit --only` stages by itself, but no new file, and it would encrypt each file twice.
-        needs_staging = any(files[path] != MODIFIED or self.filters[path] for path in files)
-        paths = self.stage(files, slow) if needs_staging else list(files)
-        if not paths:
-            return False
-        names, message = self.names(paths, ":(literal)"), f"{subject}\n\n{TRAILER}: {source}"
-        from_input = ("--pathspec-from-file=-", "--pathspec-file-nul")
-        try:
-            options = ("-q", "-m", message, "--only", *from_input)
-            result = self.attempt("commit", *options, stdin=names, slow=slow)
-            # `status` calls a file modified when only its line ends are, until it is staged.
-            if result.code == 1 and not needs_staging and not self.stage(paths, slow):
-                return False
-            self.checked("commit", result)
-        except SyncError:  # Unstage, or the owner's next commit would take our files along.
-            self.attempt("reset", "-q", *from_input, stdin=names)
-            raise
-        return True
+        options = ("-q", "-m", f"{subject}\n\n{TRAILER}: {source}")
+        with Claim(self).on_index(map(self.relative, files)) as claim:
+            # One call does, but not for new files. It would encrypt each twice, and is quadratic.
+            if len(files) < 100 and all(
+                files[p] == MODIFIED and not self.filters[p] for p in files
+            ):
+                only = ("--only", "--pathspec-from-file=-", "--pathspec-file-nul")
+                names = self.names(files, ":(literal)")
+                result = self.attempt("commit", *options, *only, stdin=names, slow=slow)
+                # `status` calls a file modified when only its line ends are, until it is staged.
+                if not re.search(rb"(?m)^no(thing| changes)( added)? to commit", result.output):
+                    self.checked("commit", result)
+                    return True
+            update = ("--add", "--remove", "--replace", "-z", "--stdin")
+            self.git("update-index", *update, stdin=self.names(files), slow=slow)
+            return claim.commit(*options, slow=slow)
+
+    def commit_text(self, path: Path, data: bytes, subject: str, source: str) -> bool:
+        """Commit a version of a file without writing it to the work tree."""
+        with Claim(self).on_index([self.relative(path)]) as claim:
+            self.set_index({self.relative(path): self.store(path, data)})
+            return claim.commit("-q", "-m", f"{subject}\n\n{TRAILER}: {source}")
+
+    def tidy(self) -> None:
+        """Let git pack its objects. As it does, we judge their number by one folder in 256."""
+        is_due = len(list_folder(self.git_dir / "objects/17")) > 27
+        if is_due and self.config.get("maintenance.auto") != "false":
+            self.attempt("gc", "--auto", "--quiet", slow=True)
 
     def show(self, commit: str, path: Path) -> bytes | None:
         """Return a file as a commit has it, decrypted; None if the commit lacks it."""
@@ -3242,7 +3471,7 @@ class Repo:
         plain = ("--no-show-signature", "--no-color", "--no-follow", "--no-notes")
         form = ("--encoding=UTF-8", f"--format={pretty}")
         result = self.attempt("log", *plain, *form, *arguments, slow=True)
-        unborn = result.code and not self.resolve("HEAD")
+        unborn = result.code and not re.search(DAMAGED, result.errors) and not self.resolve("HEAD")
         return "" if unborn else os.fsdecode(self.checked("log", result))
 
     def versions(self, paths: Iterable[Path], *arguments: str) -> list[Version]:
@@ -3285,6 +3514,287 @@ class Repo:
         return len([blob for blob in blobs.values() if blob and not blob.startswith(ENCRYPTED)])
 
 
+class Claim:
+    """Our hold on a repository while git writes to it, from which a later run can mend a kill.
+
+    Nothing shows whose a lock of git's is. So we take `index.lock` ourselves, as a second name of
+    the claim's file, and let git work on a copy of the index. Every such git also inherits our own
+    lock, so whoever gets that knows that it has ended.
+    """
+
+    # What else our gits lock, each for an instant.
+    LOCKS = (
+        *("HEAD", "ORIG_HEAD", "AUTO_MERGE", "packed-refs", "config", "next-index-*"),
+        *("refs/remotes/**/*", "refs/tags/**/*", "reftable/*"),
+    )
+    LIFETIME = 3 * SLOW_PROCESS_LIMIT
+
+    def __init__(self, repo: Repo) -> None:
+        self.repo, self.folder = repo, repo.git_dir / SYNC_PROGRAM
+        self.file, self.index_lock = self.folder / "claim.json", repo.git_dir / "index.lock"
+        self.scratch = self.folder / "scratch"
+        self.names: set[str] = set()  # The files that we are changing in the index.
+        self.incoming = ""  # The commit that a pull is writing to the work tree.
+
+    def announce(self, names: Iterable[str] = (), incoming: str = "") -> None:
+        self.names, self.incoming = set(names), incoming
+        record = {"program": SYNC_PROGRAM, "incoming": incoming, "names": sorted(self.names)}
+        write_file(self.file, json.dumps(record).encode())
+
+    def has_index(self) -> bool:
+        with suppress(FileNotFoundError), open(self.index_lock, "rb") as lock:
+            return SYNC_PROGRAM.encode() in lock.read(40).partition(b'{"program": ')[2]
+        return False
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """Wait for any git of ours, and mend what it left if it was killed."""
+        with lock_file(self.folder / "lock", "an earlier git of ours", TURN_WAIT) as descriptor:
+            self.repo.descriptors, self.repo.was_killed = [descriptor], False
+            try:
+                if self.file.exists():
+                    self.mend(was_killed=True)
+                yield
+            finally:
+                self.repo.descriptors = []
+
+    @contextmanager
+    def on_refs(self, names: Iterable[str] = ()) -> Iterator[None]:
+        with self.turn():
+            self.announce(names)
+            try:
+                yield
+            except (SyncError, OSError):
+                with suppress(SyncError, OSError):  # Or else the next run does it.
+                    self.mend(self.repo.was_killed)
+                raise
+            self.file.unlink()
+
+    @contextmanager
+    def on_index(self, names: Iterable[str] = ()) -> Iterator[Claim]:
+        with self.on_refs(names):
+            try:
+                self.lock_index()
+            except SyncError:
+                self.announce()  # We have changed nothing.
+                raise
+            with self.copy_of_index():
+                yield self
+
+    def lock_index(self) -> None:
+        deadline = time.monotonic() + INDEX_LOCK_WAIT
+        while not self.has_index():
+            if time.monotonic() > deadline:
+                remedy = "If no git is running, delete that file."
+                raise SyncError(self.index_lock, "git is locked", remedy)
+            try:
+                duplicate(self.file, self.index_lock)
+            except FileExistsError:
+                time.sleep(0.05)
+
+    @contextmanager
+    def copy_of_index(self) -> Iterator[None]:
+        """The copy replaces the index if all goes well. A half-done pull keeps the index locked."""
+        index, copy = self.repo.git_dir / "index", self.scratch / "index"
+        try:
+            remove_folder(self.scratch)
+            make_folder(self.scratch)
+            if index.exists():
+                duplicate(index, copy)
+            self.repo.variables["GIT_INDEX_FILE"] = str(copy)
+            yield
+            flush(self.repo.git_dir / "refs/heads" / self.repo.branch)  # Git before 2.36 does not.
+            if copy.exists():
+                flush(copy)
+                replace_file(copy, index)
+            self.incoming = ""
+        finally:
+            self.repo.variables.pop("GIT_INDEX_FILE", None)
+            if not self.incoming:
+                self.index_lock.unlink(missing_ok=True)
+            remove_folder(self.scratch)
+
+    def commit(self, *options: str, slow: bool = False) -> bool:
+        """Commit the files that we staged, and leave the owner's staged. False if none differ."""
+        staged, index, whole = (
+            self.repo.diff("--cached"),
+            self.scratch / "index",
+            self.scratch / "all",
+        )
+        if self.names.isdisjoint(staged):
+            return False
+        if owners := {name: file.old for name, file in staged.items() if name not in self.names}:
+            duplicate(index, whole)
+            self.repo.set_index(owners)
+        self.repo.git("commit", *options, slow=slow)
+        if owners:
+            replace_file(whole, index)
+        return True
+
+    # Mending
+
+    def recover(self) -> None:
+        if self.file.exists():
+            with self.turn():
+                pass  # Taking our turn does it.
+
+    def mend(self, was_killed: bool) -> None:
+        """Make the index and the work tree agree with HEAD again, where we were changing them."""
+        record = json.loads(self.file.read_bytes())
+        self.names, self.incoming = set(record["names"]), record["incoming"]
+        if was_killed:
+            self.remove_locks()
+        if self.names or self.has_index():
+            self.lock_index()
+            with self.copy_of_index():
+                staged = self.repo.diff("--cached")
+                self.repo.set_index({name: staged[name].old for name in self.names & set(staged)})
+                if self.incoming:
+                    self.undo_checkout()
+        self.file.unlink()
+
+    def made_meanwhile(self, path: Path) -> bool:
+        """Tell whether a file was written while the claim's git could have been running."""
+        with suppress(FileNotFoundError):
+            return 0 <= path.lstat().st_mtime - self.file.stat().st_mtime < self.LIFETIME
+        return False
+
+    def remove_locks(self) -> None:
+        git_dir = self.repo.git_dir
+        common = git_dir / os.fsdecode(read_file(git_dir / "commondir") or b"").strip()
+        locks = [
+            lock for top in {git_dir, common} for n in self.LOCKS for lock in top.glob(f"{n}.lock")
+        ]
+        locks.append(common / f"refs/heads/{self.repo.branch}.lock")
+        found = {lock: lock.stat() for lock in locks if self.made_meanwhile(lock)}
+        time.sleep(1 if found else 0)  # A living git would have let go by then.
+        for lock, status in found.items():
+            with suppress(FileNotFoundError):
+                if lock.stat().st_mtime_ns == status.st_mtime_ns:
+                    lock.unlink()
+
+    def undo_checkout(self) -> None:
+        """Take back what a pull did to files: each is missing, or is the start of its new text."""
+        repo, aside = self.repo, self.scratch / "checkout"
+        for path in repo.changed(repo.top):
+            if (
+                repo.relative(path) in self.names
+                and self.made_meanwhile(path)
+                and not path.is_dir()
+            ):
+                found = os.fsencode(os.readlink(path)) if path.is_symlink() else path.read_bytes()
+                new = repo.show(self.incoming, path)
+                if new is not None and new.startswith(found.rstrip(b"\0")):
+                    path.unlink()
+                    with suppress(OSError):
+                        os.removedirs(path.parent)
+        deleted = os.fsdecode(repo.git("ls-files", "-z", "--deleted")).split("\0")
+        missing = self.names.intersection(deleted)
+        names = repo.names(repo.top / name for name in missing)
+        repo.git("checkout-index", f"--prefix={aside}/", "-z", "--stdin", stdin=names, slow=True)
+        for name in missing:
+            flush(aside / name)
+            make_folder((repo.top / name).parent)
+            replace_file(aside / name, repo.top / name)
+
+
+class Pull:
+    """Merges a fetched commit. The work tree only ever moves forward to a finished merge."""
+
+    def __init__(self, remote: Remote, folders: Collection[Path]) -> None:
+        self.remote, self.repo, self.folders = remote, remote.repo, folders
+
+    def run(self) -> bool:
+        """Returns whether that brought anything."""
+        repo, upstream = self.repo, self.remote.upstream
+        with Claim(repo).on_refs():
+            repo.git("fetch", "-q", self.remote.name, slow=True)
+        theirs = repo.resolve(upstream)
+        if not theirs or repo.attempt("merge-base", "--is-ancestor", theirs, "HEAD").code == 0:
+            return False
+        if repo.is_on("merge.verifySignatures"):
+            repo.git("verify-commit", theirs)
+        with Claim(repo).on_index() as claim:
+            ours = repo.resolve("HEAD")
+            target = self.merge(ours, theirs, claim.scratch) if ours else theirs
+            empty = repo.ask("hash-object", "-t", "tree", "--stdin") if not ours else ""
+            names = repo.diff(ours or empty, target)
+            for path, status in repo.changed(repo.top).items():
+                if repo.relative(path) in names and status not in (DELETED, IGNORED):
+                    raise SyncError(path, "the pull would overwrite this", "Commit or stash it.")
+            claim.announce(names, target)
+            repo.git("merge", "-q", "--ff-only", "--no-verify-signatures", target, slow=True)
+            for name in names:
+                flush(repo.top / name)
+        repo.filters.clear()
+        return True
+
+    def merge(self, ours: str, theirs: str, scratch: Path) -> str:
+        """Return a commit that has both. It is made aside, so a conflict touches no file."""
+        bases = self.repo.ask("merge-base", "--all", ours, theirs).split()
+        if not bases:
+            raise self.by_hand("the remote has another history", "--allow-unrelated-histories")
+        if bases[0].startswith(ours):
+            return theirs
+        make_folder(tree := scratch / "tree")
+        aside = Repo(tree, GIT_DIR=str(self.repo.git_dir), GIT_WORK_TREE=str(tree))
+        aside.variables["GIT_INDEX_FILE"] = f"{tree}.index"
+        aside.descriptors = self.repo.descriptors
+        aside.git("read-tree", ours)
+        result = aside.attempt("merge-recursive", *bases, "--", ours, theirs, slow=True)
+        if result.code != 1 or not aside.git("ls-files", "--unmerged"):
+            aside.checked("merge", result)
+        aside.set_index(dict(self.merge_our_files(bases[0], ours, theirs)))
+        if unmerged := os.fsdecode(aside.git("ls-files", "--unmerged", "-z")):
+            name = unmerged.split("\0")[0].partition("\t")[2]
+            raise self.by_hand(f"the pull had a conflict in {name}, so the merge was aborted")
+        result_tree = aside.git("write-tree").decode().strip()
+        sign = ["-S"] if self.repo.is_on("commit.gpgSign") else []
+        message = f"Merge {self.remote.name}/{self.remote.branch}"
+        options = (*sign, "-p", ours, "-p", theirs, "-m", message)
+        return self.repo.git("commit-tree", *options, result_tree).decode().strip()
+
+    def merge_our_files(self, base: str, ours: str, theirs: str) -> Iterator[tuple[str, str]]:
+        """Yield what each changed file in our folders becomes. None of them counts as renamed."""
+        repo = self.repo
+        by_us, by_them = repo.diff(base, ours), repo.diff(base, theirs)
+        for name, difference in (by_them | by_us).items():
+            path = repo.top / name
+            if set(self.folders).isdisjoint(path.parents):
+                continue
+            if name not in by_us or by_them.get(name, difference) == difference:
+                yield name, difference.new
+            else:
+                repo.require_filters([path])
+                versions = (repo.show(commit, path) or b"" for commit in (base, ours, theirs))
+                if (merged := merge_file(name, *versions)) is not None:
+                    yield name, repo.store(path, merged)
+
+    def by_hand(self, cause: str, *options: str) -> SyncError:
+        """Return the error for a pull that the owner has to make. The driver will do our files."""
+        install_driver(self.repo, self.folders)
+        pull = quoted("git", "pull", "--no-rebase", self.remote.name, self.remote.branch, *options)
+        return SyncError(self.repo.top, cause, f"Run {pull}")
+
+
+def install_driver(repo: Repo, folders: Iterable[Path]) -> None:
+    """Have git merge these folders' files through us. Nothing that this writes is ever pushed."""
+    start = shlex.join([sys.executable, "-I", str(Path(__file__).resolve())]).replace("%", "%%")
+    repo.git("config", f"merge.{DRIVER}.driver", f"{start} merge-driver -- %O %A %B %P")
+    path = repo.top / repo.ask("rev-parse", "--git-path", "info/attributes")
+    lines = os.fsdecode(read_file(path) or b"").splitlines()
+    for folder in folders:
+        top = re.sub(r"[\s*?\[\\]", "?", repo.relative(folder))
+        names = [*(f"{store}.md" for store in STORES), OVERVIEW, SKILLS_INDEX, "skills/*.md"]
+        rules = [f"/{top}/**/{name} merge={DRIVER}" for name in names]
+        lines += [rule for rule in rules if rule not in lines]
+    write_file(path, os.fsencode("\n".join([*lines, ""])))
+
+
+class Behind(SyncError):
+    """A push failed because the remote has moved on."""
+
+
 class Remote:
     """The remote, and the branch on it, that a repository's current branch goes with."""
 
@@ -3299,37 +3809,6 @@ class Remote:
         self.branch = branch.removeprefix("refs/heads/")
         self.upstream = f"refs/remotes/{self.name}/{self.branch}"
 
-    def pull(self) -> bool:
-        """Fetch and merge. Returns whether that brought anything."""
-        repo = self.repo
-        repo.git("fetch", "-q", self.name, slow=True)
-        before = repo.resolve("HEAD")
-        if not repo.resolve(self.upstream):
-            return False
-        try:
-            options = ("-q", "--ff", "--commit", "--no-edit", "--no-autostash")
-            result = repo.attempt("merge", *options, self.upstream)
-        finally:
-            if (repo.git_dir / "MERGE_HEAD").exists():
-                repo.git("merge", "--abort")
-        if result.code:
-            self.explain_failed_merge(result.output + result.errors)
-        repo.checked("merge", result)
-        repo.filters.clear()
-        return repo.resolve("HEAD") != before
-
-    def explain_failed_merge(self, said: bytes) -> None:
-        by_hand = command_line("git", "pull", "--no-rebase", self.name, self.branch)
-        if b"CONFLICT" in said:
-            cause = "the pull had a conflict, so the merge was aborted"
-            raise SyncError(self.repo.top, cause, f"Run {by_hand} and resolve it.")
-        if b"unrelated histories" in said:
-            cause = "the remote has another history"
-            raise SyncError(self.repo.top, cause, f"Run {by_hand} --allow-unrelated-histories")
-        if b"would be overwritten" in said:
-            cause = "the pull would overwrite your files"
-            raise SyncError(self.repo.top, cause, "Commit or stash them.")
-
     def push(self, folders: Iterable[Path]) -> bool:
         """Push, unless that would publish these folders. Returns whether there was anything."""
         repo = self.repo
@@ -3339,11 +3818,12 @@ class Remote:
         self.require_safe_push(folders)
         first = [] if tracked else ["--set-upstream"]
         target = f"HEAD:refs/heads/{self.branch}"
-        result = repo.attempt("push", "-q", *first, self.name, target, slow=True)
-        if result.code and b"[rejected]" in result.errors:
-            cause = "not pushed: it has commits that this vault lacks"
-            raise SyncError(self.name, cause, "Add --pull.")
-        repo.checked("push", result)
+        with Claim(repo).on_refs():
+            result = repo.attempt("push", "-q", *first, self.name, target, slow=True)
+            if result.code and re.search(rb"\[rejected\]|incorrect old value", result.errors):
+                cause = "not pushed: it has commits that this vault lacks"
+                raise Behind(self.name, cause, "Add --pull.")
+            repo.checked("push", result)
         return True
 
     def require_safe_push(self, folders: Iterable[Path]) -> None:
@@ -3390,6 +3870,7 @@ class Remote:
 # ==================================================================================================
 
 REVISIONS_KEPT = 1000
+PUT_BACK_GIT = "To keep the old history, put back .git from a clone or a backup."
 OUR_NAMES = "(?:USER|MEMORY|SOUL|overview|skills-index)"
 CONFLICT_COPY = rf"""(?xi) {OUR_NAMES}
     ( [\W_].*conflict.*                    # Syncthing, Dropbox, Nextcloud, Obsidian Sync
@@ -3409,6 +3890,10 @@ class OurWrite(NamedTuple):
 
     digest: str = ""
     agent: float | None = None  # When the agent last wrote before that.
+
+
+class HistoryRecord(NamedTuple):
+    committed: bool = False  # Whether this place has ever been in git.
 
 
 class Event(NamedTuple):
@@ -3514,6 +3999,7 @@ class Place:
         files = [self.profile.memory_file(store) for store in STORES]
         in_home = {path.parent for file in files for path in (file, file.resolve())}
         in_home |= {self.profile.records, self.revisions, self.profile.records / "notes"}
+        in_home.add(Backlog(self).folder)
         return {*in_home, self.folder, self.folder / "skills", self.archive}
 
     def other_profiles(self) -> list[str]:
@@ -3661,6 +4147,8 @@ class Place:
     def require_repo(self) -> Repo:
         self.require_folder()
         repo = self.find_repo()
+        if repo is None and self.record.get(HistoryRecord).committed:
+            raise SyncError(self.vault, "has no history any more: .git is gone", PUT_BACK_GIT)
         if repo is None:
             raise SyncError(self.vault, "has no history yet", f"Run {self.command('sync')}")
         return repo
@@ -3670,8 +4158,7 @@ class Place:
 
     def old_entries(self, store: Store, data: bytes | None) -> list[str] | None:
         """Read an old version of a note as it was read then, if we still have its revision."""
-        name = re.search(rb"revision: (\w+)", data or b"")
-        revision = name and self.revision(store, name[1].decode())
+        revision = self.revision(store, Revision.named_in(data))
         return store.old_entries(data, Known(revision.base) if revision else None)
 
     def read_version(self, store: Store, name: str) -> tuple[list[str], bool]:
@@ -3692,6 +4179,33 @@ class Place:
         if entries is None:
             raise SyncError(name, f"that version has no readable {note.name}", remedy)
         return entries, False
+
+
+class Backlog:
+    """The versions of a place's memory files that git does not have yet. None is ever dropped."""
+
+    def __init__(self, place: Place, found: Iterable[Comparison] = ()) -> None:
+        self.place, self.folder = place, place.profile.records / "backlog"
+        self.revisions = {sides.store: sides.snapshot.revision_name for sides in found}
+
+    def files(self, store: Store) -> list[Path]:
+        """Return the oldest first. A moved vault knows its own by the revision of its note."""
+        names, records = list_folder(self.folder), [self.place.record]
+        if names and (revision := self.revisions.get(store)):
+            others = self.place.other_records()
+            records = [r for r in others if r.get(Last, store.name).revision == revision] + records
+        starts = [f"{record.path.stem}-{store}-" for record in records]
+        return [self.folder / name for start in starts for name in names if name.startswith(start)]
+
+    def add(self, store: Store) -> None:
+        data, files = read_file(self.place.profile.memory_file(store)), self.files(store)
+        if data is not None and not (files and read_file(files[-1]) == data):
+            number = int(files[-1].stem.rpartition("-")[2]) + 1 if files else 1
+            write_file(self.folder / f"{self.place.record.path.stem}-{store}-{number:09}.md", data)
+
+    def clear(self, store: Store) -> None:
+        for file in self.files(store):
+            file.unlink()
 
 
 def read_backup(store: Store, path: Path) -> list[str]:
@@ -4243,22 +4757,66 @@ class Committer:
         self.stores = stores  # The transaction keeps these up to date.
         self.written: set[Path] = set()  # Since the last whole commit.
         self.in_head: dict[Path, bytes] = {}  # What `preserve` found there, for the next commit.
+        self.overtaken: dict[Path, bytes | None] = {}  # Notes that `catch_up` has gone on from.
 
     def commit(self, skip: Collection[Path] = ()) -> None:
         """Commit what has changed in our folder, one commit for each source."""
         self.written.intersection_update(skip)
         if not (repo := self.repo):
             return
-        try:
+        with self.guard():
             changed = repo.changed(self.place.folder)
             pending = {path: status for path, status in changed.items() if path not in skip}
             for source, summaries in self.by_source(repo, pending).items():
                 subject = self.subject(source, summaries)
                 if repo.commit({path: pending[path] for path in summaries}, subject, source):
                     self.report.info(f"Committed: {subject}")
+
+    @contextmanager
+    def guard(self) -> Iterator[None]:
+        """Report a failure of git, and do without it from then on."""
+        try:
+            yield
         except (SyncError, OSError) as error:
             self.report.add(Notice.of(error))
             self.repo = None
+
+    def catch_up(self, sides: Comparison, files: list[Path]) -> None:
+        """Commit each version in a store's backlog, after the owner's edits and as a sync would."""
+        store, path, typed = sides.store, sides.snapshot.note_path, sides.snapshot.note_data
+        if not files or sides.frozen or not (repo := self.repo):
+            return
+        with self.guard():
+            versions = {f: store.parse(decode_leniently(read_file(f)).encode(), f) for f in files}
+            if versions[files[-1]] == sides.hermes:  # The sync itself commits that one.
+                del versions[files[-1]]
+            if versions:
+                credit = self.credit_note(repo, store)
+                by_owner = credit and credit.source == "vault"
+                self.commit(skip=self.written if by_owner else {path, *self.written})
+                committed = repo.show("HEAD", path)
+                if not typed or decode_leniently(committed) == decode_leniently(typed):
+                    self.overtaken[path] = typed
+                    self.written.add(path)
+                if self.repo:
+                    self.commit_versions(repo, sides, committed, versions)
+
+    def commit_versions(
+        self, repo: Repo, sides: Comparison, start: bytes | None, versions: dict[Path, list[str]]
+    ) -> None:
+        store, path, name = sides.store, sides.snapshot.note_path, Revision.named_in(start)
+        first = previous = self.place.old_entries(store, start) or []
+        revision = self.place.revision(store, name)
+        for file, hermes in versions.items():
+            merged = store.merge(revision.base, hermes, first) if revision and first else None
+            entries = merged.entries if merged else hermes
+            if entries != previous:
+                data = store.render_note(sides.note, entries, name, (), timestamp(time.time()))
+                summary = f"{store} {tally(store.changes(previous, entries))}".strip()
+                repo.commit_text(path, data, self.subject("agent", {path: summary}), "agent")
+                self.report.info(f"Committed: the versions of {store} that were waiting for git")
+            previous = entries
+            file.unlink()
 
     def by_source(self, repo: Repo, changed: Mapping[Path, str]) -> dict[str, dict[Path, str]]:
         """Return the files that each commit takes, with their summaries. The owner's come first."""
@@ -4308,19 +4866,22 @@ class Committer:
         is_new = snapshot.revision_name.encode() not in (committed or b"")
         if revision and as_we_wrote_it and is_new and sides.state is NoteState.CURRENT:
             source, summary = revision.source, revision.summary or summary
-        if committed is None and sides.note.entries == sides.hermes:
-            source = "agent"  # A first version, whatever our records say.
+        is_first = committed is None and sides.note.entries == sides.hermes
+        if is_first or (source == "vault" and path in self.overtaken):
+            source = "agent"  # Whatever our records say.
         return Credit(source, f"{store} {summary}".strip())
 
     def subject(self, source: str, summaries: Mapping[Path, str]) -> str:
         notes = [path for path in map(self.place.note, STORES) if path in summaries]
         parts = unique(summaries[path] for path in [*notes, *summaries])
-        summary = ", ".join(part for part in parts if part not in ("", "overview"))
+        summary = excerpt(", ".join(part for part in parts if part not in ("", "overview")), 200)
         profile = "" if self.place.profile.is_default else f" ({self.place.profile.name})"
         return f"{source.capitalize()}: {summary or parts[-1] or 'files'}{profile}"
 
     def preserve(self, path: Path, data: bytes) -> Path | None:
         """Get a file's present text into git or, returning it, into a backup."""
+        if self.overtaken.get(path) == data:
+            return None
         self.commit(skip=self.written - {path})
         if self.repo:
             with self.report.guard():
@@ -4499,8 +5060,9 @@ class Transaction:
         self.stores = {sides.store: sides for sides in Report().each(STORES, place.compare)}
         self.committer = Committer(place, repo, report, self.stores)
         self.pages = PageWriter(place, self.committer, report)
+        self.backlog = Backlog(place, self.stores.values())
         self.failed: set[Store] = set()  # Those that could not be synced.
-        self.memory_changed = False
+        self.memory_changed, self.commits = False, repo is not None
 
     @staticmethod
     @contextmanager
@@ -4515,6 +5077,9 @@ class Transaction:
                 for name in list_folder(folder):
                     if name.startswith(TEMPORARY):
                         (folder / name).unlink(missing_ok=True)
+            if repo and repo.is_new and place.record.get(HistoryRecord).committed:
+                problem, subject = ".git was gone, so a new history starts.", str(place.vault)
+                report.add(Notice(Kind.FILE, Level.ADVICE, problem, PUT_BACK_GIT, subject, ".git"))
             yield Transaction(place, repo if commit else None, report)
 
     @staticmethod
@@ -4535,7 +5100,9 @@ class Transaction:
     def sync(self, store: Store, request: Request | None = None) -> None:
         """Bring the agent's changes into the note. If the note prevents that, back them up."""
         try:
-            self.carry_out(self.plan(store, request or Request()))
+            plan = self.plan(store, request or Request())
+            self.committer.catch_up(plan.before, self.backlog.files(store))
+            self.carry_out(plan)
         except (SyncError, OSError) as error:
             self.failed.add(store)
             memory = self.place.profile.memory_file(store)
@@ -4677,10 +5244,21 @@ class Transaction:
         with self.report.guard():
             if len(stores) == len(STORES):
                 self.pages.update_overview(stores)
+            if self.committer.repo:
+                self.place.record.put(HistoryRecord(committed=True))
             self.place.record.save()
             os.utime(self.place.record.path)  # For `status`: the time of the last sync.
         self.committer.commit()
+        self.report.each(STORES, self.keep_version)
         return list(stores.values())
+
+    def keep_version(self, store: Store) -> None:
+        """Put the memory file in the backlog, unless git has it now or `export` has written it."""
+        is_in_note = self.usable([store]) and not self.stores[store].frozen
+        if is_in_note and self.committer.repo:
+            self.backlog.clear(store)
+        elif self.commits or not is_in_note:
+            self.backlog.add(store)
 
 
 @contextmanager
@@ -4700,7 +5278,10 @@ def open_vault(places: Sequence[Place], commit: bool = True) -> Iterator[Repo | 
             Repo(vault).require_settled()  # This reads only files.
         if repo:
             repo.require_settled()
+            Claim(repo).recover()
         yield repo
+        if repo and commit:
+            repo.tidy()
 
 
 # ==================================================================================================
@@ -4774,6 +5355,8 @@ class Sync:
         for place in selection.places(self.opening):
             by_vault[place.vault].append(place)
         self.opening.each(by_vault.values(), self.sync_vault)
+        unreached = [place for place in chain(*by_vault.values()) if place not in self.stores]
+        self.opening.each(unreached, self.keep_versions)
 
         report = Report()
         chatty = not (self.options.quiet or self.options.defer_alerts)
@@ -4801,9 +5384,26 @@ class Sync:
                 self.sync_place(place, repo)
             if repo and options.push and may_push:
                 with self.closing.guard():
-                    remote = Remote(repo)
-                    if remote.push(folders):
-                        self.closing.info(f"Pushed to {remote.name}.")
+                    self.push(Remote(repo), folders)
+
+    @staticmethod
+    def keep_versions(place: Place) -> None:
+        """Keep the memory of a place that could not be synced, unless its vault never existed."""
+        if place.record or place.vault.is_dir():
+            with place.profile.take_turn():
+                for store in STORES:
+                    Backlog(place).add(store)
+
+    def push(self, remote: Remote, folders: set[Path]) -> None:
+        try:
+            pushed = remote.push(folders)
+        except Behind:
+            if not self.options.pull:
+                raise
+            Pull(remote, folders).run()  # Somebody has pushed since we fetched.
+            pushed = remote.push(folders)
+        if pushed:
+            self.closing.info(f"Pushed to {remote.name}.")
 
     def commit_rest(self, repo: Repo, vault: Path, ours: set[Path]) -> None:
         """Commit the vault outside our folders."""
@@ -4824,7 +5424,7 @@ class Sync:
                 transaction.committer.commit()
         with self.opening.guard():
             remote = Remote(repo)
-            if remote.pull():
+            if Pull(remote, {place.top for place in places}).run():
                 self.opening.info(f"Pulled from {remote.name}.")
             return True
         return False
@@ -5181,6 +5781,48 @@ def describe_log(options: argparse.Namespace, place: Place, report: Report) -> d
 
 def log_command(options: argparse.Namespace) -> Report:
     return report_on_places(options, partial(describe_log, options), "No changes found.")
+
+
+def merge_for_git(base: Path, ours: Path, theirs: Path, name: str) -> None:
+    """Merge as git's driver, into `ours`. Git hands the files over as it stores them."""
+    repo = Repo(Path.cwd(), **{key: os.environ[key] for key in INHERITED if key in os.environ})
+    repo.require_filters([path := repo.top / name])
+
+    def read(file: Path) -> bytes:
+        data = file.read_bytes()
+        if data and repo.filters[path]:
+            blob = repo.git("hash-object", "-w", "--stdin", stdin=data).decode().strip()
+            return repo.git("cat-file", "--filters", f"--path={name}", blob)
+        return data
+
+    def write(data: bytes) -> None:
+        if repo.filters[path]:
+            data = repo.git("cat-file", "blob", repo.store(path, data).split()[1])
+        write_file(ours, data)
+
+    old, one, other = map(read, (base, ours, theirs))
+    write(b"<<<<<<< ours\n%b\n=======\n%b\n>>>>>>> theirs\n" % (one, other))  # In case we fail.
+    if (merged := merge_file(name, old, one, other)) is None:
+        raise SyncError(name, "is not a file that we merge", "Resolve it by hand.")
+    write(merged)
+
+
+def merge_driver_command(options: argparse.Namespace) -> Report:
+    report = Report()
+    if len(options.files) != (0 if options.install else 4):
+        raise UsageError("give --install, or the four arguments that git passes")
+    if not options.install:
+        base, ours, theirs, name = options.files
+        merge_for_git(Path(base), Path(ours), Path(theirs), name)
+        return report
+    vault = expand(options.vault or ".").resolve()
+    folder = vault / (options.folder or DEFAULT_FOLDER)
+    if not folder.is_dir() or not (repo := Repo.find(vault)):
+        remedy = "Run this in a clone of the vault, or give --vault and --folder."
+        raise SyncError(folder, "is no folder in a git repository", remedy)
+    install_driver(repo, [folder])
+    report.info(f"Git now merges the notes in {folder} by entry.")
+    return report
 
 
 # ==================================================================================================
@@ -5755,8 +6397,15 @@ class Doctor:
     def check_repository(self) -> Iterator[Notice]:
         repo = self.place.require_repo()
         repo.require_settled()
-        if (lock := repo.git_dir / "index.lock").exists():
-            yield failure(f"{lock} blocks every commit.", "If no git is running, delete it.")
+        claim = Claim(repo)
+        if claim.file.exists():
+            problem = "A run of ours is writing to git, or was stopped while it did."
+            yield warning(problem, f"The next sync mends that: {self.place.command('sync')}")
+        if claim.index_lock.exists() and not claim.has_index():
+            remedy = "If no git is running, delete it."
+            yield failure(f"{claim.index_lock} blocks every commit.", remedy)
+        if (fsck := repo.attempt("fsck", "--connectivity-only", "--no-dangling", slow=True)).code:
+            yield failure(f"{repo.git_dir} is damaged ({fsck.complaint}).", START_AFRESH)
         if repo.ask("check-ignore", "--no-index", repo.relative(self.place.note(USER))):
             yield failure(f"{self.place.folder} is git-ignored.", UNIGNORE)
 
@@ -5944,7 +6593,7 @@ class Program:
         if name:
             _, description, options, examples = self.commands[name]
         else:
-            listing = "".join(f"\n  {key:<9}{c.summary}" for key, c in self.commands.items())
+            listing = "".join(f"\n  {key:<14}{c.summary}" for key, c in self.commands.items())
             description, options = f"{self.summary}\n\ncommands:{listing}", ()
             examples = [command.examples[0] for command in self.commands.values()]
         parser = argparse.ArgumentParser(
@@ -6156,6 +6805,15 @@ COMMANDS = {
             Option.switch("--no-cron", "register no job"),
         ],
         ["init ~/Notes --deliver telegram", "init --two-way --all-profiles"],
+    ),
+    "merge-driver": Command(
+        merge_driver_command,
+        "have git merge the notes by entry, in a clone of the vault",
+        [
+            Option.switch("--install", "set that up for --vault, or else for the current folder"),
+            Option.value("files", "FILE", "what git passes: %%O %%A %%B %%P", nargs="*"),
+        ],
+        ["merge-driver --install --vault ~/Notes"],
     ),
     "doctor": Command(
         doctor_command,

@@ -84,6 +84,17 @@ def synced(shared):
 
 
 @pytest.fixture
+def remote(synced):
+    return synced.add_remote()
+
+
+@pytest.fixture
+def laptop(synced, remote):
+    """A clone of the synced vault, with no Hermes of its own."""
+    return synced.clone(remote)
+
+
+@pytest.fixture
 def outer_environment():
     """The environment that the tests started in, which has pip's settings."""
     return OUTER

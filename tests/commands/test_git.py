@@ -1,5 +1,6 @@
 """What we commit, and the states of a repository in which we do not."""
 
+import errno
 import os
 import shutil
 
@@ -113,18 +114,17 @@ def test_signing_is_respected(synced):
     assert "sign" in synced.run("sync", code=1).stderr
 
 
-def test_index_lock_is_waited_for(synced):
-    """The other git finishes just after ours has met its lock."""
+def test_index_lock_is_waited_for(synced, monkeypatch):
+    """The other git finishes just after we have met its lock."""
     lock = synced.vault / ".git/index.lock"
     lock.touch()
-    meet_lock = f'''{shutil.which("git")} "$@" && exit; code=$?; rm -f "{lock}"; exit $code'''
-    script(synced.root / "bin/git", meet_lock)
+    monkeypatch.setattr(engine.time, "sleep", lambda _: lock.unlink(missing_ok=True))
     synced.learn("Owns a cat")
-    synced.run("sync", env={"PATH": f"{synced.root}/bin:{os.environ['PATH']}"})
+    synced.run("sync")
     assert synced.subjects()[0] == "Agent: USER +1" and not lock.exists()
 
 
-def test_index_lock_is_never_removed(synced, monkeypatch):
+def test_another_gits_index_lock_is_never_removed(synced, monkeypatch):
     monkeypatch.setattr(engine, "INDEX_LOCK_WAIT", 0.3)
     lock = synced.vault / ".git/index.lock"
     lock.touch()
@@ -212,3 +212,91 @@ def test_another_tools_commit_in_the_middle_of_a_run_is_no_error(synced):
 def test_a_git_folder_without_a_head_is_set_up_again(world):
     (world.vault / ".git").mkdir()
     assert "Committed" in world.run("sync").stdout
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"core.safecrlf": "true", "core.autocrlf": "true"},
+        {"log.diffMerges": "dense-combined", "trailer.separators": "#"},
+        {"merge.ff": "false", "merge.autoStash": "true", "branch.{}.mergeOptions": "--squash"},
+    ],
+)
+def test_the_owners_git_settings_change_no_result(synced, laptop, settings):
+    for key, value in settings.items():
+        synced.git("config", key.format(synced.git("branch", "--show-current")), value)
+    laptop.edit("Surabaya", "Bandung")
+    laptop.publish()
+    synced.learn("Owns a cat")
+    synced.run("sync")
+    synced.run("sync", "--pull", "--two-way", "--push")
+    synced.run("restore", "USER", "--entry", "Surabaya")
+    assert synced.json("log")["events"][0]["source"] == "restore"
+    assert {"Lives in Bandung", "Owns a cat"} < set(synced.memory())
+    synced.assert_idle()
+
+
+def test_a_file_that_became_a_folder_and_thousands_of_new_files_are_committed(synced):
+    (synced.vault / "a").write_text("file")
+    synced.run("sync", "--whole-vault")
+    (synced.vault / "a").unlink()
+    (synced.vault / "a").mkdir()
+    for number in range(3000):
+        (synced.folder / f"clipping {number:0>60}.md").touch()
+    (synced.vault / "a/b").touch()
+    synced.git("add", "_hermes")
+    synced.run("sync", "--whole-vault")
+    assert synced.git("status", "--porcelain") == ""
+    assert synced.git("show", "--name-only", "--format=", "HEAD~").split() == ["a", "a/b"]
+
+
+def loose_object(world):
+    return world.vault / ".git/objects" / world.head()[:2] / world.head()[2:]
+
+
+@pytest.mark.parametrize(
+    "file",
+    [
+        lambda world: world.vault / ".git" / world.git("symbolic-ref", "HEAD"),
+        lambda world: world.vault / ".git/HEAD",
+        loose_object,
+    ],
+    ids=["branch", "HEAD", "commit"],
+)
+def test_a_damaged_repository_is_said_and_left_as_it_is(synced, file):
+    path = file(synced)
+    path.unlink()
+    path.touch()
+    synced.learn("Owns a cat")
+    said = [synced.run(command, code=1).stderr for command in ("log", "sync")]
+    for text in [*said, synced.run("doctor", code=3).stdout]:
+        assert "is damaged" in text and "move it away" in text
+    assert path.read_bytes() == b""
+    (synced.vault / ".git").rename(synced.root / "damaged")
+    synced.run("sync")
+    assert "+ Owns a cat" in synced.run("log").stdout
+
+
+def test_a_history_that_is_gone_is_said_once(synced):
+    shutil.rmtree(synced.vault / ".git")
+    assert ".git is gone" in synced.run("log", code=1).stderr
+    assert "a new history starts" in synced.run("sync", "--quiet").stdout
+    assert synced.run("sync", "--quiet").stdout == ""
+
+
+def test_a_file_system_without_hard_links_works(synced, monkeypatch):
+    def refuse(*_):
+        raise PermissionError(errno.EPERM, "Operation not permitted")
+
+    monkeypatch.setattr(os, "link", refuse)
+    synced.learn("Owns a cat")
+    synced.run("sync")
+    assert synced.subjects()[0] == "Agent: USER +1"
+    synced.assert_idle()
+
+
+def test_loose_objects_are_packed_when_git_would_pack_them(synced):
+    blobs = "".join(f"blob\ndata 5\n{number:05}\n" for number in range(9000))
+    synced.git("-c", "fastimport.unpackLimit=99999", "fast-import", "--quiet", input=blobs)
+    synced.run("sync", env={"GIT_CONFIG_PARAMETERS": "'gc.autoDetach=false'"})
+    assert list(synced.vault.glob(".git/objects/pack/*.pack"))

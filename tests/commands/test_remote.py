@@ -1,34 +1,14 @@
 """--pull and --push, with bare repositories in a folder and an HTTP server on loopback."""
 
 import pytest
-from support.programs import git
+from support.programs import git, script
 from support.server import serving
 from support.world import FOUR
 
 
-@pytest.fixture
-def remote(synced):
-    git(synced.root, "init", "--bare", "remote.git")
-    synced.git("remote", "add", "origin", synced.root / "remote.git")
-    return synced.root / "remote.git"
-
-
-@pytest.fixture
-def laptop(synced, remote):
-    synced.run("sync", "--pull", "--push")
-    laptop = synced.but(vault="laptop")
-    laptop.git("clone", remote, ".")
-    return laptop
-
-
-def publish(laptop, old, new):
-    laptop.edit(old, new)
-    laptop.git("commit", "-am", "vault backup")
-    laptop.git("push")
-
-
 def test_a_laptops_edit_and_the_agents_entry_both_arrive(synced, remote, laptop):
-    publish(laptop, "Surabaya", "Bandung")
+    laptop.edit("Surabaya", "Bandung")
+    laptop.publish()
     synced.learn("Owns a cat")
     synced.run("sync", "--pull", "--two-way", "--push")
     assert synced.memory() == [FOUR[0], "Lives in Bandung", *FOUR[2:], "Owns a cat"]
@@ -39,7 +19,8 @@ def test_a_laptops_edit_and_the_agents_entry_both_arrive(synced, remote, laptop)
 
 
 def test_diverged_histories_are_merged(synced, laptop):
-    publish(laptop, "Surabaya", "Bandung")
+    laptop.edit("Surabaya", "Bandung")
+    laptop.publish()
     synced.learn("Owns a cat")
     synced.run("sync")
     assert "Add --pull" in synced.run("sync", "--push", code=1).stderr
@@ -48,13 +29,18 @@ def test_diverged_histories_are_merged(synced, laptop):
     assert synced.memory() == ["Prefers brief answers", "Lives in Bandung", *FOUR[2:], "Owns a cat"]
 
 
-def test_a_conflict_aborts_the_merge_and_the_local_sync_goes_on(synced, laptop):
-    publish(laptop, "Surabaya", "Bandung")
-    synced.revise("Surabaya", "Lives in Malang")
-    synced.run("sync")
-    synced.learn("Owns a cat")
-    assert "merge was aborted" in synced.run("sync", "--pull", "--push", code=1).stderr
-    assert synced.entries() == synced.memory() and synced.git("status", "--porcelain") == ""
+def test_a_push_that_is_overtaken_is_tried_once_more(synced, remote, laptop):
+    laptop.append("Runs at dawn")
+    laptop.git("commit", "-am", "vault backup")
+    overtake = f"rm \"$0\"; unset GIT_DIR; git -C '{laptop.vault}' push -q"
+    for hook, entry in (("post-commit", "Owns a cat"), ("pre-push", "Owns a dog")):
+        script(synced.vault / ".git/hooks" / hook, overtake)
+        synced.learn(entry)
+        assert synced.run("sync", "--pull", "--push", "--quiet").stdout == ""
+        assert git(remote, "rev-parse", "HEAD") == synced.head()
+        laptop.git("pull")
+        assert {"Runs at dawn", entry} <= set(laptop.entries())
+        laptop.git("commit", "--allow-empty", "-m", "more")
 
 
 def test_a_remote_with_another_history_gets_a_remedy_that_works(synced, remote):

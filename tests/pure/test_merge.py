@@ -166,7 +166,8 @@ def test_free_text_merges_as_git_merges_it(tmp_path):
 
     for _ in range(150):
         sides = base, changed("agent"), changed("owner")
-        merged = merge_lines(*map("\n".join, sides))
-        assert merged == git_merge(tmp_path, *sides), sides
-        outcomes.add(merged is None)
+        merged, collided = merge_lines(*map("\n".join, sides))
+        assert (None if collided else merged) == git_merge(tmp_path, *sides), sides
+        assert {*sides[1], *sides[2]} - set(base) <= set(merged.split("\n"))
+        outcomes.add(collided)
     assert outcomes == {True, False}

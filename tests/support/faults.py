@@ -1,4 +1,4 @@
-"""Runs a command with its Nth write, fsync, rename, unlink or git call failing.
+"""Runs a command with its Nth write, fsync, rename, link, unlink or git call failing.
 
 The faults are put into the standard library, and know nothing of the engine. An audit hook shows
 that no call gets past them. A kill is a real one, of a forked copy of the test's process.
@@ -55,6 +55,7 @@ class Faults:
     def __init__(self, patches, mode="", nth=0):
         self.patches, self.mode, self.nth, self.calls = patches, mode, nth, Counter()
         self.patch(os, "replace", "rename")
+        self.patch(os, "link", "link")
         self.patch(os, "fsync", "fsync")
         self.patch(os, "unlink", "unlink", counts=os.path.exists)
         self.real_open, self.real_popen = builtins.open, subprocess.Popen
@@ -121,8 +122,8 @@ def count_fault_points(*command):
         faults, audited = Faults(pytest.MonkeyPatch()), Counter()
 
         def audit(event, details):
-            if event == "os.rename":
-                audited["rename"] += 1
+            if event in ("os.rename", "os.link"):
+                audited[event.removeprefix("os.")] += 1
             elif event == "os.remove" and os.path.exists(details[0]):
                 audited["unlink"] += 1
             elif event == "subprocess.Popen" and os.path.basename(details[0]) == "git":

@@ -163,6 +163,25 @@ class World:
     def git(self, *arguments, **options):
         return git(self.vault, *arguments, **options)
 
+    def add_remote(self):
+        git(self.root, "init", "--bare", "remote.git")
+        self.git("remote", "add", "origin", self.root / "remote.git")
+        return self.root / "remote.git"
+
+    def clone(self, remote):
+        self.run("sync", "--pull", "--push")
+        laptop = self.but(vault="laptop")
+        laptop.git("clone", remote, ".")
+        return laptop
+
+    def commit_all(self):
+        self.git("add", "-A")
+        self.git("commit", "--allow-empty", "-m", "vault backup")
+
+    def publish(self):
+        self.commit_all()
+        self.git("push")
+
     def git_objects(self):
         command = ["git", "cat-file", "--batch-all-objects", "--batch"]
         return subprocess.run(command, cwd=self.vault, capture_output=True, check=True).stdout
