@@ -3207,6 +3207,10 @@ class Version(NamedTuple):
     new: str
 
 
+class Killed(SyncError):
+    """A git ended without the chance to remove its locks."""
+
+
 class Difference(NamedTuple):
     """One file before and after, each as `MODE ID`. A mode of zeros is no file."""
 
@@ -3244,7 +3248,7 @@ class Repo:
         self.top, self.git_dir, self.variables = top, top / ".git", variables
         self.filters: dict[Path, str] = {}
         self.descriptors: list[int] = []  # Locks that git keeps for us if we are killed.
-        self.is_new = self.was_killed = False
+        self.is_new = False
 
     @staticmethod
     def find(vault: Path) -> Repo | None:
@@ -3304,7 +3308,8 @@ class Repo:
         deadline = time.monotonic() + INDEX_LOCK_WAIT
         while True:
             result = run_process(command, f"git {verb}", stdin, limit, **options)
-            self.was_killed = self.was_killed or result.code not in range(130)
+            if result.code < 0 or 129 < result.code < 160:  # A shell adds 128 to the signal.
+                raise Killed(self.top, f"git {verb} was killed", "The next run carries on.")
             is_busy = LOCKED in result.errors or MOVED_ON in result.errors
             if not result.code or not is_busy or time.monotonic() > deadline:
                 return result
@@ -3352,6 +3357,11 @@ class Repo:
 
     def is_on(self, setting: str) -> bool:
         return setting.lower() in self.config and self.ask("config", "--bool", setting) == "true"
+
+    @cached_property
+    def common_dir(self) -> Path:
+        """Return where the refs are. A linked work tree shares another's."""
+        return self.git_dir / os.fsdecode(read_file(self.git_dir / "commondir") or b"").strip()
 
     @cached_property
     def branch(self) -> str:
@@ -3550,7 +3560,7 @@ class Claim:
     def turn(self) -> Iterator[None]:
         """Wait for any git of ours, and mend what it left if it was killed."""
         with lock_file(self.folder / "lock", "an earlier git of ours", TURN_WAIT) as descriptor:
-            self.repo.descriptors, self.repo.was_killed = [descriptor], False
+            self.repo.descriptors = [descriptor]
             try:
                 if self.file.exists():
                     self.mend(was_killed=True)
@@ -3564,9 +3574,10 @@ class Claim:
             self.announce(names)
             try:
                 yield
-            except (SyncError, OSError):
+                self.flush_refs()
+            except (SyncError, OSError) as error:
                 with suppress(SyncError, OSError):  # Or else the next run does it.
-                    self.mend(self.repo.was_killed)
+                    self.mend(was_killed=isinstance(error, Killed))
                 raise
             self.file.unlink()
 
@@ -3580,6 +3591,12 @@ class Claim:
                 raise
             with self.copy_of_index():
                 yield self
+
+    def flush_refs(self) -> None:
+        """Git flushes no settings and no symbolic ref, and before 2.36 no ref at all."""
+        common = self.repo.common_dir
+        for path in filter(self.made_meanwhile, [common / "config", *common.glob("refs/**/*")]):
+            flush(path)
 
     def lock_index(self) -> None:
         deadline = time.monotonic() + INDEX_LOCK_WAIT
@@ -3603,7 +3620,6 @@ class Claim:
                 duplicate(index, copy)
             self.repo.variables["GIT_INDEX_FILE"] = str(copy)
             yield
-            flush(self.repo.git_dir / "refs/heads" / self.repo.branch)  # Git before 2.36 does not.
             if copy.exists():
                 flush(copy)
                 replace_file(copy, index)
@@ -3660,12 +3676,10 @@ class Claim:
         return False
 
     def remove_locks(self) -> None:
-        git_dir = self.repo.git_dir
-        common = git_dir / os.fsdecode(read_file(git_dir / "commondir") or b"").strip()
-        locks = [
-            lock for top in {git_dir, common} for n in self.LOCKS for lock in top.glob(f"{n}.lock")
-        ]
-        locks.append(common / f"refs/heads/{self.repo.branch}.lock")
+        repo = self.repo
+        locks = [repo.common_dir / f"refs/heads/{repo.branch}.lock"]
+        for folder in {repo.git_dir, repo.common_dir}:
+            locks += [lock for name in self.LOCKS for lock in folder.glob(f"{name}.lock")]
         found = {lock: lock.stat() for lock in locks if self.made_meanwhile(lock)}
         time.sleep(1 if found else 0)  # A living git would have let go by then.
         for lock, status in found.items():

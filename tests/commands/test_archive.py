@@ -11,6 +11,8 @@ from support.programs import (
 )
 from support.world import FOUR, snapshot
 
+import hermes_memory_sync as engine
+
 FOREIGN = [
     "Proyek kebun di Surabaya selesai",
     "Le café de Zoë ferme à midi",
@@ -165,3 +167,20 @@ def test_what_the_owner_wrote_in_an_archive_file_goes_into_the_note(synced):
         counts = [synced.text().count(text) for text in ("check this", "%%loose%%", "Left in May")]
         assert counts == [2, 1, 1]
     synced.assert_idle()
+
+
+def test_the_pipe_command_is_told_the_profile(world):
+    work = world.but(profile="work")
+    work.learn("Plays chess")
+    command = 'echo "$HERMES_ARCHIVE_PROFILE $HERMES_HOME" > told'
+    work.archive("archive", "USER", "chess", "--pipe", command, env={"HERMES_HOME": world.home})
+    assert (world.root / "told").read_text() == f"work {work.home}\n"
+
+
+def test_an_unfenced_entry_that_ends_like_a_block_id_comes_back_whole(synced):
+    entry = "Runs git log ^main"
+    (synced.folder / "archive").mkdir()
+    name = f"20260101T000000-USER-{engine.entry_id(entry)}.md"
+    (synced.folder / "archive" / name).write_text(f"## Entry\n{entry}\n")
+    synced.archive("promote", "USER", engine.entry_id(entry))
+    assert synced.memory()[-1] == entry

@@ -11,6 +11,7 @@ import time
 import pytest
 from support.programs import (
     SYNC,
+    archive_script,
     shell,
 )
 from support.world import FOUR, snapshot
@@ -165,3 +166,18 @@ def test_without_git_the_demo_says_so_and_export_works(world):
     world.memory_file("SOUL").write_text("Be calm.\n\nBe thorough.")
     shell(SYNC, "export", env=no_git)
     assert world.entries() == FOUR and world.entries("SOUL") == ["Be bold.\n\nBe thorough."]
+
+
+def test_a_missing_command_and_the_other_programs_are_explained(world):
+    assert "cron passes no arguments" in world.run(code=2).stderr[: engine.CHAT_LENGTH]
+    for command in archive_script["COMMANDS"]:
+        assert "program, hermes-memory-archive" in world.run(command, "log", code=2).stderr
+    assert "program, hermes-memory-sync" in world.archive("status", code=2).stderr
+
+
+def test_a_printed_command_runs_where_the_launcher_may_not(synced):
+    for path in (SYNC, engine.__file__):
+        shutil.copyfile(path, synced.root / os.path.basename(path))
+    synced.append("Owns a cat")
+    shell("sh", "-c", shell("sh", SYNC.name, "sync").stdout.split("To apply: ")[1])
+    assert "Owns a cat" in synced.memory()

@@ -11,7 +11,7 @@ import pytest
 from support.programs import (
     shell,
 )
-from support.world import FOUR, World, backups
+from support.world import FOUR, World, add_skill, backups
 
 import hermes_memory_sync as engine
 
@@ -100,17 +100,43 @@ def test_under_root_new_files_belong_to_the_folders_owner(open_world):
     assert {path.stat().st_uid for path in open_world.root.rglob("*")} == {10000}
 
 
+@as_root
+def test_so_do_those_of_a_pull(open_world):
+    laptop = open_world.clone(open_world.add_remote())
+    laptop.append("Runs at dawn")
+    laptop.publish()
+    open_world.learn("Owns a cat")
+    give_away(open_world)
+    open_world.run("sync")
+    open_world.run("sync", "--pull", "--two-way", "--push")
+    assert len(open_world.memory()) == 6
+    assert {path.stat().st_uid for path in open_world.root.rglob("*")} == {10000}
+
+
+def as_a_user(world, *arguments, code=0):
+    """Root can read and write anything, so drop to a user once Python has started."""
+    shutil.copy(engine.__file__, world.root)
+    become = ""
+    if os.geteuid() == 0:
+        give_away(world)
+        become = "import os, fcntl, pwd, locale, shutil; os.setgid(10000); os.setuid(10000); "
+    start = f"import sys, hermes_memory_sync as engine; {become}sys.exit(engine.main())"
+    return shell(sys.executable, "-c", start, *arguments, cwd=world.root, code=code)
+
+
 def test_a_read_only_vault_is_a_clear_error(open_world):
     open_world.run("sync")
     open_world.learn("Owns a cat")
-    copy = shutil.copy(engine.__file__, open_world.root)
-    become = ""
-    if os.geteuid() == 0:  # Root can write anywhere, so drop to a user once Python has started.
-        give_away(open_world)
-        become = "import os, fcntl, pwd, locale; os.setgid(10000); os.setuid(10000); "
     shell("chmod", "-R", "a-w", open_world.vault)
-    start = f"import sys, {Path(copy).stem} as engine; {become}sys.exit(engine.main(['sync']))"
-    failed = shell(sys.executable, "-c", start, cwd=open_world.root, code=1)
+    failed = as_a_user(open_world, "sync", code=1)
     shell("chmod", "-R", "u+w", open_world.vault)
     assert "USER.md: Permission denied. Check its owner and permissions" in failed.stderr
     assert open_world.entries() == FOUR and open_world.memory() == [*FOUR, "Owns a cat"]
+
+
+def test_an_unreadable_folder_among_the_skills_is_said_once(open_world):
+    add_skill(open_world.home / "skills", "mine")
+    (open_world.home / "skills/lost+found").mkdir(0)
+    assert "lost+found: Permission denied" in as_a_user(open_world, "sync", "--quiet").stdout
+    assert as_a_user(open_world, "sync", "--quiet").stdout == ""
+    assert (open_world.folder / "skills/mine.md").exists()

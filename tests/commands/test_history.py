@@ -1,11 +1,16 @@
 """`log`, `restore` and the undo line."""
 
+import time
+from datetime import datetime
+
 import pytest
 from support.programs import (
     printed_command,
     shell,
 )
 from support.world import FOUR, snapshot
+
+import hermes_memory_sync as engine
 
 
 def events(world, *arguments):
@@ -171,3 +176,46 @@ def test_a_copy_made_by_hand_is_a_backup(synced, name, entries):
     (synced.root / name).write_text("\n§\n".join(entries))
     synced.run("restore", "USER", "--from", synced.root / name)
     assert synced.memory() == entries
+
+
+def sync_at(world, date, entry):
+    world.learn(entry)
+    world.run("sync", env={"GIT_COMMITTER_DATE": f"{date}T12:00:00"})
+
+
+@pytest.mark.parametrize("wrong_year", [2009, 2099])
+def test_one_sync_with_a_wrong_clock_hides_no_commit(world, wrong_year):
+    dates = ["2024-01-10", "2024-02-10", f"{wrong_year}-01-01", "2024-04-10", "2024-05-10"]
+    for date, entry in zip(dates, "abcde"):
+        sync_at(world, date, entry)
+    assert [event[2] for event in events(world, "--since", "2024-02")] == [*"edcb"]
+    assert [event[2] for event in events(world, "--until", "2024-02")] == [*"ba"]
+    assert [event[2] for event in events(world, "--since", "2024-05-01")] == ["e"]
+    world.run("restore", "USER", "--from", "2024-01-31")
+    assert world.memory() == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("text", "first", "last"),
+    [
+        ("last week", "2025-12-29", "2026-01-04"),
+        ("This Week", "2026-01-05", "2026-01-11"),
+        ("this month", "2026-01-01", "2026-01-31"),
+        ("last month", "2025-12-01", "2025-12-31"),
+        ("last year", "2025-01-01", "2025-12-31"),
+        ("2024-02", "2024-02-01", "2024-02-29"),
+        ("3 days ago", "2026-01-04", "2026-01-04"),
+    ],
+)
+def test_what_a_date_covers(monkeypatch, text, first, last):
+    monkeypatch.setattr(time, "time", datetime(2026, 1, 7, 15).timestamp)
+    period = [str(datetime.fromtimestamp(moment)) for moment in engine.Period.parse(text)]
+    assert period == [f"{first} 00:00:00", f"{last} 23:59:59"]
+
+
+def test_text_after_two_dashes_is_no_option(synced):
+    synced.learn("Runs bash -x")
+    synced.run("sync")
+    assert "+ Runs bash -x" in synced.run("log", "USER", "--", "-x").stdout
+    synced.archive("archive", "--", "USER", "-x")
+    assert synced.memory() == FOUR

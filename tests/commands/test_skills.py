@@ -162,3 +162,20 @@ def test_the_same_skill_found_from_another_folder_gets_its_new_category(world):
         (world.home / "config.yaml").write_text(f"skills: {{external_dirs: [~/{folder}]}}")
         world.run("sync")
         assert rows(world)[0][1] == category
+
+
+def test_skills_that_the_agent_creates_in_another_folder_are_copied(world):
+    (world.home / "config.yaml").write_text("skills:\n  create_dir: ~/made\n")
+    assert world.run("sync", "--quiet").stdout == ""
+    for folder in ("mine", ".curator_backups/old"):
+        add_skill(world.root / "made", folder)
+    world.run("sync")
+    assert os.listdir(world.folder / "skills") == ["mine.md"]
+
+
+def test_no_copy_has_a_name_that_windows_keeps_for_a_device(world):
+    for name in ("con", "NUL", "aux.x", "console"):
+        add_skill(world.home / "skills", name)
+    world.run("sync")
+    copies = {"con_.md", "NUL_.md", "aux_.x.md", "console.md"}
+    assert set(os.listdir(world.folder / "skills")) == copies

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from support.faults import KILLED, count_fault_points, run_with_fault
 from support.programs import ARCHIVE, SYNC, call
+from support.pulls import JOB, check_recovery, prepare_pull
 from support.world import FOUR, add_skill, backups, snapshot
 
 import hermes_memory_sync as engine
@@ -14,6 +15,7 @@ OLD, MOVED = "Speaks Dutch", "Collects stamps"
 AGENTS = [FOUR[0], FOUR[1], "Drinks green tea", FOUR[3], "Owns a cat"]
 MERGED = [FOUR[0], "Lives in Bandung", "Drinks green tea", "Runs at dawn", "Owns a cat"]
 MOVED_ID = "065be286"
+IN_GIT = (".git/refs", ".git/hermes-memory-sync")
 COMMANDS = {  # Each with what Hermes holds once the work is finished. --trust spares the scanner.
     "sync": ([SYNC, "sync"], AGENTS),
     "import": ([SYNC, "import", "--trust"], MERGED),
@@ -56,9 +58,9 @@ def check_next_run(world, name):
 
 def state_of(world):
     """Return what the next run would find, less the process id in a temporary file's name."""
-    files = snapshot(world.home, world.folder, world.vault / ".git/refs")
+    files = snapshot(world.home, world.folder, *map(world.vault.joinpath, IN_GIT))
     named = {re.sub(r"(?<=-tmp-)\d+$", "", str(path)): data for path, data in files.items()}
-    return named, world.git("ls-files", "--stage")
+    return named, world.git("ls-files", "--stage"), (world.vault / ".git/index.lock").exists()
 
 
 def sweep(world, saved, name, mode):
@@ -100,3 +102,17 @@ def test_a_write_that_the_faults_cannot_reach_is_noticed(shared, monkeypatch):
     monkeypatch.setattr(engine.Transaction, "prune_revisions", lambda _: Path("x").write_text("x"))
     with pytest.raises(AssertionError, match="a call got past the faults"):
         count_fault_points(SYNC, "sync")
+
+
+def test_a_kill_between_any_two_calls_of_a_pull(shared, tmp_path, record_property):
+    world = shared(prepare_pull)
+    saved, points = world.save(tmp_path / "saved"), count_fault_points(SYNC, *JOB)
+    checked = []
+    for nth in range(1, points + 1):
+        print("fault", nth)
+        world.load(saved)
+        assert run_with_fault("kill", nth, SYNC, *JOB) == KILLED
+        if (state := state_of(world)) not in checked:
+            checked.append(state)
+            check_recovery(world)
+    record_property("fault_points", points)

@@ -82,7 +82,7 @@ def sweep(world, killer, command, check, share=slice(None)):
             print("killed:", point, us)
             world.load(saved)
             done = killer.run(command, US=us, **point)
-            assert done == KILLED if us else done.returncode == 1 or "is-ancestor" in point["LINE"]
+            assert done == KILLED if us else "was killed" in done.stderr
             check(world)
     return len(points)
 
