@@ -4595,7 +4595,8 @@ class StoreNotices:
             yield self.notice(Kind.APPLIED, Level.INFO, f"{verb} {summary}", "", verdict.applied)
         if not verdict.scanned and any(change.new for change in verdict.applied):
             problem = "new text went unscanned: Hermes's scanner was not found."
-            remedy = f"See why: {self.place.command('doctor')}"
+            doctor = command_line(SYNC_PROGRAM, "doctor", **self.place.needed_options())
+            remedy = f"See why: {doctor}"
             yield self.notice(Kind.UNSCANNED, Level.ADVICE, problem, remedy, facts=verdict.entries)
         for pair in filter(set(verdict.entries).issuperset, self.sides.conflicts):
             yield self.conflict(pair, "Hermes gets both.")

@@ -118,6 +118,21 @@ def import_time(root, number):
     return seconds([SYNC, "import"], edit_a_fifth, runs=3)[0]
 
 
+def first_commit_time(root, number):
+    world = World(root / f"vault{number}")
+    os.environ["HOME"] = str(world.root)
+    for index, text in enumerate(sentences(number)):
+        (world.vault / f"d{index % 100}").mkdir(exist_ok=True)
+        (world.vault / f"d{index % 100}/n{index}.md").write_text(text)
+    shell("git", "config", "--global", "gc.auto", "0")  # It would run on into the next case.
+    os.sync()
+
+    def start_afresh():
+        shell("rm", "-rf", world.vault / ".git", world.folder, world.records)
+
+    return seconds([SYNC, "sync", "--whole-vault"], start_afresh, runs=3)[0]
+
+
 def fill_archive(world, number):
     render = archive_script["render_archived"]
     (world.folder / "archive").mkdir()
@@ -148,6 +163,8 @@ def main(root):
     change_one(world)
     print(f"| Peak memory of that | {peak_megabytes(SYNC, 'sync'):.0f} MB | 30 |")
     row("`import`, 5,000 entries", import_time(root, 5000), import_time(root, 500), "500's", 10)
+    large, small = (first_commit_time(root, number) for number in (50_000, 5000))
+    row("First `--whole-vault` commit, 50,000 files", large, small, "5,000's", 12)
     times = {}
     for commits in (50, 5000):
         add_commits(world := usual_world(root, f"history{commits}"), commits)

@@ -102,6 +102,7 @@ def test_under_root_new_files_belong_to_the_folders_owner(open_world):
 
 @as_root
 def test_so_do_those_of_a_pull(open_world):
+    open_world.run("sync")
     laptop = open_world.clone(open_world.add_remote())
     laptop.append("Runs at dawn")
     laptop.publish()
