@@ -682,16 +682,16 @@ RESPELLINGS = (
     (r"(?<=\n)[ \t>]+", ""),  # Indentation, and quotes that go on
     (r"(?m)(^(?:> ?)*)[*+](?=\s)", r"\1-"),  # Bullets
     (r"(?m)(^(?:> ?)*)\d+[.)](?=\s)", r"\g<1>1."),  # The numbers of a list
-    (r"<([^\s<>]*[.:@][^\s<>]*)>", r"\1"),  # Addresses
+    (r"<([^\s<>.:@]*[.:@][^\s<>]*)>", r"\1"),  # Addresses
     (r"\[X\]", "[x]"),
     (r"\s+", " "),  # Wrapping and padding
     (rf" (?=[*`\]{UNSPACED}])|(?<=[*`\[{UNSPACED}]) ", ""),  # Spaces in markup and in Chinese
 )
 TYPOGRAPHY = str.maketrans("_'\u2018\u2019\u201c\u201d", '*"""""')
 TABLE_LINE = r"(?<![^\s|])(?::?-+:?\s*\|\s*)+:?-+:?(?![^\s|])|\|\s*:?-+:?\s*\|"
-HEADING_END = r"(?m)^(#+.*[^\s#.,;:!])[ #.,;:!]+$"  # Linters take punctuation off it.
+HEADING_END = r"(?m)^(#.{0,200}[^\s#.,;:!])[ #.,;:!]{1,20}$"  # Linters take punctuation off it.
 # Prettier also formats code in these languages.
-EMBEDDED_CODE = r"(?ms)^```(?:json|[jt]s|(?:java|type)script|css|html|ya?ml)$.*?^```$"
+EMBEDDED_CODE = r"(?ms)^```(?:json|[jt]s|(?:java|type)script|css|html|ya?ml)$.{0,9999}?^```$"
 
 
 @lru_cache(maxsize=2**12)
@@ -3301,7 +3301,7 @@ class Repo:
         self, verb: str, *arguments: str, stdin: bytes = b"", slow: bool = False
     ) -> Finished:
         """Run git, waiting briefly where another git holds a lock."""
-        command = [git_program(), *self.overrides(verb, slow), verb, *arguments]
+        command = [git_program(), *self.overrides(verb, stdin), verb, *arguments]
         limit = SLOW_PROCESS_LIMIT if slow else PROCESS_LIMIT
         options = {**self.process_options, "pass_fds": [] if WINDOWS else self.descriptors}
         options["env"] = {**options["env"], **self.variables}
@@ -3334,7 +3334,7 @@ class Repo:
         result = self.attempt(verb, *arguments)
         return "" if result.code == 1 else os.fsdecode(self.checked(verb, result)).strip()
 
-    def overrides(self, verb: str, slow: bool) -> list[str]:
+    def overrides(self, verb: str, stdin: bytes) -> list[str]:
         """Return settings for one call. Unless a filter is `required`, git hides its failure."""
         settings = [f"filter.{name}.required=true" for name in set(self.filters.values()) if name]
         settings += SETTINGS
@@ -3342,8 +3342,8 @@ class Repo:
             settings += NO_UPKEEP
         if verb == "merge":
             settings += ["merge.autoStash=false", f"branch.{self.branch}.mergeOptions="]
-        if verb == "update-index" and slow:
-            settings.append("core.fsyncMethod=batch")
+        if verb == "update-index" and stdin.count(b"\0") > 1000 and self.version >= (2, 37):
+            settings.append("core.bigFileThreshold=0")  # One pack to flush, and not one file each.
         if verb in ("commit", "commit-tree"):
             email = os.environ.get("EMAIL", "hermes-memory-sync@localhost")
             identity = {"user.name": "hermes-memory-sync", "user.email": email}
@@ -3354,6 +3354,10 @@ class Repo:
     def config(self) -> dict[str, str]:
         settings = os.fsdecode(self.git("config", "--list", "-z")).split("\0")
         return {key: value for key, _, value in (line.partition("\n") for line in settings)}
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        return tuple(map(int, re.findall(r"\d+", self.ask("version"))))
 
     def is_on(self, setting: str) -> bool:
         return setting.lower() in self.config and self.ask("config", "--bool", setting) == "true"
