@@ -10,8 +10,8 @@ from support.programs import (
     PROJECT,
     SYNC,
     archive_script,
-    git,
     needs,
+    script,
     shell,
 )
 from support.world import FOUR, snapshot
@@ -74,8 +74,10 @@ def user(reader, shared):
 
 def test_taking_it_out_again(user):
     user.hermes("cron", "remove", user.jobs()[0]["name"])
+    names = ("hermes-memory-backup.py", "hermes-memory-sync-personal.py")
+    mine = {script(user.home / "scripts" / name, "echo mine") for name in names}
     follow("README.md", "Take it out again")
-    assert user.jobs() == [] and not snapshot(user.home / "scripts", user.records)
+    assert user.jobs() == [] and set(snapshot(user.home / "scripts", user.records)) == mine
     assert user.entries() == FOUR
 
 
@@ -106,16 +108,20 @@ def test_moving_a_vault(user):
 
 
 def test_a_server_and_a_laptop(user):
-    follow("docs/cron.md", "A server and a laptop")
-    assert "Owns a cat" in git(user.root / "backup/vault.git", "show", "HEAD:_hermes/USER.md")
+    follow("docs/remotes.md", "Set it up")
+    laptop = user.but(vault="Laptop")
+    laptop.git("clone", user.root / "backup/vault.git", ".")
+    follow("docs/remotes.md", "The merge driver")
+    laptop.append("Runs at dawn")
+    laptop.commit_all()
+    user.learn("Owns a dog")
+    user.run("sync", "--push")
+    laptop.git("pull", "--no-rebase", "--no-edit")
+    assert laptop.entries() == [*FOUR, "Owns a cat", "Runs at dawn", "Owns a dog"]
 
 
 def test_the_hook(user):
-    heading = "A sync after every memory write"
-    (user.home / "config.yaml").write_text(blocks("docs/cron.md", heading, "yaml")[0])
-    shell("sh", "-ec", blocks("docs/cron.md", heading)[0])
-    assert "Owns a cat" in user.entries()
-    follow("docs/cron.md", heading)
+    assert "exit=0" in follow("docs/cron.md", "A sync after every memory write")
     assert [job["schedule"]["expr"] for job in user.jobs()] == ["*/5 * * * *"]
 
 
