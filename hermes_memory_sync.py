@@ -669,9 +669,6 @@ def merge_lines(base: str, hermes: str, note: str) -> tuple[str, bool]:
 # Formatters
 # ==================================================================================================
 
-LINE_START = (
-    r"[ \t>]*(?:(?:[-*+]|\d+[.)]|#+)[ \t]+)?"  # Indentation, and a list's or heading's mark.
-)
 # What Markdown formatters and linters change, each with its one spelling here. The order matters.
 RESPELLINGS = (
     (r"\\+(?=[!-/:-@\[-`{-~\n])", ""),  # Escapes
@@ -681,7 +678,7 @@ RESPELLINGS = (
     (r"(?<!\S)#+\s*", "#"),  # Headings
     (r"(?<=\n)[ \t>]+", ""),  # Indentation, and quotes that go on
     (r"(?m)(^(?:> ?)*)[*+](?=\s)", r"\1-"),  # Bullets
-    (r"(?m)(^(?:> ?)*)\d+[.)](?=\s)", r"\g<1>1."),  # The numbers of a list
+    (r"(?<![^\s>])\d{1,9}[.)](?=\s)", "1."),  # The numbers of a list: see `is_renumbering`
     (r"<([^\s<>.:@]*[.:@][^\s<>]*)>", r"\1"),  # Addresses
     (r"\[X\]", "[x]"),
     (r"\s+", " "),  # Wrapping and padding
@@ -728,24 +725,43 @@ class Originals:
     def take(self, text: str) -> str:
         """Return, once, the text that only a formatter would turn into this one; else ""."""
         candidates = self.texts.get(unformatted(text), []) if self.texts else []
-        number = re.match(r"(\d+)[.)]\s", text)  # A list may start at 1, but keeps any other start.
         for original in candidates:
-            if not number or number[1] == "1" or original.startswith(number[1]):
+            if is_renumbering(original, text):
                 candidates.remove(original)
                 return original
         return ""
 
 
-def undo_formatter(original: str, text: str) -> str:
-    """Return an edited text with the original wording of each line that was only reformatted."""
-    before, after = (re.findall(f"(?m)^({LINE_START})(.*)", side) for side in (original, text))
-    present = {rest.rstrip() for _, rest in after}
-    originals = Originals(rest for _, rest in before if rest.rstrip() not in present)
-    familiar = {rest.rstrip() for _, rest in before}
-    return "\n".join(
-        start + (rest if rest.rstrip() in familiar else originals.take(rest) or rest)
-        for start, rest in after
-    )
+def is_renumbering(original: str, text: str) -> bool:
+    """Tell whether each changed number starts a line, and is 1 or goes on from an earlier one."""
+    numbers = r"(?m)(^[ \t>]*)?(?<![^\s>])(\d{1,9})\\?[.)](?=\s)"
+    expected = {1}
+    for old, new in zip(re.finditer(numbers, original), re.finditer(numbers, text)):
+        number = int(new[2])
+        if new[2] != old[2] and (new[1] is None or number not in expected):
+            return False
+        expected |= {number, number + 1}
+    return True
+
+
+def undo_in_words(originals: Iterable[str], texts: Collection[str]) -> dict[str, str]:
+    """Return the edited texts in which a formatter has also changed words, with those put back."""
+    before = [word for text in originals for word in text.split()]
+    present = {word for text in texts for word in text.split()}
+    gone = [index for index, word in enumerate(before) if word not in present]
+    gone = [index for index in gone if re.search(r"[_*\\&@\[]|://|www\.", before[index])]
+    if not gone:
+        return {}
+    # A linter may take out the space on either side of a word.
+    spans = [(start, end) for i in gone for start, end in ((i, i + 1), (i - 1, i + 1), (i, i + 2))]
+    phrases = {unformatted(p): p for p in (" ".join(before[a:b]) for a, b in reversed(spans))}
+    familiar = set(before)
+
+    def undo(word: re.Match[str]) -> str:
+        is_suspect = word[0] not in familiar and re.search(r"[^\W\d_]", word[0])
+        return phrases.get(unformatted(word[0]), word[0]) if is_suspect else word[0]
+
+    return {text: undone for text in texts if (undone := re.sub(r"\S+", undo, text)) != text}
 
 
 # ==================================================================================================
@@ -766,7 +782,10 @@ HEADING = re.compile(
 )
 FENCE = re.compile(r"\s*(?P<marks>`{3,}(?=[^`]*$)|~{3,})(?P<info>.*)")
 # One of our headings in any other dress, as in `## IV. Entry 4` or `**Entry 4**`.
-FORMER_HEADING = r"(?mi)^\W{0,9}(?:\w{1,6}\W{1,4})?entry \d+\W{0,9}$"
+FORMER_HEADING = r"""(?xmi)
+    ^ \W{0,9} (?:\w{1,6}\W{1,4})? entry[ ]\d+ \W{0,9} $
+    | ^ [#*] .{0,20} \b entry[ ]\d+ \b .* $  # With a title
+"""
 BLOCK_ID = r"(?:^|\s)(\^(?!.\s*$|-?\d{1,5}\s*$)[A-Za-z0-9-]+)\s*$"  # Not ^C, nor a power.
 CONFLICT_MARKER = re.compile(r"(?:<{7}|>{7}|\|{7})(?: |$)")
 # A line of our frontmatter. Below the frontmatter it shows that the note was pasted twice.
@@ -1009,8 +1028,11 @@ class Known(frozenset[str]):
         if not exposed:
             return note
         tags = Yaml(note.frontmatter).mapping().get("tags", Yaml()).texts()
-        originals = Originals(sorted(self.difference(note.entries)), tags)
+        missing = sorted(self.difference(note.entries))
+        originals = Originals(missing, tags)
         undone = {text: was for text in sorted(exposed) if (was := originals.take(text))}
+        edited = sorted(set(missing).difference(undone.values()))
+        undone |= undo_in_words(edited, exposed.difference(undone))
         blocks = [
             Block(undone[b.text], b.title, b.asides, fenced=True) if b.text in undone else b
             for b in note.blocks
@@ -1072,7 +1094,8 @@ class NoteReader:
             raise SyncError(self.path, "the frontmatter is doubled", remedy, self.first_line)
         blocks = self.known.undo_editors(blocks) if self.known else blocks
         entries = unique(block.text for block in blocks if block.text)
-        return Note(entries, blocks, preamble, frontmatter or "", tuple(self.hints))
+        note = Note(entries, blocks, preamble, frontmatter or "", tuple(self.hints))
+        return self.known.undo_formatters(note) if self.known else note
 
     def free_text(self) -> list[Block]:
         """Read the body as one entry. Lines that Hermes has are never damage."""
@@ -1080,12 +1103,7 @@ class NoteReader:
             for number, line in self.lines:
                 if not self.is_familiar(line):
                     self.check_prose(number, line)
-        text = self.page.body.strip()
-        if text and self.known and text not in self.known:
-            lines = set(text.split("\n"))
-            nearest = min(sorted(self.known), key=lambda known: len(lines ^ {*known.split("\n")}))
-            text = Originals(sorted(self.known)).take(text) or undo_formatter(nearest, text)
-        return [Block(""), Block(text)]
+        return [Block(""), Block(self.page.body.strip())]
 
     def is_familiar(self, line: str) -> bool:
         return self.known is not None and line.rstrip() in self.known.lines
@@ -1379,8 +1397,7 @@ class EntryStore(Store):
         return DELIMITER in text
 
     def parse_note(self, page: Page, path: object, known: Known | None = None) -> Note:
-        note = NoteReader(page, path, known).note(NoteReader.blocks)
-        return known.undo_formatters(note) if known else note
+        return NoteReader(page, path, known).note(NoteReader.blocks)
 
     def note_body(self, note: Note, entries: list[str], conflicts: Conflicts) -> str:
         parts, number, below_a_heading = [note.preamble.typed], 1, False
@@ -2004,7 +2021,7 @@ def make_plan(
     note, entries, conflicts = note_after(before, request, verdict)
     revision = Revision(hermes, follows=snapshot.last.revision, conflicts=conflicts)
     hints_due = len(conflicts) if entries else 1
-    is_tidy = len(note.hints) <= hints_due and not note.reformatted
+    is_tidy = len(note.hints) <= hints_due and not (note.reformatted and store.has_entries)
     unchanged = note == before.note and entries == note.entries and is_tidy
     if unchanged and (standing := revision_that_stands(before, revision)):
         name, revision = snapshot.revision_name, standing.with_version(entries)
@@ -2288,10 +2305,11 @@ class Overview:
 # ==================================================================================================
 
 
-def merge_file(name: str, base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
+def merge_file(name: str, base: bytes, ours: bytes, theirs: bytes, index: bytes) -> bytes | None:
     """Merge a file in our folder that two branches changed. Returns None to leave it to git.
 
-    A deleted file is empty here, and loses to a change. Raises if a note is damaged.
+    A deleted file is empty here, and loses to a change. `index` is the skills index that would
+    list the file if it is a skill's copy. Raises if a note is damaged.
     """
     if not ours.strip() or not theirs.strip():
         return ours if ours.strip() else theirs
@@ -2299,10 +2317,10 @@ def merge_file(name: str, base: bytes, ours: bytes, theirs: bytes) -> bytes | No
     kinds = {Page.split(decode_leniently(data)).properties().get("type") for data in versions}
     if (store := Store.named(path.stem, STORES)) and store.name.lower() in kinds:
         return NoteMerge(store, name, *versions).result()
-    if path.name in (OVERVIEW, SKILLS_INDEX) or path.parent.name == "skills":
-        return max(
-            ours, theirs, key=lambda data: (Stamp.read(data).edition, Stamp.read(data).intact)
-        )
+    is_copy = f"({path.parent.name}/{path.name})" in decode_leniently(index)
+    if is_copy or (path.name in (OVERVIEW, SKILLS_INDEX) and path.stem in kinds):
+        stamps = {data: Stamp.read(data) for data in (ours, theirs)}
+        return max(stamps, key=lambda data: (stamps[data].edition, stamps[data].intact))
     return None
 
 
@@ -2338,7 +2356,10 @@ class NoteMerge:
         return NoteVersion(note, revision, properties.get("last_synced", ""))
 
     def result(self) -> bytes:
-        base, synced, edited = notes = self.base.note, self.synced.note, self.edited.note
+        synced = self.synced.note  # Text that it took back from a formatter is no edit of its own.
+        restored = Known(block.text for block in synced.blocks if block.fenced)
+        base, edited = (restored.undo_formatters(side.note) for side in (self.base, self.edited))
+        notes = base, synced, edited
         stamp, merged = self.synced, self.store.merge(base.entries, synced.entries, edited.entries)
         if merged is None:  # Against the older revision, a sync finds the collision and says so.
             text, _ = merge_lines(*("".join(note.entries) for note in notes))
@@ -3063,7 +3084,10 @@ for file in filter(pathlib.Path.exists, [top / "hermes_cli/__init__.py", top / "
     def named_by(self, command: str, depth: int = 5) -> list[str]:
         """Return the paths that a launcher names, and those of the launchers that it starts."""
         with open(command, "rb") as launcher:
-            named = re.findall(self.PATH, decode_leniently(launcher.read(2**16)))
+            text = decode_leniently(launcher.read(2**16))
+        named = re.findall(
+            self.PATH, re.sub(r"\$\{?HOME\}?|~(?=/)", lambda _: str(real_home()), text)
+        )
         paths = list(named)
         for path in unique(named) if depth else ():
             if re.match(r"\.?hermes", os.path.basename(path)) and os.path.isfile(path):
@@ -3249,6 +3273,7 @@ class Repo:
         self.filters: dict[Path, str] = {}
         self.descriptors: list[int] = []  # Locks that git keeps for us if we are killed.
         self.is_new = False
+        self.in_doubt: dict[Path, str] = {}  # Files of a half-done pull that were changed since.
 
     @staticmethod
     def find(vault: Path) -> Repo | None:
@@ -3308,6 +3333,7 @@ class Repo:
         deadline = time.monotonic() + INDEX_LOCK_WAIT
         while True:
             result = run_process(command, f"git {verb}", stdin, limit, **options)
+            result = result._replace(errors=re.sub(rb".*fsyncObjectFiles.*\n", b"", result.errors))
             if result.code < 0 or 129 < result.code < 160:  # A shell adds 128 to the signal.
                 raise Killed(self.top, f"git {verb} was killed", "The next run carries on.")
             is_busy = LOCKED in result.errors or MOVED_ON in result.errors
@@ -3446,7 +3472,7 @@ class Repo:
         """Commit these files of `changed`, and nothing else. Returns False if none differed."""
         self.require_filters(files)
         options = ("-q", "-m", f"{subject}\n\n{TRAILER}: {source}")
-        with Claim(self).on_index(map(self.relative, files)) as claim:
+        with Claim(self).on_index(list(map(self.relative, files))) as claim:
             # One call does, but not for new files. It would encrypt each twice, and is quadratic.
             if len(files) < 100 and all(
                 files[p] == MODIFIED and not self.filters[p] for p in files
@@ -3550,9 +3576,10 @@ class Claim:
         self.names: set[str] = set()  # The files that we are changing in the index.
         self.incoming = ""  # The commit that a pull is writing to the work tree.
 
-    def announce(self, names: Iterable[str] = (), incoming: str = "") -> None:
+    def announce(self, names: Collection[str] = (), head: str = "", incoming: str = "") -> None:
+        """Record the files that we are about to change and, in a pull, from and to which commit."""
         self.names, self.incoming = set(names), incoming
-        record = {"program": SYNC_PROGRAM, "incoming": incoming, "names": sorted(self.names)}
+        record = {"program": SYNC_PROGRAM, "head": head, "incoming": incoming, "names": [*names]}
         write_file(self.file, json.dumps(record).encode())
 
     def has_index(self) -> bool:
@@ -3573,28 +3600,25 @@ class Claim:
                 self.repo.descriptors = []
 
     @contextmanager
-    def on_refs(self, names: Iterable[str] = ()) -> Iterator[None]:
+    def on_refs(self, names: Collection[str] = ()) -> Iterator[None]:
         with self.turn():
             self.announce(names)
             try:
                 yield
                 self.flush_refs()
-            except (SyncError, OSError) as error:
+            except BaseException as error:
                 with suppress(SyncError, OSError):  # Or else the next run does it.
                     self.mend(was_killed=isinstance(error, Killed))
                 raise
             self.file.unlink()
 
     @contextmanager
-    def on_index(self, names: Iterable[str] = ()) -> Iterator[Claim]:
+    def on_index(self, names: Collection[str] = ()) -> Iterator[Claim]:
         with self.on_refs(names):
-            try:
-                self.lock_index()
-            except SyncError:
-                self.announce()  # We have changed nothing.
-                raise
+            self.lock_index()
             with self.copy_of_index():
                 yield self
+            self.index_lock.unlink(missing_ok=True)
 
     def flush_refs(self) -> None:
         """Git flushes no settings and no symbolic ref, and before 2.36 no ref at all."""
@@ -3615,7 +3639,7 @@ class Claim:
 
     @contextmanager
     def copy_of_index(self) -> Iterator[None]:
-        """The copy replaces the index if all goes well. A half-done pull keeps the index locked."""
+        """Let git work on a copy, which replaces the index if all goes well."""
         index, copy = self.repo.git_dir / "index", self.scratch / "index"
         try:
             remove_folder(self.scratch)
@@ -3627,11 +3651,8 @@ class Claim:
             if copy.exists():
                 flush(copy)
                 replace_file(copy, index)
-            self.incoming = ""
         finally:
             self.repo.variables.pop("GIT_INDEX_FILE", None)
-            if not self.incoming:
-                self.index_lock.unlink(missing_ok=True)
             remove_folder(self.scratch)
 
     def commit(self, *options: str, slow: bool = False) -> bool:
@@ -3660,17 +3681,23 @@ class Claim:
 
     def mend(self, was_killed: bool) -> None:
         """Make the index and the work tree agree with HEAD again, where we were changing them."""
-        record = json.loads(self.file.read_bytes())
+        repo, record = self.repo, json.loads(self.file.read_bytes())
         self.names, self.incoming = set(record["names"]), record["incoming"]
         if was_killed:
             self.remove_locks()
-        if self.names or self.has_index():
+        still_locked = self.has_index()  # If not, what is staged or committed may be the owner's.
+        if still_locked or (self.incoming and repo.resolve("HEAD").startswith(record["head"])):
             self.lock_index()
-            with self.copy_of_index():
-                staged = self.repo.diff("--cached")
-                self.repo.set_index({name: staged[name].old for name in self.names & set(staged)})
-                if self.incoming:
-                    self.undo_checkout()
+            try:
+                with self.copy_of_index():
+                    staged = repo.diff("--cached") if still_locked else {}
+                    repo.set_index({name: staged[name].old for name in self.names & set(staged)})
+                    if self.incoming:
+                        self.undo_checkout()
+                self.incoming = ""
+            finally:
+                if not self.incoming:  # No other tool is to commit half a pull.
+                    self.index_lock.unlink(missing_ok=True)
         self.file.unlink()
 
     def made_meanwhile(self, path: Path) -> bool:
@@ -3695,17 +3722,15 @@ class Claim:
         """Take back what a pull did to files: each is missing, or is the start of its new text."""
         repo, aside = self.repo, self.scratch / "checkout"
         for path in repo.changed(repo.top):
-            if (
-                repo.relative(path) in self.names
-                and self.made_meanwhile(path)
-                and not path.is_dir()
-            ):
+            if repo.relative(path) in self.names and os.path.lexists(path) and not path.is_dir():
                 found = os.fsencode(os.readlink(path)) if path.is_symlink() else path.read_bytes()
-                new = repo.show(self.incoming, path)
+                new = repo.show(self.incoming, path) if self.made_meanwhile(path) else None
                 if new is not None and new.startswith(found.rstrip(b"\0")):
                     path.unlink()
                     with suppress(OSError):
                         os.removedirs(path.parent)
+                else:
+                    repo.in_doubt[path] = self.incoming
         deleted = os.fsdecode(repo.git("ls-files", "-z", "--deleted")).split("\0")
         missing = self.names.intersection(deleted)
         names = repo.names(repo.top / name for name in missing)
@@ -3740,7 +3765,7 @@ class Pull:
             for path, status in repo.changed(repo.top).items():
                 if repo.relative(path) in names and status not in (DELETED, IGNORED):
                     raise SyncError(path, "the pull would overwrite this", "Commit or stash it.")
-            claim.announce(names, target)
+            claim.announce(names, ours, target)
             repo.git("merge", "-q", "--ff-only", "--no-verify-signatures", target, slow=True)
             for name in names:
                 flush(repo.top / name)
@@ -3756,7 +3781,7 @@ class Pull:
             return theirs
         make_folder(tree := scratch / "tree")
         aside = Repo(tree, GIT_DIR=str(self.repo.git_dir), GIT_WORK_TREE=str(tree))
-        aside.variables["GIT_INDEX_FILE"] = f"{tree}.index"
+        aside.variables.update(GIT_INDEX_FILE=f"{tree}.index", GIT_ATTR_SOURCE=ours)
         aside.descriptors = self.repo.descriptors
         aside.git("read-tree", ours)
         result = aside.attempt("merge-recursive", *bases, "--", ours, theirs, slow=True)
@@ -3784,8 +3809,15 @@ class Pull:
                 yield name, difference.new
             else:
                 repo.require_filters([path])
-                versions = (repo.show(commit, path) or b"" for commit in (base, ours, theirs))
-                if (merged := merge_file(name, *versions)) is not None:
+                old, one, other = (repo.show(side, path) or b"" for side in (base, ours, theirs))
+                try:
+                    merged = merge_file(name, old, one, other, index_above(path))
+                except SyncError as damage:
+                    subject = f"{self.remote.name}/{self.remote.branch}:{damage.where}"
+                    raise SyncError(
+                        subject, damage.cause, "Mend it in a clone, and push."
+                    ) from None
+                if merged is not None:
                     yield name, repo.store(path, merged)
 
     def by_hand(self, cause: str, *options: str) -> SyncError:
@@ -3793,6 +3825,10 @@ class Pull:
         install_driver(self.repo, self.folders)
         pull = quoted("git", "pull", "--no-rebase", self.remote.name, self.remote.branch, *options)
         return SyncError(self.repo.top, cause, f"Run {pull}")
+
+
+def index_above(path: Path) -> bytes:
+    return read_file(path.parent.with_name(SKILLS_INDEX)) or b""
 
 
 def install_driver(repo: Repo, folders: Iterable[Path]) -> None:
@@ -4547,7 +4583,7 @@ class StoreNotices:
     def note_state(self) -> Iterator[Notice]:
         """Yield what the owner should know about the version of the note that we found."""
         sides, last = self.sides, self.sides.snapshot.last
-        if sides.note.reformatted:
+        if sides.note.reformatted and self.store.has_entries:
             problem = "a formatter rewrote entries, which is no edit."
             remedy = "Their text goes back, into verbatim fences, where you can still edit it."
             name = sides.snapshot.revision_name
@@ -4570,6 +4606,9 @@ class StoreNotices:
             yield self.notice(Kind.OLD_COPY, level, problem, remedy, lost, facts=last.revision)
 
     def stray_text(self) -> Iterator[Notice]:
+        if self.sides.note.reformatted and not self.store.has_entries:  # It has no fence to go in.
+            problem = "changes that only a formatter would make stay in the note."
+            yield self.info(problem, f"If they are yours, edit {self.sides.snapshot.memory_path}")
         for text in self.sides.note.stray_text():
             problem = f'"{excerpt(text, 50)}" stays in the note and does not reach the agent.'
             remedy = "To make it an entry, put it on the line under an Entry heading."
@@ -4664,6 +4703,17 @@ def copy_notices(place: Place) -> Iterator[Notice]:
     remedy = "Move what you need into the note, then delete it."
     for name in place.conflict_copies():
         yield Notice(Kind.FILE, Level.ATTENTION, problem, remedy, str(place.folder / name), name)
+
+
+def repository_notices(place: Place, repo: Repo) -> Iterator[Notice]:
+    """Yield what this run met when it opened the repository."""
+    if repo.is_new and place.record.get(HistoryRecord).committed:
+        problem = ".git was gone, so a new history starts."
+        yield Notice(Kind.FILE, Level.ADVICE, problem, PUT_BACK_GIT, str(place.vault), ".git")
+    for path, commit in repo.in_doubt.items():
+        problem = "was edited after a pull had stopped half way, so it may be cut off."
+        remedy = f"Commit {commit[:8]} has the whole of what was pulled."
+        yield Notice(Kind.FILE, Level.ATTENTION, problem, remedy, str(path), f"{path} {commit}")
 
 
 def config_notices(profile: Profile) -> Iterator[Notice]:
@@ -5096,9 +5146,7 @@ class Transaction:
                 for name in list_folder(folder):
                     if name.startswith(TEMPORARY):
                         (folder / name).unlink(missing_ok=True)
-            if repo and repo.is_new and place.record.get(HistoryRecord).committed:
-                problem, subject = ".git was gone, so a new history starts.", str(place.vault)
-                report.add(Notice(Kind.FILE, Level.ADVICE, problem, PUT_BACK_GIT, subject, ".git"))
+            report.add(*repository_notices(place, repo) if repo else ())
             yield Transaction(place, repo if commit else None, report)
 
     @staticmethod
@@ -5439,6 +5487,9 @@ class Sync:
     def pull(self, repo: Repo, places: list[Place]) -> bool:
         """Commit our folders, and merge the upstream. Returns whether that merge worked."""
         for place in places:
+            if any(map(Backlog(place).files, STORES)):  # Those versions have to come first.
+                self.sync_place(place, repo)
+                continue
             with self.opening.guard(), Transaction.open(place, repo, self.opening) as transaction:
                 transaction.committer.commit()
         with self.opening.guard():
@@ -5449,7 +5500,7 @@ class Sync:
         return False
 
     def sync_place(self, place: Place, repo: Repo | None) -> None:
-        report = self.reports[place] = Report()
+        report = self.reports.setdefault(place, Report())
         opening = Transaction.open(place, repo, report, self.options.commit)
         with report.guard(), opening as transaction:
             report.each(STORES, transaction.sync)
@@ -5820,10 +5871,15 @@ def merge_for_git(base: Path, ours: Path, theirs: Path, name: str) -> None:
         write_file(ours, data)
 
     old, one, other = map(read, (base, ours, theirs))
-    write(b"<<<<<<< ours\n%b\n=======\n%b\n>>>>>>> theirs\n" % (one, other))  # In case we fail.
-    if (merged := merge_file(name, old, one, other)) is None:
-        raise SyncError(name, "is not a file that we merge", "Resolve it by hand.")
-    write(merged)
+    try:
+        merged = merge_file(name, old, one, other, index_above(path))
+    except SyncError:
+        write(b"<<<<<<< ours\n%b\n=======\n%b\n>>>>>>> theirs\n" % (one, other))
+        raise
+    if merged is not None:
+        write(merged)
+    elif repo.attempt("merge-file", str(ours), str(base), str(theirs)).code:
+        raise SyncError(name, "is not a file of ours, and has a conflict", "Resolve it by hand.")
 
 
 def merge_driver_command(options: argparse.Namespace) -> Report:
@@ -6111,7 +6167,7 @@ class Hook:
     def set_up(self, wanted: bool, report: Report) -> None:
         """Put our hook in config.yaml, or take it out, and leave all else there as it is."""
         path, commands = self.config.path, [self.command()] if wanted else []
-        if self.listed() != commands:
+        if (listed := self.listed()) != commands:
             old = read_file(path) or b""
             text = self.edited(commands).replace("\n", "\r\n" if b"\r\n" in old else "\n")
             if old:
@@ -6120,7 +6176,10 @@ class Hook:
             if not write_file(path, new, unchanged=lambda: (read_file(path) or b"") == old):
                 raise SyncError(path, "was changed meanwhile", "Run again.")
             self.config = Config(path)
-            report.info(f"{'Set up' if wanted else 'Removed'} the hook in {path}")
+            for command in listed:
+                report.info(f"Took out the hook: {command}")
+            if wanted:
+                report.info(f"Set up the hook in {path}")
         report.add(*self.troubles())
 
     def edited(self, commands: list[str]) -> str:

@@ -61,6 +61,16 @@ def test_each_version_becomes_a_commit_of_the_agents(synced, jam, later):
     synced.assert_idle()
 
 
+def test_a_pull_keeps_the_versions_in_their_order(synced, laptop):
+    mend = failing_hook(synced)
+    for entry in ("One", "Two"):
+        synced.learn(entry)
+        synced.run("sync", "--pull", code=1)
+    mend()
+    synced.run("sync", "--pull")
+    assert story(synced) == [("agent", "added", "One"), ("agent", "added", "Two")]
+
+
 def test_no_number_of_later_writes_pushes_a_version_out(synced):
     mend = damaged_note(synced)
     synced.edit("chess", "go")

@@ -2,9 +2,8 @@
 
 import pytest
 from support.programs import SYNC, needs, shell
+from support.pulls import JOB, write
 from support.world import FOUR, add_skill, snapshot
-
-JOB = ("sync", "--pull", "--two-way", "--push", "--quiet")
 
 
 @pytest.fixture(params=["--pull", "pull --no-rebase", "pull --rebase"])
@@ -70,8 +69,10 @@ def test_generated_files_never_conflict(synced, laptop, meet):
     meet()
     skill.write_text("Two\n")
     synced.learn("Owns a cat")
-    for name in ("overview.md", "skills-index.md", "skills/mine.md"):
-        (laptop.folder / name).write_text("My own words\n")
+    write(
+        laptop, dict.fromkeys(["_hermes/overview.md", "_hermes/skills/mine.md"], "My own words\n")
+    )
+    laptop.edit("state: ", "tags: x\nstate: x", "skills-index")
     meet()
     assert "Owns a cat" in (laptop.folder / "overview.md").read_text()
     assert (laptop.folder / "skills/mine.md").read_text() == "Two\n"
@@ -84,6 +85,29 @@ def test_a_formatter_on_the_laptop_is_no_rival_of_the_agent(synced, laptop, meet
     laptop.note().write_text(laptop.text().replace("__", "**"))
     assert meet() == ""
     assert synced.memory() == [*FOUR, "Edits __init__.py", "Reads __main__.py weekly"]
+
+
+def test_taking_back_a_formatters_work_does_not_undo_a_removal(synced, laptop, meet):
+    synced.learn("Edits __init__.py")
+    meet()
+    laptop.edit("__init__", "**init**")
+    laptop.publish()
+    synced.run("sync", "--pull")
+    laptop.edit("Edits **init**.py", "")
+    meet()
+    assert synced.memory() == FOUR
+
+
+def test_the_owners_files_are_merged_by_gits_rules_whatever_their_names(synced, laptop, meet):
+    names = ["_hermes/skills/ideas.md", "_hermes/notes/overview.md", "Journal.md"]
+    (laptop.vault / ".gitattributes").write_text("Journal.md merge=union\n")
+    write(laptop, dict.fromkeys(names, "a\nb\nc\n"))
+    meet()
+    write(synced, dict.fromkeys(names[:2], "top\na\nb\nc\n") | {names[2]: "a\nb\nc\ntop\n"})
+    write(laptop, dict.fromkeys(names, "a\nb\nc\nend\n"))
+    synced.commit_all()
+    meet()
+    assert all({"top", "end"} < set((synced.vault / name).read_text().split()) for name in names)
 
 
 def test_soul_merges_by_lines_and_a_collision_is_left_to_the_owner(synced, laptop, meet):
@@ -152,7 +176,8 @@ def test_a_damaged_note_is_never_merged(synced, laptop):
     synced.run("sync")
     laptop.edit("Lives", "%% Lives")
     laptop.publish()
-    assert "comment is still open" in synced.run(*JOB, code=1).stderr
+    errors = synced.run("sync", "--pull", code=1).stderr
+    assert errors.startswith("error: origin/") and "comment is still open" in errors
     laptop.run("merge-driver", "--install")
     laptop.git("pull", "--no-rebase", synced.vault, code=1)
     assert all(text in laptop.text() for text in ("<<<<<<<", "%% Lives", "Owns a cat"))

@@ -300,3 +300,9 @@ def test_loose_objects_are_packed_when_git_would_pack_them(synced):
     synced.git("-c", "fastimport.unpackLimit=99999", "fast-import", "--quiet", input=blobs)
     synced.run("sync", env={"GIT_CONFIG_PARAMETERS": "'gc.autoDetach=false'"})
     assert list(synced.vault.glob(".git/objects/pack/*.pack"))
+
+
+def test_a_silent_hooks_failure_is_not_blamed_on_our_settings(synced):
+    script(synced.vault / ".git/hooks/pre-commit", "exit 1")
+    synced.learn("Owns a cat")
+    assert "git commit failed (exit code 1)" in synced.run("sync", code=1).stderr

@@ -39,7 +39,8 @@ def test_a_linters_rewrite_is_undone_once_and_can_then_be_made(
         *[("The data base", "The database"), ("Is -5 out", "Is 5 out"), ("Knows C#", "Knows C")],
         *[("3. May is off", "4. May is off"), ("Be brief", "Be **brief**"), ("> 5 kg", "5 kg")],
         *[("Pages go to #ops", "Pages go to"), ("likes Go", "Likes Go"), ("Eat, Jo", "Eat Jo")],
-        *[("Runs a_b", "Runs ab"), ("Runs a_b", "Runs a b")],
+        *[("Born in\n1984. Be brief", "Born in\n1991. Be brief"), ("Has 2. Cats", "Has 1. Cats")],
+        *[("Runs a_b", "Runs ab"), ("Runs a_b", "Runs a b"), ("25. Mai", "2. Mai")],
     ],
 )
 def test_a_small_edit_is_still_an_edit(synced, entry, edited):
@@ -47,6 +48,19 @@ def test_a_small_edit_is_still_an_edit(synced, entry, edited):
     synced.run("sync")
     synced.edit(entry, edited)
     assert synced.run(*JOB).stdout == "" and synced.memory() == [*FOUR, edited]
+
+
+def test_an_edit_that_was_formatted_on_saving_arrives_without_the_formatters_work(synced):
+    entry = "Port 8080 serves __init__.py, *.md and *.txt from D:\\Web to https://a.invalid"
+    saved = "Port 9090 serves **init**.py, *.md and*.txt from D:\\\\Web to <https://a.invalid>"
+    synced.learn(entry)
+    synced.memory_file("SOUL").write_text(entry)
+    synced.run("sync")
+    for store in ("USER", "SOUL"):
+        synced.edit(entry, saved, store)
+    assert "If they are yours, edit" in synced.run("import").stdout
+    assert synced.memory()[-1] == entry.replace("8080", "9090")
+    assert synced.memory_file("SOUL").read_text().strip() == synced.memory()[-1]
 
 
 @pytest.mark.parametrize(
@@ -61,7 +75,7 @@ def test_numbered_headings_are_no_edit(synced, heading):
     ("old", "new"),
     [
         *[(r"## (Entry \d)", heading) for heading in (r"## IV. \1", r"**\1**", r"## 📌 \1")],
-        *[("## Entry 1\n", ""), ("## Entry 2", "## B. Entry 2"), ("(## Entry 4)\n", r"\1 ")],
+        *[("## Entry 1\n", ""), ("## Entry 2", "## B. Entry 2: Home"), ("(## Entry 4)\n", r"\1 ")],
     ],
 )
 def test_an_entry_whose_text_is_still_in_the_note_is_not_removed(synced, old, new):

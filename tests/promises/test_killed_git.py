@@ -11,7 +11,7 @@ from collections import Counter
 import pytest
 from support.faults import KILLED, forked
 from support.programs import SYNC, call, needs, script, shell
-from support.pulls import BEFORE, JOB, check_recovery, owners_files, prepare_pull
+from support.pulls import BEFORE, JOB, check_recovery, owners_files, prepare_pull, write
 from support.world import FOUR
 
 import hermes_memory_sync as engine
@@ -134,8 +134,18 @@ def test_what_is_not_provably_ours_is_left_alone(half_pulled, monkeypatch):
     assert "git is locked" in half_pulled.run(*JOB, code=1).stderr
     assert all(lock.exists() for lock in foreign)
     foreign[0].unlink()
-    assert "Diary.md: the pull would overwrite" in half_pulled.run(*JOB, code=1).stderr
+    done = half_pulled.run(*JOB, code=1)
+    assert "Diary.md: the pull would overwrite" in done.stderr and "may be cut off" in done.stdout
     assert diary.read_text() == typed
+
+
+def test_a_pull_that_the_owner_has_finished_is_not_taken_back(half_pulled):
+    (half_pulled.vault / ".git/index.lock").unlink()
+    half_pulled.git("reset", "--hard", "@{upstream}")
+    write(half_pulled, {"Diary.md": "First\n"})
+    half_pulled.git("add", "Diary.md")
+    half_pulled.run("sync", code=None)
+    assert half_pulled.git("status", "--porcelain") == "M  Diary.md"
 
 
 def test_a_git_that_outlives_us_is_waited_for(synced):

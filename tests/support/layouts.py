@@ -46,8 +46,8 @@ def runtime_command(root, code):
 def installer(root, **release):
     """A chain of shell shims that ends in a bare Python."""
     command = runtime_command(root, checkout(root / "opt/hermes agent", **release))
-    inner = script(root / "opt/.hermes/bin/hermes", f'exec {shlex.join(command)} "$@"')
-    script(root / "bin/hermes", f'exec {inner} "$@"')
+    script(root / "opt/.hermes/bin/hermes", f'exec {shlex.join(command)} "$@"')
+    script(root / "bin/hermes", 'exec "$HOME/opt/.hermes/bin/hermes" "$@"')
 
 
 def opaque_shim(root):

@@ -15,7 +15,7 @@ def owners_files(world):
 
 def write(world, files):
     for name, text in files.items():
-        (world.vault / name).parent.mkdir(exist_ok=True)
+        (world.vault / name).parent.mkdir(parents=True, exist_ok=True)
         (world.vault / name).write_text(text)
 
 
