@@ -3567,6 +3567,7 @@ class Claim:
         *("HEAD", "ORIG_HEAD", "AUTO_MERGE", "packed-refs", "config", "next-index-*"),
         *("refs/remotes/**/*", "refs/tags/**/*", "reftable/*"),
     )
+    SIGNATURE = f'{{"program": "{SYNC_PROGRAM}"'.encode()  # How the claim's file starts.
     LIFETIME = 3 * SLOW_PROCESS_LIMIT
 
     def __init__(self, repo: Repo) -> None:
@@ -3584,7 +3585,7 @@ class Claim:
 
     def has_index(self) -> bool:
         with suppress(FileNotFoundError), open(self.index_lock, "rb") as lock:
-            return SYNC_PROGRAM.encode() in lock.read(40).partition(b'{"program": ')[2]
+            return lock.read(len(self.SIGNATURE)) == self.SIGNATURE
         return False
 
     @contextmanager
@@ -3657,11 +3658,8 @@ class Claim:
 
     def commit(self, *options: str, slow: bool = False) -> bool:
         """Commit the files that we staged, and leave the owner's staged. False if none differ."""
-        staged, index, whole = (
-            self.repo.diff("--cached"),
-            self.scratch / "index",
-            self.scratch / "all",
-        )
+        staged = self.repo.diff("--cached")
+        index, whole = self.scratch / "index", self.scratch / "whole-index"
         if self.names.isdisjoint(staged):
             return False
         if owners := {name: file.old for name, file in staged.items() if name not in self.names}:
@@ -6213,8 +6211,8 @@ class Hook:
         switches = [self.config.top.get("hooks_auto_accept", Yaml()).text()]
         switches += [os.environ.get("HERMES_ACCEPT_HOOKS", "")]
         switches += [self.profile.recorded("HERMES_ACCEPT_HOOKS")]
-        approvals = read_json(self.profile.home / "shell-hooks-allowlist.json").get("approvals", [])
-        approved = [(approval.get("event"), approval.get("command")) for approval in approvals]
+        listed = read_json(self.profile.home / "shell-hooks-allowlist.json").get("approvals") or []
+        approved = [(a.get("event"), a.get("command")) for a in listed if isinstance(a, dict)]
         return (self.EVENT, command) in approved or any(s.lower() in TRUTHS for s in switches)
 
 
