@@ -570,7 +570,8 @@ def is_mass_removal(changes: Collection[Change], total: int = 0) -> bool:
     An entry is only condensed if new text has a third of its words, and two at least. Words that
     it shares with another removed entry do not count.
     """
-    removed = forgotten(changes)
+    if len(removed := forgotten(changes)) < 3:
+        return False
     uses = Counter(word for old in removed for word in words(old))
     new_words = {word for change in changes for new in change.new for word in words(new)}
     carried = {word for word in new_words - COMMONPLACE if uses[word] == 1}
@@ -804,8 +805,8 @@ OUR_PROPERTIES = r"""(?xmi)
 OUR_COMMENT = "%% hermes-memory-sync: "
 EMPTY_HINT = f"{OUR_COMMENT}No entries. To add one, type a heading named Entry, then its text. %%"
 CONFLICT_HINT = (
-    OUR_COMMENT
-    + "conflict {} {}. This is your edit, and the same entry was also edited otherwise. "
+    f"{OUR_COMMENT}conflict {{}} {{}}. "
+    "This is your edit, and the same entry was also edited otherwise. "
     "Delete one version, or import both. %%"
 )
 # Any other language on a code block may be a plugin's, which Obsidian would run.
@@ -1506,6 +1507,8 @@ class EntryStore(Store):
         """
         unexplained = {new for c in held if not c.old or forgotten([c]) for new in c.new}
         removals = {change.old[0]: change for change in proposal.changes if not change.new}
+        if not unexplained or not removals:
+            return set()
         sure = [change for change in proposal.changes if change.old and not forgotten([change])]
         edit_of = {entry: change.old[0] for change in sure for entry in change.old + change.new}
         beside = set()
@@ -2317,7 +2320,7 @@ def merge_file(name: str, base: bytes, ours: bytes, theirs: bytes, index: bytes)
     kinds = {Page.split(decode_leniently(data)).properties().get("type") for data in versions}
     if (store := Store.named(path.stem, STORES)) and store.name.lower() in kinds:
         return NoteMerge(store, name, *versions).result()
-    is_copy = f"({path.parent.name}/{path.name})" in decode_leniently(index)
+    is_copy = f"{path.parent.name}/{path.name}" in re.findall(COPY_LINK, decode_leniently(index))
     if is_copy or (path.name in (OVERVIEW, SKILLS_INDEX) and path.stem in kinds):
         stamps = {data: Stamp.read(data) for data in (ours, theirs)}
         return max(stamps, key=lambda data: (stamps[data].edition, stamps[data].intact))
@@ -2349,10 +2352,10 @@ class NoteMerge:
 
     def read(self, data: bytes) -> NoteVersion:
         page = Page.parse(data, self.name)
-        properties, note = page.properties(), self.store.parse_note(page, self.name)
+        properties, entries = page.properties(), self.base.note.entries
         revision = properties.get("revision", "")
-        if revision == self.base.revision and self.base.note.entries:
-            note = self.store.parse_note(page, self.name, Known(self.base.note.entries))
+        known = Known(entries) if entries and revision == self.base.revision else None
+        note = self.store.parse_note(page, self.name, known)
         return NoteVersion(note, revision, properties.get("last_synced", ""))
 
     def result(self) -> bytes:
@@ -3187,6 +3190,7 @@ DAMAGED = rb"""(?xm) ^(fatal|error): .*
 """
 START_AFRESH = "Put back .git from a clone or a backup, or move it away to start a new history."
 UNIGNORE = "Remove the rule that git check-ignore -v names for it."
+UNLOCK = "If no git is running, delete that file."
 MAKE_PRIVATE = "Make it private, or encrypt the folder with git-crypt."
 # A hook or a cron job may pass these on, and they would point git at another repository.
 INHERITED = (
@@ -3207,7 +3211,6 @@ SETTINGS = (
     *("core.safecrlf=false", "log.diffMerges=separate", "trailer.separators=:"),
 )
 NO_UPKEEP = ("gc.auto=0", "maintenance.auto=false")  # It would run on with a `Claim`'s index.
-DRIVER = "hermes-memory-sync"
 UNFINISHED = {
     "MERGE_HEAD": "merge",
     "rebase-merge": "rebase",
@@ -3345,8 +3348,7 @@ class Repo:
         if not result.code:
             return result.output
         if LOCKED in result.errors:
-            remedy = "If no git is running, delete that file."
-            raise SyncError(self.git_dir, f"git is locked ({result.complaint})", remedy)
+            raise SyncError(self.git_dir, f"git is locked ({result.complaint})", UNLOCK)
         if verb != "push" and re.search(DAMAGED, result.errors):
             raise SyncError(self.git_dir, f"is damaged ({result.complaint})", START_AFRESH)
         cause = f"git {verb} failed ({result.complaint})"
@@ -3471,12 +3473,11 @@ class Repo:
     ) -> bool:
         """Commit these files of `changed`, and nothing else. Returns False if none differed."""
         self.require_filters(files)
-        options = ("-q", "-m", f"{subject}\n\n{TRAILER}: {source}")
+        options = self.commit_options(subject, source)
+        is_plain = all(files[path] == MODIFIED and not self.filters[path] for path in files)
         with Claim(self).on_index(list(map(self.relative, files))) as claim:
             # One call does, but not for new files. It would encrypt each twice, and is quadratic.
-            if len(files) < 100 and all(
-                files[p] == MODIFIED and not self.filters[p] for p in files
-            ):
+            if is_plain and len(files) < 100:
                 only = ("--only", "--pathspec-from-file=-", "--pathspec-file-nul")
                 names = self.names(files, ":(literal)")
                 result = self.attempt("commit", *options, *only, stdin=names, slow=slow)
@@ -3488,11 +3489,15 @@ class Repo:
             self.git("update-index", *update, stdin=self.names(files), slow=slow)
             return claim.commit(*options, slow=slow)
 
-    def commit_text(self, path: Path, data: bytes, subject: str, source: str) -> bool:
+    def commit_text(self, path: Path, data: bytes, subject: str, source: str) -> None:
         """Commit a version of a file without writing it to the work tree."""
         with Claim(self).on_index([self.relative(path)]) as claim:
             self.set_index({self.relative(path): self.store(path, data)})
-            return claim.commit("-q", "-m", f"{subject}\n\n{TRAILER}: {source}")
+            claim.commit(*self.commit_options(subject, source))
+
+    @staticmethod
+    def commit_options(subject: str, source: str) -> tuple[str, ...]:
+        return "-q", "-m", f"{subject}\n\n{TRAILER}: {source}"
 
     def tidy(self) -> None:
         """Let git pack its objects. As it does, we judge their number by one folder in 256."""
@@ -3505,6 +3510,10 @@ class Repo:
         result = self.attempt("cat-file", "--filters", f"{commit}:{self.relative(path)}")
         absent = re.search(rb"not exist|not in '|[Ii]nvalid object name|Not a valid", result.errors)
         return None if result.code and absent else self.checked("cat-file", result)
+
+    def decrypt(self, name: str, blob: str) -> bytes:
+        """Return a blob as the work tree would have it under this name."""
+        return self.git("cat-file", "--filters", f"--path={name}", blob)
 
     def log(self, pretty: str, *arguments: str) -> str:
         """Return `git log`, whatever the owner's settings. A new branch has an empty one."""
@@ -3575,11 +3584,10 @@ class Claim:
         self.file, self.index_lock = self.folder / "claim.json", repo.git_dir / "index.lock"
         self.scratch = self.folder / "scratch"
         self.names: set[str] = set()  # The files that we are changing in the index.
-        self.incoming = ""  # The commit that a pull is writing to the work tree.
 
     def announce(self, names: Collection[str] = (), head: str = "", incoming: str = "") -> None:
         """Record the files that we are about to change and, in a pull, from and to which commit."""
-        self.names, self.incoming = set(names), incoming
+        self.names = set(names)
         record = {"program": SYNC_PROGRAM, "head": head, "incoming": incoming, "names": [*names]}
         write_file(self.file, json.dumps(record).encode())
 
@@ -3631,8 +3639,7 @@ class Claim:
         deadline = time.monotonic() + INDEX_LOCK_WAIT
         while not self.has_index():
             if time.monotonic() > deadline:
-                remedy = "If no git is running, delete that file."
-                raise SyncError(self.index_lock, "git is locked", remedy)
+                raise SyncError(self.index_lock, "git is locked", UNLOCK)
             try:
                 duplicate(self.file, self.index_lock)
             except FileExistsError:
@@ -3680,21 +3687,21 @@ class Claim:
     def mend(self, was_killed: bool) -> None:
         """Make the index and the work tree agree with HEAD again, where we were changing them."""
         repo, record = self.repo, json.loads(self.file.read_bytes())
-        self.names, self.incoming = set(record["names"]), record["incoming"]
+        self.names, incoming = set(record["names"]), record["incoming"]
         if was_killed:
             self.remove_locks()
         still_locked = self.has_index()  # If not, what is staged or committed may be the owner's.
-        if still_locked or (self.incoming and repo.resolve("HEAD").startswith(record["head"])):
+        if still_locked or (incoming and repo.resolve("HEAD").startswith(record["head"])):
             self.lock_index()
             try:
                 with self.copy_of_index():
                     staged = repo.diff("--cached") if still_locked else {}
                     repo.set_index({name: staged[name].old for name in self.names & set(staged)})
-                    if self.incoming:
-                        self.undo_checkout()
-                self.incoming = ""
+                    if incoming:
+                        self.undo_checkout(incoming)
+                incoming = ""
             finally:
-                if not self.incoming:  # No other tool is to commit half a pull.
+                if not incoming:  # No other tool is to commit half a pull.
                     self.index_lock.unlink(missing_ok=True)
         self.file.unlink()
 
@@ -3716,19 +3723,19 @@ class Claim:
                 if lock.stat().st_mtime_ns == status.st_mtime_ns:
                     lock.unlink()
 
-    def undo_checkout(self) -> None:
+    def undo_checkout(self, incoming: str) -> None:
         """Take back what a pull did to files: each is missing, or is the start of its new text."""
         repo, aside = self.repo, self.scratch / "checkout"
         for path in repo.changed(repo.top):
             if repo.relative(path) in self.names and os.path.lexists(path) and not path.is_dir():
                 found = os.fsencode(os.readlink(path)) if path.is_symlink() else path.read_bytes()
-                new = repo.show(self.incoming, path) if self.made_meanwhile(path) else None
+                new = repo.show(incoming, path) if self.made_meanwhile(path) else None
                 if new is not None and new.startswith(found.rstrip(b"\0")):
                     path.unlink()
                     with suppress(OSError):
                         os.removedirs(path.parent)
                 else:
-                    repo.in_doubt[path] = self.incoming
+                    repo.in_doubt[path] = incoming
         deleted = os.fsdecode(repo.git("ls-files", "-z", "--deleted")).split("\0")
         missing = self.names.intersection(deleted)
         names = repo.names(repo.top / name for name in missing)
@@ -3832,13 +3839,13 @@ def index_above(path: Path) -> bytes:
 def install_driver(repo: Repo, folders: Iterable[Path]) -> None:
     """Have git merge these folders' files through us. Nothing that this writes is ever pushed."""
     start = shlex.join([sys.executable, "-I", str(Path(__file__).resolve())]).replace("%", "%%")
-    repo.git("config", f"merge.{DRIVER}.driver", f"{start} merge-driver -- %O %A %B %P")
+    repo.git("config", f"merge.{SYNC_PROGRAM}.driver", f"{start} merge-driver -- %O %A %B %P")
     path = repo.top / repo.ask("rev-parse", "--git-path", "info/attributes")
     lines = os.fsdecode(read_file(path) or b"").splitlines()
     for folder in folders:
         top = re.sub(r"[\s*?\[\\]", "?", repo.relative(folder))
         names = [*(f"{store}.md" for store in STORES), OVERVIEW, SKILLS_INDEX, "skills/*.md"]
-        rules = [f"/{top}/**/{name} merge={DRIVER}" for name in names]
+        rules = [f"/{top}/**/{name} merge={SYNC_PROGRAM}" for name in names]
         lines += [rule for rule in rules if rule not in lines]
     write_file(path, os.fsencode("\n".join([*lines, ""])))
 
@@ -3932,9 +3939,7 @@ CONFLICT_COPY = rf"""(?xi) {OUR_NAMES}
     ) \.md
 """
 # What a carrier, an editor or a killed run of ours keeps while it writes the real file.
-IN_TRANSIT = re.compile(
-    rf"{re.escape(TEMPORARY)}.*|[.~].*\.(tmp|swp)|.*\.(icloud|crswap|partial|!sync)"
-)
+IN_TRANSIT = rf"{re.escape(TEMPORARY)}.*|[.~].*\.(tmp|swp)|.*\.(icloud|crswap|partial|!sync)"
 
 
 class OurWrite(NamedTuple):
@@ -3970,7 +3975,7 @@ class History:
     def entries(self, path: str, blob: str) -> list[str] | None:
         if blob not in self.parsed:
             if blob and self.repo.filters[self.repo.top / path]:
-                self.blobs[blob] = self.repo.git("cat-file", "--filters", f"--path={path}", blob)
+                self.blobs[blob] = self.repo.decrypt(path, blob)
             self.parsed[blob] = self.place.old_entries(self.stores[path], self.blobs.get(blob))
         return self.parsed[blob]
 
@@ -4340,7 +4345,6 @@ PAUSE_WORDING: dict[str, str] = {
     Pause.CUT_OFF: "a note cut off in mid-entry",
 }
 REPLACE_CREDENTIAL = "Remove it from the note, run import, and replace the credential."
-ADD_ALL_PROFILES = "To include them, add --all-profiles."
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -4696,6 +4700,11 @@ def condense(notices: list[Notice], places: Sequence[Place]) -> list[Notice]:
     return condensed
 
 
+def left_out(profiles: list[str], level: Level) -> Notice:
+    problem = f"Profiles left out: {', '.join(profiles)}."
+    return Notice(Kind.LEFT_OUT, level, problem, "To include them, add --all-profiles.")
+
+
 def copy_notices(place: Place) -> Iterator[Notice]:
     problem = "a conflict copy, never imported."
     remedy = "Move what you need into the note, then delete it."
@@ -4902,7 +4911,7 @@ class Committer:
         """Return None for a file that is not to be committed."""
         name, record = path.relative_to(self.place.folder).as_posix(), self.place.page_record()
         top, ours = name.split("/")[0], name in (*record.generated, OVERVIEW, SKILLS_INDEX)
-        if IN_TRANSIT.fullmatch(path.name) or top == "profiles":
+        if re.fullmatch(IN_TRANSIT, path.name) or top == "profiles":
             return None
         if store := next((store for store in STORES if path == self.place.note(store)), None):
             return self.credit_note(repo, store)
@@ -5367,6 +5376,15 @@ class Selection(NamedTuple):
     def of(options: argparse.Namespace) -> Selection:
         return Selection(*(getattr(options, name) for name in Selection._fields))
 
+    def arguments(self) -> list[str]:
+        """Return this choice for a wrapper or a hook, which may start in any environment."""
+        return [
+            f"--hermes-home={self.hermes_home}",
+            "--all-profiles" if self.all_profiles else f"--profile={self.profile}",
+            f"--vault={self.vault}",
+            f"--folder={self.folder}",
+        ]
+
     def place_of(self, profile: Profile) -> Place:
         vault, folder = profile.find_vault(self.vault), profile.find_folder(self.folder)
         options = {
@@ -5390,8 +5408,7 @@ class Selection(NamedTuple):
             profiles = chosen.all_profiles() if self.all_profiles else [chosen]
         places = report.each(profiles, self.place_of)
         if places and not name and (others := places[0].other_profiles()):
-            problem = f"Profiles left out: {', '.join(others)}."
-            report.add(Notice(Kind.LEFT_OUT, Level.INFO, problem, ADD_ALL_PROFILES))
+            report.add(left_out(others, Level.INFO))
         return places
 
 
@@ -5476,7 +5493,7 @@ class Sync:
             path: status
             for path, status in repo.changed(vault).items()
             if status != IGNORED and ours.isdisjoint(path.parents)
-            if not IN_TRANSIT.fullmatch(path.name)
+            if not re.fullmatch(IN_TRANSIT, path.name)
         }
         subject = f"Vault: {count(len(files), 'other file')}"
         if files and repo.commit(files, subject, "vault", slow=True):
@@ -5860,7 +5877,7 @@ def merge_for_git(base: Path, ours: Path, theirs: Path, name: str) -> None:
         data = file.read_bytes()
         if data and repo.filters[path]:
             blob = repo.git("hash-object", "-w", "--stdin", stdin=data).decode().strip()
-            return repo.git("cat-file", "--filters", f"--path={name}", blob)
+            return repo.decrypt(name, blob)
         return data
 
     def write(data: bytes) -> None:
@@ -5993,10 +6010,7 @@ class Job:
         arguments = [
             "sync",
             "--quiet",
-            f"--hermes-home={selection.hermes_home}",
-            "--all-profiles" if selection.all_profiles else f"--profile={selection.profile}",
-            f"--vault={selection.vault}",
-            f"--folder={selection.folder}",
+            *selection.arguments(),
             *(flag for name, flag in PINNED_FLAGS.items() if name in options),
             *([f"--warn-at={options['warn_at']:g}"] if "warn_at" in options else []),
         ]
@@ -6139,10 +6153,10 @@ class Hook:
         start = [sys.executable, str(launcher.with_suffix(".py"))]
         if launcher.exists() and which("python3") and not WINDOWS:
             start = [str(launcher)]
-        place = self.place
-        where = [f"--hermes-home={self.profile.root}", f"--profile={self.profile.name}"]
-        where += [f"--vault={place.vault}", f"--folder={place.top.relative_to(place.vault)}"]
-        return shlex.join([*start, "sync", "--defer-alerts", *where])
+        profile, vault = self.profile, self.place.vault
+        folder = self.place.top.relative_to(vault).as_posix()
+        where = Selection(str(profile.root), profile.name, vault=str(vault), folder=folder)
+        return shlex.join([*start, "sync", "--defer-alerts", *where.arguments()])
 
     def command_of(self, item: Yaml) -> str:
         """Return a listed hook's command if it is one of ours, and for no other vault."""
@@ -6274,7 +6288,7 @@ def init_command(options: argparse.Namespace) -> Report:
     report.add(*first_sync.notices)
     others = [p.name for p in profile.all_profiles() if not Job(p, vault).covers(p)]
     if others and not everyone:
-        report.add(warning(f"Profiles left out: {', '.join(others)}.", ADD_ALL_PROFILES))
+        report.add(left_out(others, Level.ADVICE))
     return report
 
 
@@ -6338,7 +6352,7 @@ class Doctor:
     @staticmethod
     def too_open(path: Path, bits: int, notice: Notice) -> Iterator[Notice]:
         """Yield the notice if a file's mode has any of these bits."""
-        mode = stat.S_IMODE(path.stat().st_mode) if path.exists() and os.name == "posix" else 0
+        mode = stat.S_IMODE(path.stat().st_mode) if path.exists() and not WINDOWS else 0
         if mode & bits:
             yield notice._replace(fix=partial(path.chmod, mode & ~bits))
 
