@@ -3349,7 +3349,8 @@ class Repo:
             return result.output
         if LOCKED in result.errors:
             raise SyncError(self.git_dir, f"git is locked ({result.complaint})", UNLOCK)
-        if verb != "push" and re.search(DAMAGED, result.errors):
+        may_be_the_remotes = verb in ("fetch", "push", "ls-remote")
+        if not may_be_the_remotes and re.search(DAMAGED, result.errors):
             raise SyncError(self.git_dir, f"is damaged ({result.complaint})", START_AFRESH)
         cause = f"git {verb} failed ({result.complaint})"
         raise SyncError(self.top, cause, "Mend that, then run again.")

@@ -62,6 +62,16 @@ def test_a_missing_or_unreachable_remote_never_stops_the_local_sync(synced, flag
     assert synced.subjects()[0] == "Agent: USER +1"
 
 
+def test_a_corrupt_remote_is_not_blamed_on_the_vault(synced, remote, laptop):
+    laptop.append("Runs at dawn")
+    laptop.publish()
+    blob = laptop.git("rev-parse", "HEAD:_hermes/USER.md")
+    (path := remote / "objects" / blob[:2] / blob[2:]).unlink()
+    path.write_text("junk")
+    errors = synced.run("sync", "--pull", code=1).stderr
+    assert "git fetch failed" in errors and "move it away" not in errors
+
+
 def test_a_credential_in_unpushed_history_is_not_pushed(synced, remote):
     synced.learn("wifi password: hunter2000")
     synced.run("sync")
