@@ -1,8 +1,23 @@
 #!/usr/bin/env python3
-"""Move entries out of a full Hermes memory into the vault, find them, and bring them back.
+"""Look after what is in Hermes Agent's memory: make room, keep what was refused, and explain.
 
-An entry is in its new place before it leaves the old one, so a kill can double it but not lose it.
-Memory files change only through the engine's `Transaction`.
+An entry is in every new place before it leaves memory, so a kill can double it but not lose it.
+Memory files change only through the engine's `Transaction`, and never unattended.
+
+Each section uses only those above it. The first two are rules of thumb, and touch no file.
+
+    Wording               Whether two texts say the same
+    Evidence              What protects an entry, and what speaks against it
+    Archive files         One entry each, in the vault
+    Hindsight             A profile's long-term store
+    Skills                The skill that entries move into
+    archive and promote
+    search and list
+    suggest
+    Conversations         The agent's calls of its memory tool, from `state.db` or a hook
+    rescue
+    why
+    The command line
 
 Part of hermes-memory-sync (MIT licence).
 """
@@ -10,42 +25,77 @@ Part of hermes-memory-sync (MIT licence).
 from __future__ import annotations
 
 import argparse
+import hashlib
 import json
 import os
 import re
+import sqlite3
 import sys
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from datetime import datetime
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from datetime import date, datetime
+from enum import Enum, auto
+from functools import cache, partial
+from itertools import repeat
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from urllib.parse import quote, urlsplit
 
 from hermes_memory_sync import (
+    CREDENTIAL,
     MEMORIES,
     UNSPACED,
+    Alerts,
+    Change,
     Command,
     Comparison,
+    Dotenv,
+    InstalledSkills,
+    Kind,
     Known,
+    Level,
     Move,
     Note,
+    Notice,
     Option,
     Page,
     Place,
+    Profile,
     Program,
+    RecordFile,
     Report,
     Selection,
     Store,
     SyncError,
     Transaction,
+    UsageError,
+    Yaml,
+    by_whom,
+    change_json,
+    clear_temporaries,
+    command_line,
     count,
+    decode,
+    decode_leniently,
+    digest,
     entry_id,
     excerpt,
     fold,
+    hidden_text,
+    matching,
+    open_vault,
+    preview,
+    read_file,
+    read_json,
+    read_memory_call,
     read_vault_file,
+    real_home,
     run_process,
     select,
-    words,
+    timestamp,
+    write_file,
 )
 
 __all__ = ["main"]
@@ -54,11 +104,304 @@ NAME = "hermes-memory-archive"
 
 
 # ==================================================================================================
+# Wording
+# ==================================================================================================
+
+
+def any_of(listed: str) -> str:
+    """Return a pattern for folded text. Each item is a pattern too, with `_` for a space.
+
+    In a script with spaces it matches whole words, and a final `*` lets the word go on.
+    """
+    items = [re.sub(r"\*$", "[a-z]*", item).replace("_", " ") for item in listed.split()]
+    spaced = "|".join(item for item in items if item.isascii())
+    unspaced = [item for item in items if not item.isascii()]
+    return "(?:{})".format("|".join([f"(?<![a-z0-9])(?:{spaced})(?![a-z0-9])", *unspaced]))
+
+
+FILLER = any_of("""
+    a an the is are was be has have of to in on at for with and as it its that this very also
+    (user|owner)('s)? his her their di ke dari yang dan untuk dengan adalah itu ini pengguna
+    用户 的 了 是 和 很 在
+""")
+NEGATION = any_of("""
+    not no never [a-z]+n't cannot without dislikes? hates? avoids? stopped quit used_to formerly
+    tidak tak bukan belum jangan tanpa benci dulu 不 没 未 别 讨厌 以前
+""")
+OTHER_PEOPLE = any_of("""
+    wife husband partner spouse sons? daughters? kids? child(ren)? mother father mum mom dad
+    parents? sister brother friend boss colleague
+    istri* suami* anak* ibu* ayah* adik* kakak* teman*
+    妻 丈夫 老公 老婆 儿子 女儿 孩子 母 父 妈 爸 朋友
+""")
+# A number with its punctuation, a character of a script without spaces, or a word.
+TOKEN = rf"\d+(?:[.:/-]\d+)*|[{UNSPACED}]|[^\W\d_{UNSPACED}]+"
+NAME_WORD = r"(?<=[^\s.!?:;] )[A-Z][^\W\d_]+"  # A capital letter inside a sentence.
+
+
+class Wording(NamedTuple):
+    """A text, as far as it matters for comparing it with another."""
+
+    sequence: tuple[str, ...]  # Its telling words, in order.
+    words: frozenset[str]
+    marks: frozenset[str]  # Those that are numbers or names.
+    turns: frozenset[str]  # What denies the rest, or makes it about somebody else.
+
+    @staticmethod
+    def tokens(text: str) -> tuple[str, ...]:
+        found = re.findall(TOKEN, re.sub(FILLER, " ", fold(text)))
+        return tuple(re.sub(r"(?<=[a-z]{3})(ing|e[ds]|[es]|nya)$", "", word) for word in found)
+
+    def contains(self, other: Wording) -> bool:
+        """Tell whether this has all of another's words, in their order and sense."""
+        remaining = iter(self.sequence)
+        in_order = all(word in remaining for word in other.sequence)
+        after = set(remaining)
+        return len(other.words) > 1 and in_order and self.turns - after <= other.turns
+
+    def contradicts(self, other: Wording) -> bool:
+        """Tell whether two texts are on one subject, but with other numbers or names."""
+        marks = self.marks | other.marks
+        shorter, longer = sorted((self.words - marks, other.words - marks), key=len)
+        differ = bool(self.marks - other.words and other.marks - self.words)
+        return differ and bool(shorter) and len(shorter & longer) >= 0.8 * len(shorter)
+
+    def swaps(self, other: Wording) -> bool:
+        """Tell whether two texts differ in one spot alone, as "peanuts" and "shrimp" would."""
+        one, two = list(self.sequence), list(other.sequence)
+        for end in (0, -1):
+            while one and two and one[end] == two[end]:
+                del one[end], two[end]
+        return bool(one and two) and set(one).isdisjoint(two)
+
+    def restates(self, other: Wording, share: float) -> bool:
+        """Tell whether this is the same fact in other words, with at least that share of them."""
+        shared = len(self.words & other.words)
+        if shared < max(0.6 * min(len(self.words), len(other.words)), share * len(other.words), 1):
+            return False
+        other_marks = self.marks - other.words and other.marks - self.words
+        return not (other_marks or self.swaps(other) or bool(self.turns) != bool(other.turns))
+
+
+@cache
+def wording(text: str) -> Wording:
+    sequence, folded = Wording.tokens(text), fold(text)
+    names = Wording.tokens(" ".join(re.findall(NAME_WORD, text)))
+    marks = {*names, *(word for word in sequence if word[0].isdigit())}
+    turns = " ".join(found[0] for found in re.finditer(f"{NEGATION}|{OTHER_PEOPLE}", folded))
+    return Wording(
+        sequence, frozenset(sequence), frozenset(marks), frozenset(Wording.tokens(turns))
+    )
+
+
+# ==================================================================================================
+# Evidence
+# ==================================================================================================
+
+# An entry with any of these is never offered.
+IDENTITY = any_of("""
+    ^name (full|legal|user's|owner's|his|her|their|my)_name (user|owner)_is_(called|named) goes_by
+    call_(me|him|her|them|the_user) nickname pronouns born birthday years?[-_]old lives_in
+    works_as nationality citizen* native religio* muslim christian jewish hindu buddhist
+    ^nama nama_(lengkap|pengguna|panggilan) namanya dipanggil lahir berusia bekerja_sebagai agama
+    用户叫 名叫 名字 姓名 称呼 出生 生日 [0-9]_?岁 国籍 母语 信仰
+""")
+HEALTH_AND_SAFETY = any_of("""
+    allerg* anaphyla* epi-?pen intoleran* c[o]?eliac diabet* insulin asthma* inhaler epilep*
+    seizures? pregnan* medicat* medicine prescri* diagnos(is|ed) chronic [0-9]+_?mg pacemaker
+    blood_(type|pressure|thinner|sugar)s? warfarin antibiotic* cancer chemo* surgery injur*
+    disorder disease disab(led_person|ility) wheelchair depress* anxiety ptsd adhd autis* sober
+    suicid* emergency danger* unsafe safety abus* stalk* restraining
+    alergi anafila* asma hamil obat* penyakit hipertensi darah penderita mengidap darurat
+    (ber)?bahaya* keselamatan
+    过敏 哮喘 糖尿病 血压 血型 癫痫 怀孕 药 患有 确诊 手术 抑郁 心脏 紧急 急救 危险 人身安全
+""")
+STANDING_RULE = any_of("""
+    always never must do_not don't under_no from_now_on forbidden prohibited rule unless
+    without_(asking|[a-z']+_(approval|consent|permission)|approval|confirm*|consent|permission)
+    (ask|confirm)_(first|before)
+    selalu jangan wajib harus dilarang (tidak|tak)_boleh aturan mulai_sekarang
+    永远 总是 始终 一律 必须 不要 禁止 不得 切勿 务必 绝不 绝对不 严禁 不能 不许 不准 一定要 规则
+""")
+# These only may be about such things, so the entry is offered with evidence and never without.
+PERSONAL = any_of("""
+    ^((the_)?(user|owner)|s?he|they)_(is|are|was|has|works|takes|cannot|can't) ^is ^i ^takes
+    ^[a-z]+(_[a-z]+){0,2}(_is|,)_an? ^works name[ds]? called aged? based_in grew_up from_birth
+    living married single widow* divorced retired speaks identifies gender student freelanc*
+    engineer developer teacher nurse doctor designer manager owner founder job profession*
+    health* medical ill(ness)? sick pain condition syndrome migraines? therap* hospital heart kidney
+    liver blind* deaf hearing vision dyslexi* pills? dose diet* vegan vegetarian halal kosher gluten
+    lactose alcohol recover* triggers? risk* hazard* fire gas poison* toxic police secrets? private
+    confidential* only should needs? requires? required approv* permission confirm* avoid* before
+    bernama seorang usia umur tinggal domisili asal berasal bekerja (ber)?profesi menikah mahasiswa*
+    sakit (ke)?sehat* jantung dokter maag kambuh pantang* hanya sebelum izin konfirmasi persetujuan
+    rahasia hindari
+    叫 姓 住在 来自 是一 职业 工作是 从事 已婚 单身
+    病 症 医 痛 忌 健康 安全 只能 只用 之前 前先 确认 同意 保密 避免
+""")
+
+# What makes a date or a finished thing part of a fact that still holds.
+LASTING = any_of("""
+    since as_of anniversary founded graduated bought purchased started joined adopted moved_to
+    married verified every each usually daily weekly monthly yearly annually (mon|sun|satur|fri)days
+    (tues|wednes|thurs)days now_(lives?|runs?|uses?|is_on) lesson
+    sejak mulai_(dari|bekerja) didirikan dibeli menikah setiap tiap biasanya rutin
+    自从 以来 [年月日号]起 [年月日号]开始 纪念 成立 购[于入买] 入职 毕业 每 通常 一般
+""")
+OCCASION = any_of("""
+    appointment meeting call trip travel* flight fl(y|ies|ying) train hotel holiday vacation away
+    visit* conference workshop webinar meetup interview exam deadline due before by until till
+    expir* ends todo remind* book(ed|ing) reserv* concert party wedding dinner lunch demo talk
+    present* maintenance schedul* planned tickets? race marathon session event deliver* arriv*
+    pick(_)?up submit* renew* attend* sale promo* freeze will going coming [0-9]{1,2}:[0-9]{2}
+    janji jadwal* dijadwalkan rapat pertemuan libur* cuti perjalanan penerbangan terbang tiket
+    acara seminar ujian wawancara sidang tenggat batas jatuh_tempo sebelum sampai hingga
+    paling_lambat ingatkan undangan (meng)?hadir* kunjungan pukul jam akan
+    预约 会议 开会 出差 旅行 旅游 航班 机票 高铁 考试 面试 截止 到期
+    [日号月]之?前 提醒 参加 活动 婚礼 演唱会 聚[会餐] 约了
+    [上下]午 晚上 计划 安排 将 要去
+""")
+MONTHS = [
+    *("jan(uary|uari)?", "feb(ruary|ruari)?", "mar(ch|et)?", "apr(il)?", "may|mei", "jun[ei]?"),
+    *("jul[yi]?", "aug(ust)?|agu(stus)?", "sep(t|tember)?", "o[ck]t(ober)?", "nov(ember)?"),
+    "de[cs](ember)?",
+]
+MONTH = "|".join(MONTHS)
+YEAR, DAY = r"(?P<year>(?:19|20)\d\d)(?!\d)", r"(?P<day>\d\d?)(?!\d)(?:st|nd|rd|th)?"
+DATES = (
+    rf"(?<![\w.-]){YEAR}[-/](?P<month>\d\d?)[-/]{DAY}",
+    rf"(?<![\w./]){DAY}(?P<numeric>[-/.])(?P<month>\d\d?)[-/.]{YEAR}",
+    rf"\b(?:{DAY} (?:of )?)?(?P<month>{MONTH})\.?,? {YEAR}",
+    rf"\b(?P<month>{MONTH})\.? (?:\d\d? ?[-\u2013] ?)?{DAY},? {YEAR}",
+    rf"{YEAR} ?年 ?(?P<month>\d\d?) ?月(?: ?(?:\d\d?[日号]?[-至到])?{DAY})?",
+)
+DONE = "(finished|completed?|done|resolved|closed|shipped|merged|cancell?ed|wrapped_up|fixed|ended)"
+SELESAI = "(selesai|rampung|beres|tuntas|kelar|ditutup|dibatalkan|berakhir|lunas|diarsipkan)"
+FINISHED = any_of(rf"""
+    {DONE}(?=$|_?[.,;:!()]|_(and|last|successfully|yesterday|(on_|in_)?([0-9]+[-_]|({MONTH})\b)))
+    (has_been|have_been|was|were|already|now|fully|all)_{DONE}(?!_(by|with)) is_over
+    ^(finished|completed|wrapped_up)_(the|[a-z]+ing) no_longer_(needed|relevant)
+    nothing_(left|more|further) no_(further_action|follow-?up)
+    (sudah|telah)_{SELESAI} {SELESAI}(?=$|_?[.,;:!()]|_dan) sudah_(pulang|lewat|diperbaiki)
+    已[^,。;]{{0,14}}?(完成|完工|结束|解决|关闭|交付|取消|修复|归档|结项|结清|[办做搬修]完)(?![后时的前])
+    (完成|结束|解决|搞定|[办做搬修]完)了 完毕(?![后时])
+""")
+# Before a word for finished, in its clause, these say that it is not.
+UNFINISHED = any_of("""
+    not never [a-z]+n't when whenever once after until if before be nearly almost half well
+    likes? prefers? wants? keeps? stays? mark* get* means?
+    belum setelah sesudah kalau jika bila sampai hingga sebelum begitu saat akan hampir suka
+    未 没 如果 等 快 喜欢 标记
+""")
+TEMPORARY = any_of("""
+    temporarily temporary(?!_(files?|folders?|director|tables?|dir|storage)) ^temp: for_now
+    for_the_time_being (this|next)_(week|weekend|month) today tonight tomorrow one-off
+    for_(a_few|the_next_[a-z0-9]+)_(days|weeks) until_[a-z_']{1,40}_(is|are)_(back|repaired|fixed)
+    (untuk_|^)sementara sementara_(ini|waktu) (minggu|pekan|bulan|hari|malam)_ini besok
+    sementara(?=_(pakai|memakai|tinggal|menggunakan|di[a-z]*|sampai|selama))
+    暂时 暂住 暂用 临时(?!文件|目录|表) [这本下]个?(周|星期|月) 这几天 今天 今晚 明天
+""")
+HOW_TO = any_of("""
+    ^to how_to steps? procedure process routine checklist workflow runbook recipe
+    cara langkah* prosedur alur urutan ^untuk 步骤 流程 方法 如何 怎么 做法
+""")
+ACTION = any_of("""
+    run open click stop start restart build test ship deploy install pull push copy export import
+    upload download check verify delete remove create log_in select save send update tag
+    jalankan buka klik hapus cek salin unggah unduh pilih simpan kirim matikan nyalakan
+    运行 执行 打开 点击 停止 启动 重启 删除 检查 复制 导出 导入 上传 下载 选择 保存 登录
+""")
+NEXT_STEP = any_of("""
+    then next finally after_that afterwards lalu kemudian setelah_itu selanjutnya terakhir
+    然后 接着 随后 最后 再
+""")
+NUMBERED_STEP = r"(?<![a-z0-9.])(?:(?:step|langkah) \d|\d[.)、](?!\d))|第[一二三四五1-5]步"
+QUOTED = r"""["“「`][^"”」`]{0,80}["”」`]"""
+COMPARED = 16  # The most entries that one is compared with for each word. More would be slow.
+
+
+def is_protected(entry: str) -> bool:
+    return bool(re.search(f"{IDENTITY}|{HEALTH_AND_SAFETY}|{STANDING_RULE}", plain(entry)))
+
+
+def is_personal(entry: str) -> bool:
+    return bool(re.search(f"{PERSONAL}|{OTHER_PEOPLE}", plain(entry)))
+
+
+def plain(entry: str) -> str:
+    """Return an entry as the word lists read it."""
+    return fold(entry).replace("\u2019", "'").lstrip("#*->[ ")
+
+
+def dates_in(text: str) -> Iterator[tuple[tuple[int, int, int], str]]:
+    """Yield each date that has a year, as its last possible day and as it is written."""
+    for pattern in DATES:
+        for found in re.finditer(pattern, text):
+            named = (n for n, name in enumerate(MONTHS, 1) if re.fullmatch(name, found["month"]))
+            month, day = next(named, 0) or int(found["month"]), int(found["day"] or 31)
+            if "numeric" in found.groupdict() and (month > 12 or month < day <= 12):
+                month, day = day, month  # 3/4 may be in March or in April.
+            if month <= 12:
+                yield (int(found["year"]), month, day), found[0]
+
+
+def is_procedure(text: str) -> bool:
+    """Tell whether a text has three steps, and says what they are for or what to do in them."""
+    links = re.findall(f"({NEXT_STEP}|&&|->|→)", text)
+    has_steps = len(re.findall(NUMBERED_STEP, text)) >= 3 or len(links) >= 2
+    actions = {found[0] for found in re.finditer(ACTION, text)}
+    if re.search(HOW_TO, text):
+        return has_steps or "```" in text or (len(actions) >= 3 and bool(links))
+    return has_steps and len(actions) >= 2
+
+
+def finished_in(text: str) -> str:
+    for found in re.finditer(FINISHED, text):
+        clause = re.split(r"[.,;:。]", text[max(found.start() - 80, 0) : found.end()])[-1]
+        if not re.search(UNFINISHED, clause):
+            return found[0]
+    return ""
+
+
+PROCEDURE = "procedure that belongs in a skill"
+
+
+def evidence_in(entry: str, today: date) -> str:
+    """Return what an entry itself says against keeping it, or ""."""
+    if is_procedure(plain(entry)):
+        return PROCEDURE
+    text = re.sub(QUOTED, " ", plain(entry))
+    last, written = max(dates_in(text), default=((0, 0, 0), ""))
+    years = map(int, re.findall(r"(?<![\w.:])20\d\d(?![\d.:])", text))
+    if last >= (today.year, today.month, today.day) or max(years, default=0) > today.year:
+        return ""
+    if not re.search(LASTING, text):
+        if finished := finished_in(text):
+            return f'finished work ("{finished}")'
+        if written and re.search(OCCASION, text):
+            return f'a date that has passed ("{written}")'
+    temporary = re.search(TEMPORARY, text)
+    return f'temporary ("{temporary[0]}")' if temporary else ""
+
+
+def related(entries: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Yield the pairs that share a word, each with its longer entry first."""
+    holders: dict[str, list[str]] = defaultdict(list)
+    for entry in sorted(entries, key=len, reverse=True):
+        words = sorted(wording(entry).words)
+        longer = dict.fromkeys(other for word in words for other in holders[word][:COMPARED])
+        yield from ((other, entry) for other in longer)
+        for word in words:
+            holders[word].append(entry)
+
+
+# ==================================================================================================
 # Archive files
 # ==================================================================================================
 
 
 FILE_NAME = r"(?P<y>\d{4})(?P<m>\d\d)(?P<d>\d\d)T\d{6}-(?P<store>USER|MEMORY)-(?P<id>[0-9a-f]{8})"
+DETAILS = ("reason", "skill", "hindsight")  # Why it left, and which skill and bank have it too.
 
 
 class Archived(NamedTuple):
@@ -68,22 +411,25 @@ class Archived(NamedTuple):
     id: str
     store: Store
     time: str
-    reason: str
+    details: Mapping[str, str]  # Those of `DETAILS` that it has.
     note: Note  # It has one entry, unless the owner split it.
+
+    @property
+    def reason(self) -> str:
+        return self.details.get("reason", "")
 
     @property
     def text(self) -> str:
         return "\n\n".join(self.note.entries)
 
 
-def render_archived(store: Store, entry: str, reason: str) -> bytes:
+def render_archived(store: Store, entry: str, details: Mapping[str, str]) -> bytes:
     properties = {
         "store": store.name,
         "id": json.dumps(entry_id(entry)),  # Quoted, or an editor may take 12e45678 for a number.
-        "archived": datetime.now().astimezone().isoformat(timespec="seconds"),
+        "archived": timestamp(time.time()),
+        **{name: json.dumps(text, ensure_ascii=False) for name, text in details.items()},
     }
-    if reason:
-        properties["reason"] = json.dumps(reason, ensure_ascii=False)
     return Page.render("archive", properties, f"## Entry\n{Note.markdown_of(entry)}")
 
 
@@ -102,8 +448,9 @@ def read_archived(place: Place, path: Path) -> Archived:
     note = store.parse_note(page, path, Known([text]) if entry_id(text) == key else None)
     if not note.entries:
         raise SyncError(path, "holds no entry", "Put the text under an Entry heading.")
-    when, reason = properties.get("archived", ""), properties.get("reason", "")
-    return Archived(place, path, data, key.lower(), store, when, reason, note)
+    details = {name: properties[name] for name in DETAILS if properties.get(name)}
+    when = properties.get("archived", "")
+    return Archived(place, path, data, key.lower(), store, when, details, note)
 
 
 def read_archive(place: Place, stores: Sequence[Store], report: Report) -> list[Archived]:
@@ -121,77 +468,463 @@ def read_archive(place: Place, stores: Sequence[Store], report: Report) -> list[
     return sorted((a for a in found if a.store in stores), key=lambda a: a.time)[::-1]
 
 
+def write_archive(
+    transaction: Transaction, store: Store, details: Mapping[str, Mapping[str, str]]
+) -> dict[str, Path]:
+    """Give each entry a file with its details, unless an interrupted run has left that."""
+    place = transaction.place
+    if repo := transaction.committer.repo:
+        place.require_encryption(repo, with_archive=True)
+    unedited = (a for a in read_archive(place, [store], Report()) if a.id == entry_id(a.text))
+    paths = {a.text: a.path for a in unedited if a.details == details.get(a.text)}
+    for entry in details:
+        data, seconds = render_archived(store, entry, details[entry]), time.time()
+        while entry not in paths:
+            name = f"{datetime.fromtimestamp(seconds):%Y%m%dT%H%M%S}-{store}-{entry_id(entry)}.md"
+            path = place.archive / name
+            if not path.exists() and transaction.committer.replace(path, None, data):
+                paths[entry] = path
+            seconds += 1
+    return {entry: paths[entry] for entry in details}
+
+
+def objections(place: Place, store: Store, texts: Sequence[str]) -> list[list[str]]:
+    """Return, for each text, why an import would hold it."""
+    patterns = place.profile.hermes.scan(store, texts) if texts else None
+    return [hidden_text(text) + found for text, found in zip(texts, patterns or repeat([]))]
+
+
+# ==================================================================================================
+# Hindsight
+# ==================================================================================================
+
+CLOUD = "https://api.hindsight.vectorize.io"
+SCOPES = ("per_tag", "combined", "all_combinations")
+STATUS_REMEDIES = {
+    3: "We follow no redirect, as the key would go along. Put the final address in api_url.",
+    4: "Check api_url, the key and the bank in its settings.",
+    5: "Look at Hindsight's log and its language model, then run again.",
+}
+
+
+class HindsightSettings:
+    """A profile's settings for Hindsight, looked up in the order in which Hermes does."""
+
+    def __init__(self, profile: Profile) -> None:
+        own, shared = profile.home / "hindsight/config.json", real_home() / ".hindsight/config.json"
+        self.profile, self.path = profile, shared if shared.exists() and not own.exists() else own
+        self.config = read_json(self.path)
+        if not self.path.exists():
+            self.config = {"mode": self.variable("MODE"), "bank_id": self.variable("BANK_ID")}
+        self.is_embedded = self.config.get("mode") in ("local", "local_embedded")
+
+    def variable(self, name: str) -> str:
+        return self.profile.dotenv(f"HINDSIGHT_{name}") or os.environ.get(f"HINDSIGHT_{name}", "")
+
+    def get(self, key: str, variable: str = "") -> Any:
+        """Return a setting. A list may be written as JSON in a text."""
+        value = self.config.get(key) or self.variable(variable or key.upper())
+        with suppress(ValueError):
+            if isinstance(value, str) and value.lstrip().startswith("["):
+                return json.loads(value)
+        return value
+
+    def url(self) -> str:
+        mode, url = self.config.get("mode"), self.get("api_url")
+        if self.is_embedded:
+            return f"http://127.0.0.1:{self.embedded_port()}"
+        if not url and mode == "local_external":
+            return "http://localhost:8888"
+        if not url and mode == "cloud" and self.key():
+            return CLOUD
+        if not re.fullmatch(r"https?://[^\s/@?#]+(/[^\s?#]*)?", str(url).strip()):
+            cause = "api_url is no plain http(s) address" if url else "names no Hindsight"
+            setup = self.profile.hermes_command("memory", "setup")
+            raise SyncError(self.path, cause, f"Set mode and api_url in it, or run: {setup}")
+        return str(url).strip().rstrip("/")
+
+    def embedded_port(self) -> int:
+        name, folder = self.config.get("profile") or "hermes", real_home() / ".hindsight/profiles"
+        path = folder / f"{name}.env"
+        port = Dotenv(read_file(path), path).get("HINDSIGHT_API_PORT", {})
+        listed = read_json(folder / "metadata.json").get("profiles", {}).get(name, {})
+        usual = 8889 + int(hashlib.sha256(name.encode()).hexdigest(), 16) % 1000
+        return int(port or listed.get("port") or usual)
+
+    def key(self) -> str:
+        key = "" if self.is_embedded else str(self.config.get("apiKey") or self.get("api_key"))
+        if not re.fullmatch("[ -~]*", key.strip()):
+            cause = "the key has a line break or a character outside ASCII"
+            raise SyncError(self.path, cause, "Copy it again, there or in HINDSIGHT_API_KEY.")
+        return key.strip()
+
+    def bank(self) -> str:
+        named = self.config.get("banks", {}).get("hermes", {}).get("bankId")
+        bank = str(self.config.get("bank_id") or named or "hermes")
+        template = self.config.get("bank_id_template") or ""
+        fields = set(re.findall(r"\{(\w*)\}", template)) - {"profile", "workspace"}
+        if fields - {"platform", "user", "session"}:
+            return bank
+        if fields:
+            cause = f"the bank depends on the {min(fields)} of a chat"
+            raise SyncError(self.path, cause, "Name it with --bank.")
+        filled = template.format(profile=self.profile.name.strip("-_"), workspace="hermes")
+        return re.sub(r"([-_])\1+", r"\1", filled).strip("-_") or bank
+
+    def item_options(self) -> dict[str, object]:
+        """Without the tags that Hermes recalls by, it would never find an entry."""
+        lists = self.get("retain_tags"), self.config.get("recall_tags") or []
+        listed = (each.split(",") if isinstance(each, str) else each for each in lists)
+        tags = {str(tag).strip() for each in listed for tag in each} - {""}
+        options: dict[str, object] = {"tags": sorted(tags)}
+        scopes = self.get("observation_scopes", "RETAIN_OBSERVATION_SCOPES")
+        if isinstance(scopes, list) and scopes:
+            options["observation_scopes"] = scopes if isinstance(scopes[0], list) else [scopes]
+        elif scopes in SCOPES:
+            options["observation_scopes"] = scopes
+        return options
+
+
+class Hindsight:
+    """One bank on one server."""
+
+    def __init__(self, profile: Profile, bank: str | None) -> None:
+        settings = HindsightSettings(profile)
+        try:
+            self.url, self.key, self.bank = settings.url(), settings.key(), bank or settings.bank()
+            self.seconds = float(settings.get("timeout") or 120)
+            self.item_options = settings.item_options()
+        except (ValueError, TypeError, AttributeError, LookupError):
+            remedy = "Check timeout, the tags and the bank, there and in HINDSIGHT_ variables."
+            raise SyncError(settings.path, "a setting has the wrong form", remedy) from None
+        source = str(settings.get("retain_source") or "hermes-memory-sync")
+        self.metadata = {"source": source, "agent_identity": profile.name}
+
+    def __str__(self) -> str:
+        return f"Hindsight at {self.url}, bank {self.bank}"
+
+    def keep(self, store: Store, entry: str) -> None:
+        """Store an entry, or raise. A server says "success" also when it has kept no fact."""
+        checksum = hashlib.sha256(entry.encode()).hexdigest()
+        document = f"hermes-archive-{store}-{checksum}"
+        item = {
+            "content": entry,
+            "document_id": document,
+            "context": f"An entry from the {store} memory of Hermes Agent",
+            "timestamp": timestamp(time.time()),
+            "metadata": {**self.metadata, "store": store.name},
+            **self.item_options,
+        }
+        if self.shortcoming(document, checksum):  # Sent again, it could lose the facts that it has.
+            self.request("memories", {"async": False, "items": [item]})
+            if shortcoming := self.shortcoming(document, checksum):
+                remedy = "Look at its log and its language model, or pass --no-hindsight."
+                raise self.error(f"{shortcoming} entry {entry_id(entry)}", remedy)
+
+    def shortcoming(self, document: str, checksum: str) -> str:
+        """Read a document back, and return what is wrong with it, or ""."""
+        found = self.request(f"documents/{document}")
+        if not found:
+            return "does not have"
+        if found.get("content_hash") != checksum:
+            return "changed the text of"
+        return "" if found.get("memory_unit_count") else "extracted no fact from"
+
+    def request(self, path: str, body: object = None) -> dict[str, Any]:
+        """Return the answer, or {} for something to read that is not there."""
+        status, data = self.exchange(path, json.dumps(body).encode() if body else None)
+        answer = None
+        with suppress(ValueError):
+            answer = json.loads(data)
+        if status == 404 and not body:
+            return {}
+        if status in (401, 403):
+            cause = "refused the key" if self.key else "asks for a key"
+            raise self.error(cause, "Check apiKey in its config.json, or HINDSIGHT_API_KEY.")
+        if status >= 300:
+            detail = str(answer.get("detail", "")) if isinstance(answer, dict) else ""
+            remedy = STATUS_REMEDIES.get(status // 100, "")
+            raise self.error(f"answered {status} {detail}".strip(), remedy)
+        if not isinstance(answer, dict):
+            raise self.error("did not answer as Hindsight does", STATUS_REMEDIES[4])
+        return answer
+
+    def exchange(self, path: str, body: bytes | None) -> tuple[int, bytes]:
+        """Make one request. The key goes to this server alone, and on loopback past no proxy."""
+        import http.client  # These are slow to import, and most commands have no use for them.
+        import urllib.request as web
+
+        headers = {"Content-Type": "application/json"}
+        if self.key:
+            headers["Authorization"] = f"Bearer {self.key}"
+        address = f"{self.url}/v1/default/banks/{quote(self.bank, safe='')}/{path}"
+        try:
+            is_local = re.fullmatch(r"localhost|127\.[\d.]+|::1", urlsplit(address).hostname or "")
+            opener = web.OpenerDirector()  # With no handler for redirects.
+            proxies = web.ProxyHandler({} if is_local else None)
+            for handler in (proxies, web.HTTPHandler(), web.HTTPSHandler()):
+                opener.add_handler(handler)
+            with opener.open(web.Request(address, body, headers), timeout=self.seconds) as response:
+                return response.status, response.read()
+        except (OSError, ValueError, http.client.HTTPException) as error:
+            reason = getattr(error, "reason", error)
+            if "timed out" in str(reason):
+                remedy = "Run again, or raise timeout in its config.json."
+                raise self.error(f"did not answer in {self.seconds:g} s", remedy) from None
+            remedy = "Start it (a chat starts an embedded one), then run again."
+            raise self.error(f"cannot be reached ({reason})", remedy) from None
+
+    def error(self, cause: str, remedy: str) -> SyncError:
+        cause = excerpt(cause.replace(self.key, "[key]") if self.key else cause, 200).rstrip(".")
+        return SyncError(self, f"{cause}, so nothing was archived", remedy)
+
+
+# ==================================================================================================
+# Skills
+# ==================================================================================================
+
+SKILL_NAME = r"[a-z0-9][a-z0-9._-]{0,63}"  # These three are Hermes's rules.
+SKILL_SIZE, DESCRIPTION_SIZE = 100_000, 1024
+INLINE_SHELL = r"!`[^`\n]+`"  # In a skill, Hermes may run this.
+
+
+class TargetSkill:
+    """A new or custom skill, and what it becomes with some entries. Raises if it cannot be one."""
+
+    def __init__(self, profile: Profile, name: str, description: str, entries: Sequence[str]):
+        self.name, self.path = name, self.find(InstalledSkills(profile), name)
+        self.old, self.description = read_file(self.path), description
+        text = decode(self.old, self.path, "utf-8")
+        if self.old is None:
+            about = json.dumps(description or excerpt(entries[0], 60), ensure_ascii=False)
+            text = f'---\nname: "{name}"\ndescription: {about}\n---\n\n# {name}\n'
+        added = "".join(f"\n{entry}\n" for entry in entries if f"\n{entry}\n" not in text)
+        added = added if text.endswith("\n") else f"\n{added}"
+        if len(text + added) > SKILL_SIZE:
+            cause = f"would be over Hermes's {SKILL_SIZE:,} characters"
+            raise SyncError(self.path, cause, "Choose another skill.")
+        start = text.encode() if self.old is None else self.old
+        self.new = start + added.replace("\n", "\r\n" if b"\r\n" in start else "\n").encode()
+
+    @staticmethod
+    def find(installed: InstalledSkills, name: str) -> Path:
+        another = "Choose another name."
+        if not re.fullmatch(SKILL_NAME, name) or installed.SKIPPED.fullmatch(name):
+            remedy = "Use up to 64 small letters, digits and hyphens, as in deploy-blog."
+            raise SyncError(name, "is no name for a skill", remedy)
+        same = [
+            s for s in installed.read() if name in (s.name.lower(), Path(s.folder).name.lower())
+        ]
+        origins = {skill.origin for skill in same} - {"custom"}
+        if origins or name in installed.bundled():
+            origin = min(origins, default="bundled")
+            raise SyncError(name, f"is a {origin} skill, which we never change", another)
+        if len(same) > 1:
+            raise SyncError(name, f"is the name of {len(same)} skills", another)
+        folder = Path(same[0].folder) if same else installed.for_new / name
+        if not same and (folder.is_file() or any(folder.glob("[!.]*"))):
+            raise SyncError(folder, "is there already, and is no skill", another)
+        return folder / "SKILL.md"
+
+    def __str__(self) -> str:
+        return f"the {'new ' if self.old is None else ''}skill {self.name} ({self.path})"
+
+    def write(self) -> None:
+        clear_temporaries(self.path.parent)
+        if not write_file(self.path, self.new, unchanged=lambda: read_file(self.path) == self.old):
+            raise SyncError(self.path, "was changed meanwhile", "Run again.")
+
+
 # ==================================================================================================
 # archive and promote
 # ==================================================================================================
 
 
-def hand_over(command: str, place: Place, store: Store, entry: str) -> None:
-    """Give an entry on stdin to the owner's long-term store. Raises if that fails."""
-    key = entry_id(entry)
-    environment = {
-        **os.environ,
-        "HERMES_HOME": str(place.profile.home),
-        "HERMES_ARCHIVE_PROFILE": place.profile.name,
-        "HERMES_ARCHIVE_STORE": store.name,
-        "HERMES_ARCHIVE_ID": key,
-    }
-    result = run_process(command, "--pipe", entry.encode(), shell=True, env=environment)
-    if result.code:
-        cause = f"the command failed on {key} ({result.complaint}), so nothing was archived"
-        raise SyncError("--pipe", cause, "Mend the command, then run again.")
+class ArchiveOptions(NamedTuple):
+    reason: str = ""
+    add: Sequence[str] = ()
+    to_skill: str = ""
+    description: str = ""
+    hindsight: bool | None = None
+    bank: str | None = None
+    pipe: str = ""
+    force: bool = False
+    trust: bool = False
+    dry_run: bool = False
+
+    @staticmethod
+    def of(options: argparse.Namespace) -> ArchiveOptions:
+        given = {name: vars(options).get(name) for name in ArchiveOptions._fields}
+        return ArchiveOptions(**{name: v for name, v in given.items() if v is not None})
+
+    def uses_hindsight(self, profile: Profile) -> bool:
+        if self.hindsight is not None or self.bank:
+            return self.hindsight is not False
+        usual = os.environ.get("HERMES_ARCHIVE_TO") or profile.recorded("HERMES_ARCHIVE_TO")
+        if usual.lower() not in ("", "vault", "hindsight"):
+            raise SyncError("HERMES_ARCHIVE_TO", f"is {usual}", "Set it to hindsight or vault.")
+        return usual.lower() == "hindsight"
 
 
-def write_archived(transaction: Transaction, store: Store, entry: str, reason: str) -> Path:
-    data, seconds = render_archived(store, entry, reason), time.time()
-    while True:
-        name = f"{datetime.fromtimestamp(seconds):%Y%m%dT%H%M%S}-{store}-{entry_id(entry)}.md"
-        path = transaction.place.archive / name
-        if not path.exists() and transaction.committer.replace(path, None, data):
-            return path
-        seconds += 1
+class Archiving:
+    """One move of entries out of a store. All that can refuse it is asked before any write."""
+
+    def __init__(
+        self, place: Place, sides: Comparison, reasons: Mapping[str, str], options: ArchiveOptions
+    ) -> None:
+        self.place, self.sides, self.store, self.options = place, sides, sides.store, options
+        self.reasons, self.entries = reasons, list(reasons)
+        self.request = Move(self.entries, Note(list(options.add), []), options.trust)
+        self.skill, self.hindsight, profile = None, None, place.profile
+        if options.to_skill:
+            self.skill = TargetSkill(profile, options.to_skill, options.description, self.entries)
+        if options.uses_hindsight(profile):
+            self.hindsight = Hindsight(profile, options.bank)
+
+    def run(self, report: Report) -> None:
+        place, store = self.place, self.store
+        place.require_ready(repo := place.find_repo())
+        if repo:
+            place.require_encryption(repo, with_archive=True)
+        planned = preview(place, self.sides, self.request)
+        if holds := [*self.holds(), *(notice for notice in planned if notice.kind is Kind.HELD)]:
+            report.add(*holds)
+            report.info("Nothing was archived.")
+            return
+        if self.options.dry_run:
+            report.add(*planned)
+        else:
+            self.hand_over()  # This may be slow, so it comes before the locks.
+            with Transaction.between_syncs(place, store, report) as transaction:
+                self.move(transaction, report)
+        report.add(*self.remarks())
+
+    def holds(self) -> Iterator[Notice]:
+        held = partial(Notice, Kind.HELD, Level.ATTENTION, subject=self.place.label(self.store))
+        pins = self.sides.note.pins_among(self.sides.hermes)
+        for entry in self.entries:
+            if entry in pins and not self.options.force:
+                yield held(f"entry {entry_id(entry)} is pinned.", "Pass --force if you mean it.")
+        # What Hermes keeps out of the prompt must not get into it by way of a skill.
+        texts = [*self.entries, self.options.description] if self.skill else []
+        for text, reasons in zip(texts, objections(self.place, self.store, texts)):
+            if re.search(INLINE_SHELL, text):
+                reasons.append("Hermes may run !`...` as a command")
+            if reasons and not self.options.trust:
+                problem = f'"{excerpt(text, 50)}" is kept out of the skill: {", ".join(reasons)}.'
+                yield held(problem, "Read it, and pass --trust if you mean it.")
+
+    def hand_over(self) -> None:
+        for entry in self.entries:
+            if self.hindsight:
+                self.hindsight.keep(self.store, entry)
+            if self.options.pipe:
+                self.pipe(entry)
+
+    def pipe(self, entry: str) -> None:
+        key, profile = entry_id(entry), self.place.profile
+        environment = {
+            **os.environ,
+            "HERMES_HOME": str(profile.home),
+            "HERMES_ARCHIVE_PROFILE": profile.name,
+            "HERMES_ARCHIVE_STORE": self.store.name,
+            "HERMES_ARCHIVE_ID": key,
+        }
+        done = run_process(self.options.pipe, "--pipe", entry.encode(), shell=True, env=environment)
+        if done.code:
+            cause = f"the command failed on {key} ({done.complaint}), so nothing was archived"
+            raise SyncError("--pipe", cause, "Mend the command, then run again.")
+
+    def details(self, entry: str) -> dict[str, str]:
+        bank = self.hindsight.bank if self.hindsight else ""
+        values = self.reasons[entry], self.options.to_skill, bank
+        return {name: value for name, value in zip(DETAILS, values) if value}
+
+    def move(self, transaction: Transaction, report: Report) -> None:
+        store, details = self.store, {entry: self.details(entry) for entry in self.entries}
+        paths = write_archive(transaction, store, details)
+        if self.skill:
+            self.skill.write()
+        if_held = "Memory has changed meanwhile, and keeps the entries."
+        after = transaction.change(store, self.request, if_held, files=paths.values()).after
+        for entry, path in paths.items():
+            report.info(f"Archived as {entry_id(entry)}: {path}")
+        report.info(f"{fullness(self.place, after)}.")
+
+    def remarks(self) -> Iterator[Notice]:
+        say = partial(Notice, Kind.APPLIED, Level.INFO)
+        would, provider = self.options.dry_run, self.place.profile.option("memory", "provider")
+        if self.skill:
+            yield say(f"{'Would go into' if would else 'Put into'} {self.skill}")
+            if self.skill.old is not None and self.skill.description:
+                yield say("That skill keeps the description that it has.")
+        if self.hindsight:
+            yield say(f"{'Would go to' if would else 'Confirmed in'} {self.hindsight}")
+            if (provider or Yaml()).text() != "hindsight":
+                problem = "memory.provider is not hindsight, so the agent does not recall from it."
+                yield say(problem, subject=str(self.place.profile.home / "config.yaml"))
+
+
+def fullness(place: Place, sides: Comparison) -> str:
+    amount = f"{sides.used:,} of {sides.limit:,}"
+    return f"{place.label(sides.store)} is {int(sides.percent)}% full ({amount})"
+
+
+def as_entry(argument: str) -> str | None:
+    return decode(argument.encode(), "").strip() or None
+
+
+def as_line(argument: str) -> str:
+    return " ".join(decode_leniently(os.fsencode(argument)).split())
 
 
 def archive_command(options: argparse.Namespace) -> Report:
     place, store, report = Selection.of(options).one_place(), options.store, Report()
+    chosen = ArchiveOptions.of(options)
+    if chosen.description and not chosen.to_skill:
+        raise UsageError("--description goes with --to-skill")
+    if len(chosen.description) > DESCRIPTION_SIZE:
+        raise UsageError(f"--description may have {DESCRIPTION_SIZE:,} characters at most")
     place.require_folder()
-    hermes = place.compare(store).hermes
-    reason = " ".join((options.reason or "").split())
-    entries = dict.fromkeys(select(hermes, text, place.label(store)) for text in options.text)
-    with report.guard(), Transaction.between_syncs(place, store, report) as transaction:
-        if repo := transaction.committer.repo:
-            place.require_encryption(repo, with_archive=True)
-        if options.pipe:
-            for entry in entries:
-                hand_over(options.pipe, place, store, entry)
-        archive = read_archive(place, [store], Report())  # An interrupted run may have left some.
-        left = {a.text: a.path for a in archive if a.id == entry_id(a.text) and a.reason == reason}
-        paths = {e: left.get(e) or write_archived(transaction, store, e, reason) for e in entries}
-        after = transaction.change(store, Move(out=entries), files=paths.values()).after
-        for entry, path in paths.items():
-            report.info(f"Archived as {entry_id(entry)}: {path}")
-        report.info(f"{store} is {int(after.percent)}% full ({after.used:,} of {after.limit:,}).")
+    sides = place.compare(store)
+    entries = [select(sides.hermes, text, place.label(store)) for text in options.text]
+    reasons = {entry: chosen.reason for entry in entries if entry not in chosen.add}
+    if not reasons:
+        raise UsageError("--add is the very entry that would be archived")
+    with report.guard():
+        chosen = chosen._replace(add=list(dict.fromkeys(chosen.add)))
+        Archiving(place, sides, reasons, chosen).run(report)
     return report.conclude("Hermes no longer held that.")
 
 
-def find_archived(place: Place, store: Store, key: str) -> Archived:
-    """Return the file with this id, or of several the newest."""
-    damage = Report()
-    for archived in read_archive(place, [store], damage):
-        if key.lower() in (archived.id, archived.path.stem.lower()):
+def find_archived(place: Place, store: Store, selector: str) -> Archived:
+    """Return the file that an id, its name or a piece of its text selects; of equals the newest."""
+    archive = read_archive(place, [store], damage := Report())
+    for archived in archive:
+        if selector.lower() in (archived.id, archived.path.stem.lower()):
             return archived
+    by_text = {archived.text: archived for archived in reversed(archive)}
+    if matching(list(by_text), selector):
+        return by_text[select(list(by_text), selector, str(place.archive))]
     skipped = "".join(f"\n{notice.text}" for notice in damage.notices)
-    remedy = f"See the ids with: {place.command('list', store, program=NAME)}{skipped}"
-    raise SyncError(place.archive, f"has no readable {store} entry with the id {key}", remedy)
+    remedy = f"See what it has with: {place.command('list', store, program=NAME)}{skipped}"
+    cause = f'has no readable {store} entry with the id or text "{selector}"'
+    raise SyncError(place.archive, cause, remedy)
 
 
 def promote_command(options: argparse.Namespace) -> Report:
     place, store, report = Selection.of(options).one_place(), options.store, Report()
-    archived = find_archived(place, store, options.id)
+    archived = find_archived(place, store, " ".join(options.text))
     path, request = archived.path, Move(add=archived.note, trust=options.trust)
+    if options.dry_run:
+        place.require_ready(place.find_repo())
+        report.add(*preview(place, place.compare(store), request))
+        return report.conclude("Hermes already holds that, so it would only leave the archive.")
     with report.guard(), Transaction.between_syncs(place, store, report) as transaction:
         transaction.committer.preserve(path, archived.data)
-        plan = transaction.change(store, request, if_held="It stays in the archive.")
+        make_room = place.command("suggest", store, program=NAME)
+        if_held = f"It stays in the archive. If it needs room: {make_room}"
+        plan = transaction.change(store, request, if_held)
         if not plan.verdict.held and not transaction.committer.replace(path, archived.data, None):
             report.point_out(f"{path} was edited meanwhile, so it stays.")
     return report.conclude("Hermes already holds that, so it only left the archive.")
@@ -246,16 +979,32 @@ def all_archived(selection: Selection, stores: Sequence[Store], report: Report) 
     return [archived for archive in archives for archived in archive]
 
 
+def screened(found: list[Archived], report: Report) -> list[Archived]:
+    """Return the files of which an import would hold nothing that we print."""
+    kept = set()
+    for place, store in {(archived.place, archived.store) for archived in found}:
+        files = [a for a in found if (a.place, a.store) == (place, store)]
+        texts = ["\n".join([a.text, a.reason, a.id, a.time, a.path.name]) for a in files]
+        kept |= {a.path for a, held in zip(files, objections(place, store, texts)) if not held}
+    if len(kept) < len(found):
+        report.info(f"Screening left out {count(len(found) - len(kept), 'entry')}.")
+    return [archived for archived in found if archived.path in kept]
+
+
 def list_command(options: argparse.Namespace) -> Report:
     report, stores = Report(), Store.chosen(options.store, MEMORIES)
     found = all_archived(Selection.of(options), stores, report)
     return listing(found, report, "The archive is empty.")
 
 
+def stores_and_text(words: Sequence[str]) -> tuple[Sequence[Store], str]:
+    """Read `[STORE] TEXT`. A lone "user" is the text."""
+    stores, text = Store.split_off(words, MEMORIES)
+    return (stores, text) if text else (MEMORIES, " ".join(words))
+
+
 def search_command(options: argparse.Namespace) -> Report:
-    stores, text = Store.split_off(options.words, MEMORIES)
-    if not text:  # A lone "user" is the text to find.
-        stores, text = MEMORIES, " ".join(options.words)
+    stores, text = stores_and_text(options.words)
     phrase = fold(text)
     report, ranked = Report(), []
     terms = search_terms(phrase)
@@ -264,6 +1013,9 @@ def search_command(options: argparse.Namespace) -> Report:
             ranked.append((rank, archived))
     ranked.sort(key=lambda ranking: ranking[0], reverse=True)
     found = [archived for _, archived in ranked]
+    if options.screened:  # The name of a damaged file is the vault's text too.
+        report.added = {key: n for key, n in report.added.items() if n.kind is not Kind.FILE}
+        found = screened(found, report)
     return listing(found, report, f'Nothing in the archive matches "{text}".')
 
 
@@ -271,109 +1023,682 @@ def search_command(options: argparse.Namespace) -> Report:
 # suggest
 # ==================================================================================================
 
-STEP = r"""(?xim)
-    (?:^|\s) (?: step[ ]\d | \d[.)][ ] )  # Step 1, 1. or 1)
-    | \bthen\b | && | -> | →
-"""
-LONG_UNCHANGED_DAYS = 60
-COMPARED = 16  # The longest entries with each word. More would make a large store slow.
+TARGET = 80  # Percent.
+OWNERS_CHOICE = "no evidence, your choice"
 
 
-def near_duplicates(entries: list[str]) -> Iterator[tuple[str, str]]:
-    """Yield each entry that mostly repeats a longer one, which itself is not yielded."""
-    bags = {entry: words(entry) for entry in entries}
-    holders: dict[str, list[str]] = {}
-    for entry in sorted(entries, key=len, reverse=True):
-        bag = bags[entry]
-        others = (other for word in sorted(bag) for other in holders.get(word, [])[:COMPARED])
-        twin = next(
-            (o for o in dict.fromkeys(others) if len(bag & bags[o]) >= 0.8 * len(bag)), None
-        )
-        if twin:
-            yield entry, twin
+class Suggestion:
+    """What could leave one store, to take it down to a target."""
+
+    def __init__(self, place: Place, sides: Comparison, target: float) -> None:
+        self.place, self.sides, self.store, self.target = place, sides, sides.store, target
+        self.allowed = int(sides.limit * target / 100)
+        untouched = set(sides.merged) - sides.note.pins_among(sides.hermes)  # By the owner.
+        free = [e for e in sides.hermes if e in untouched and not is_protected(e)]
+        free = free if len(sides.hermes) > 1 and sides.used > self.allowed else []
+        self.evidence = {e: why for e in free if (why := evidence_in(e, date.today()))}
+        self.containers: dict[str, str] = {}  # For each entry that another contains, that other.
+        self.contradictions: list[tuple[str, str]] = []
+        self.compare_entries(set(free))
+        spared = {*self.evidence, *self.containers.values()}
+        self.choices = self.choose([e for e in free if e not in spared and not is_personal(e)])
+
+    def compare_entries(self, free: Collection[str]) -> None:
+        staying = set(self.sides.merged)
+        for longer, entry in related(self.sides.hermes) if free else ():
+            if longer in self.evidence or entry in self.evidence or longer not in staying:
+                continue
+            if wording(longer).contradicts(wording(entry)):
+                self.contradictions.append((longer, entry))
+            elif entry in free and wording(longer).contains(wording(entry)):
+                self.containers[entry] = longer
+                self.evidence[entry] = f"near duplicate of {entry_id(longer)}"
+
+    def size_without(self, *entries: str) -> int:
+        return self.store.size(set(self.sides.hermes).difference(entries))
+
+    def choose(self, others: list[str]) -> list[str]:
+        """Return as few entries as reach the target, the last no larger than it has to be."""
+        excess, chosen = self.size_without(*self.evidence) - self.allowed, []
+        others, delimiter = sorted(others, key=len), self.store.size(["", ""])
+        while excess > 0 and others:
+            last = len(others[-1]) + delimiter >= excess
+            enough = (entry for entry in others if len(entry) + delimiter >= excess)
+            chosen.append(next(enough) if last else others.pop())
+            excess -= len(chosen[-1]) + delimiter
+        return chosen
+
+    def command(self, *arguments: str) -> str:
+        return self.place.command("archive", self.store, *arguments, program=NAME)
+
+    def commands(self) -> list[str]:
+        lists = (self.evidence, self.choices)
+        return [self.command(*map(entry_id, entries)) for entries in lists if entries]
+
+    def row(self, entry: str) -> dict[str, object]:
+        return {
+            "id": entry_id(entry),
+            "profile": self.place.profile.name,
+            "store": self.store.name,
+            "chars": len(entry),
+            "reason": self.evidence.get(entry, OWNERS_CHOICE),
+            "evidence": entry in self.evidence,
+            "contained_in": self.containers.get(entry),
+            "text": entry,
+        }
+
+    def outcome(self, *entries: str) -> str:
+        return f"{100 * self.size_without(*entries) // self.sides.limit}%"
+
+    def evidence_lines(self) -> Iterator[str]:
+        standing = fullness(self.place, self.sides)
+        if self.sides.used <= self.allowed:
+            yield f"{standing}: nothing needs to move."
+        elif not self.evidence:
+            yield f"{standing}, and no entry has evidence against it."
         else:
-            for word in bag:
-                holders.setdefault(word, []).append(entry)
+            moving = count(len(self.evidence), "entry")
+            yield f"{standing}. Moving {moving} takes it to {self.outcome(*self.evidence)}:"
+        for entry, reason in self.evidence.items():
+            yield f"  {entry_id(entry)}  {count(len(entry), 'character')}, {reason}"
+            yield f"    {excerpt(entry)}"
+            if entry in self.containers:
+                yield f"    stays: {excerpt(self.containers[entry], 200)}"
+            if reason == PROCEDURE:
+                yield f"    To make it one: {self.command(entry_id(entry), '--to-skill', 'NAME')}"
 
-
-def is_procedure(entry: str) -> bool:
-    steps = re.findall(STEP, entry)
-    return len(steps) >= 3 or "```" in entry
-
-
-def days_unchanged(place: Place, store: Store) -> dict[str, int]:
-    """Return the age of each entry's present wording, as far as git knows it."""
-    days: dict[str, int] = {}
-    with suppress(SyncError):
-        for event in place.history([store]).events():
-            for entry in event.change.new:
-                days.setdefault(entry, int((time.time() - event.version.seconds) // 86400))
-    return days
-
-
-def candidates(place: Place, sides: Comparison) -> dict[str, str]:
-    """Return every entry with a reason to move it, the best reasons first."""
-    staying = set(sides.merged)  # What the owner is editing comes last.
-    entries = [entry for entry in sides.hermes if entry in staying]
-    largest, days = sorted(entries, key=len, reverse=True), days_unchanged(place, sides.store)
-    reasons = [
-        (entry, f"near duplicate of {entry_id(twin)}") for entry, twin in near_duplicates(entries)
-    ]
-    reasons += [(e, "procedure that belongs in a skill") for e in largest if is_procedure(e)]
-    oldest = sorted(
-        (e for e in largest if days.get(e, 0) >= LONG_UNCHANGED_DAYS), key=lambda e: -days[e]
-    )
-    reasons += [(entry, f"long unchanged ({days[entry]} days)") for entry in oldest]
-    reasons += [(entry, "large") for entry in largest + sorted(sides.hermes, key=lambda e: -len(e))]
-    best: dict[str, str] = {}
-    for entry, reason in reasons:
-        best.setdefault(entry, reason)
-    return best
-
-
-def choose(sides: Comparison, reasons: dict[str, str], excess: int) -> list[str]:
-    """Return entries that free `excess` characters, and of which none could be spared."""
-    chosen, frees = [], {entry: sides.store.size([entry, ""]) for entry in reasons}
-    for entry, reason in reasons.items():
-        if excess > 0:
-            if reason == "large":  # The last to go need be no larger than it has to be.
-                enough = [e for e in reasons if e not in chosen and frees[e] >= excess]
-                entry = min(enough, key=len, default=entry)
-            chosen.append(entry)
-            excess -= frees[entry]
-    for entry in chosen[::-1]:
-        if excess + frees[entry] <= 0:
-            chosen.remove(entry)
-            excess += frees[entry]
-    return chosen
+    def choice_lines(self) -> Iterator[str]:
+        label, goal = self.place.label(self.store), f"{self.target:g}%"
+        for pair in self.contradictions[:COMPARED]:
+            yield f"{label}: a possible contradiction. Both stay, so correct the one that is wrong:"
+            yield from (f"  {entry_id(entry)}  {excerpt(entry)}" for entry in pair)
+        leaving = *self.evidence, *self.choices
+        if self.choices:
+            yield f"{label}: the evidence does not reach {goal}. Your choice, with none against it:"
+            yield from (f"  {entry_id(entry)}  {excerpt(entry)}" for entry in self.choices)
+            yield f"To get down to {self.outcome(*leaving)}, run:\n  {self.commands()[-1]}"
+        if self.size_without(*leaving) > self.allowed:
+            yield (
+                f"{label}: {goal} is out of reach, as the other entries are protected. "
+                f"Shorten some in the note, or raise {self.store.limit_key} in config.yaml."
+            )
 
 
 def suggest_command(options: argparse.Namespace) -> Report:
-    report, rows, commands = Report(), [], []
+    report, suggestions, chosen = Report(), list[Suggestion](), ArchiveOptions.of(options)
+    target = options.target or TARGET
 
-    def suggest(place: Place, sides: Comparison) -> Iterator[str]:
-        store, used, limit = sides.store, sides.used, sides.limit
-        standing = f"{place.label(store)} is {int(sides.percent)}% full ({used:,} of {limit:,})"
-        excess = used - int(limit * options.target / 100)
-        if excess <= 0:
-            yield f"{standing}: nothing needs to move."
-            return
-        reasons = candidates(place, sides)
-        chosen = choose(sides, reasons, excess)
-        after = 100 * store.size(set(sides.hermes) - set(chosen)) // limit
-        yield f"{standing}. Moving {count(len(chosen), 'entry')} takes it to {after}%:"
-        for entry in chosen:
-            yield f"  {entry_id(entry)}  {count(len(entry), 'character')}, {reasons[entry]}"
-            yield f"    {excerpt(entry)}"
-            row = {"id": entry_id(entry), "profile": place.profile.name, "store": store.name}
-            rows.append({**row, "chars": len(entry), "reason": reasons[entry], "text": entry})
-        commands.append(place.command("archive", store, *map(entry_id, chosen), program=NAME))
-        yield f"To move them, run:\n  {commands[-1]}"
+    def suggest(place: Place, store: Store) -> None:
+        suggestions.append(found := Suggestion(place, place.compare(store), target))
+        report.lines += [*found.evidence_lines(), *found.choice_lines(), ""]
+        if options.apply and found.evidence:
+            Archiving(place, found.sides, found.evidence, chosen).run(report)
 
     for place in Selection.of(options).places(report):
-        for sides in report.each(Store.chosen(options.store, MEMORIES), place.compare):
-            report.lines += suggest(place, sides)
-    report.data = {"entries": rows, "commands": commands}
+        report.each(Store.chosen(options.store, MEMORIES), partial(suggest, place))
+    if not options.apply and any(each.evidence for each in suggestions):
+        report.info(f"To move those with evidence, run:\n  {apply_command(options, suggestions)}")
+    report.data = {
+        "entries": [s.row(entry) for s in suggestions for entry in (*s.evidence, *s.choices)],
+        "contradictions": [
+            {"profile": s.place.profile.name, "store": s.store.name, "texts": pair}
+            for s in suggestions
+            for pair in s.contradictions
+        ],
+        "commands": [command for each in suggestions for command in each.commands()],
+    }
+    return report.conclude()
+
+
+def apply_command(options: argparse.Namespace, suggestions: list[Suggestion]) -> str:
+    place, words = suggestions[0].place, ["suggest", *filter(None, [options.store]), "--apply"]
+    if options.target:
+        words.append(f"--target={options.target:g}")
+    if options.hindsight is not None:
+        words.append("--hindsight" if options.hindsight else "--no-hindsight")
+    if options.bank:
+        words.append(f"--bank={options.bank}")
+    if options.all_profiles:
+        words.append("--all-profiles")
+        return command_line(NAME, *words, **{**place.options, "profile": ""})
+    return place.command(*words, program=NAME)
+
+
+# ==================================================================================================
+# Conversations
+# ==================================================================================================
+
+NO_ROOM = "would exceed the limit|would put memory at|over the limit"
+DATABASE_WAIT = 5  # Seconds.
+ANSWER_WITHIN = 10_000  # Rows after its call. Other conversations may be writing meanwhile.
+
+
+class Outcome(Enum):
+    SAVED = auto()
+    NO_ROOM = auto()
+    GAVE_UP = auto()  # After several failures in one turn, Hermes no longer gives the cause.
+    OTHER = auto()  # It failed for another reason, or awaits approval.
+
+
+class Call(NamedTuple):
+    """One call of the agent's memory tool."""
+
+    row: int
+    session: str
+    seconds: float
+    id: str
+    store: Store
+    changes: Sequence[Change]  # `old` is only the piece of text that names an entry.
+    patches: bool  # Whether a change's `new` replaces just that piece.
+
+    @staticmethod
+    def of(row: int, session: str, seconds: float, key: str, arguments: Any) -> Call:
+        store, changes = read_memory_call(arguments)
+        actions = [step.get("action") for step in arguments.get("operations") or [arguments]]
+        return Call(row, session, float(seconds), key, store, changes, "patch" in actions)
+
+    def answered(self, result: str) -> Attempt:
+        """Read the tool's result, which may have a warning after its JSON."""
+        answer: dict[str, Any] = {}
+        with suppress(ValueError, TypeError):
+            answer = dict(json.JSONDecoder().raw_decode(result.lstrip())[0])
+        error = str(answer.get("error")).partition("'")[0]  # It may go on to quote the agent.
+        outcome = Outcome.OTHER
+        if answer.get("success") and not answer.get("staged"):
+            outcome = Outcome.SAVED
+        elif re.search(NO_ROOM, error):
+            outcome = Outcome.NO_ROOM
+        elif "consolidation failed" in error:
+            only_adds = all(change.kind == "added" for change in self.changes)
+            outcome = Outcome.NO_ROOM if only_adds else Outcome.GAVE_UP
+        return Attempt(self, outcome, list(map(str, answer.get("current_entries") or [])))
+
+
+class Attempt(NamedTuple):
+    call: Call
+    outcome: Outcome
+    entries: list[str]  # What the store held, if a failure lists that.
+
+
+class Conversation(NamedTuple):
+    """Where the agent wrote something. The names are JSON keys."""
+
+    title: str
+    platform: str
+    time: str
+    said: str  # By the owner, just before.
+
+
+class Database:
+    """Hermes's `state.db`, which we only read."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self.execute = connection.execute
+
+    @staticmethod
+    @contextmanager
+    def open(profile: Profile) -> Iterator[Database | None]:
+        """Yield None if there is none. Raises SyncError for any trouble with it."""
+        path = profile.home / "state.db"
+        if not path.exists() or not path.stat().st_size:
+            yield None
+            return
+        try:
+            address = f"{path.as_uri()}?mode=ro"
+            with closing(sqlite3.connect(address, DATABASE_WAIT, uri=True)) as connection:
+                connection.text_factory = partial(bytes.decode, errors="replace")
+                yield Database(connection)
+        except sqlite3.Error as error:
+            remedy = "Check it with hermes doctor, and upgrade hermes-memory-sync if that passes."
+            if "locked" in str(error):
+                remedy = "The next run tries again."
+            raise SyncError(path, f"cannot be read ({error})", remedy) from None
+
+    def position(self, row: int = sys.maxsize) -> list[Any]:
+        """Return the id and time of the last message up to a row."""
+        query = "SELECT id, timestamp FROM messages WHERE id <= ? ORDER BY id DESC LIMIT 1"
+        return list(self.execute(query, [row]).fetchone() or (0, 0))
+
+    def calls(self, after: int = 0, up_to: int = sys.maxsize) -> Iterator[Call]:
+        """Yield the calls in these rows, the oldest first. A malformed one did nothing."""
+        query = """
+            SELECT id, session_id, timestamp, tool_calls FROM messages
+            WHERE id > ? AND id <= ? AND tool_calls LIKE '%"memory"%' ORDER BY id
+        """
+        malformed = suppress(ValueError, LookupError, TypeError, AttributeError)
+        for row, session, seconds, listed in self.execute(query, [after, up_to]):
+            with malformed:
+                for call in json.loads(listed):
+                    with malformed:
+                        if call["function"]["name"] == "memory":
+                            arguments = json.loads(call["function"]["arguments"])
+                            yield Call.of(row, session, seconds, call["id"], arguments)
+
+    def attempt(self, call: Call) -> Attempt | None:
+        """Return a call with its result, or None while it has none. Call ids repeat."""
+        query = """
+            SELECT content FROM messages NOT INDEXED
+            WHERE id > ? AND id < ? AND session_id = ? AND tool_call_id = ? ORDER BY id LIMIT 1
+        """
+        rows = self.execute(query, [call.row, call.row + ANSWER_WITHIN, call.session, call.id])
+        return next((call.answered(str(content)) for (content,) in rows), None)
+
+    def conversation(self, call: Call) -> Conversation:
+        query = "SELECT title, source FROM sessions WHERE id = ?"
+        title, platform = self.execute(query, [call.session]).fetchone() or ("", "")
+        query = """
+            SELECT content FROM messages NOT INDEXED
+            WHERE id < ? AND session_id = ? AND role = 'user' ORDER BY id DESC LIMIT 1
+        """
+        [said] = self.execute(query, [call.row, call.session]).fetchone() or [""]
+        title, said = (masked_excerpt(message_text(text)) for text in (title, said))
+        return Conversation(title, platform, timestamp(call.seconds), said)
+
+
+def message_text(content: object) -> str:
+    """Return a message's words. Hermes stores one that has a picture as a list of parts."""
+    text = str(content or "")
+    if text.startswith("\0json:"):
+        with suppress(ValueError, TypeError, AttributeError):
+            return " ".join(part.get("text", "") for part in json.loads(text.partition(":")[2]))
+        return ""
+    return text
+
+
+def masked_excerpt(text: str) -> str:
+    without_keys = re.sub(r"(?s)(?<=PRIVATE KEY-----).*", "", text[:10_000])
+    return excerpt(re.sub(CREDENTIAL, "[credential]", without_keys), 300)
+
+
+# ==================================================================================================
+# rescue
+# ==================================================================================================
+
+REFUSED = "refused by a full memory"
+ANSWER_WAIT = 24 * 3600  # Seconds after which a call without a result will never have one.
+
+
+class Fact(NamedTuple):
+    """A text that the agent tried to save."""
+
+    seconds: float
+    session: str
+    store: str
+    text: str
+    refused: bool
+    known: Sequence[str] = ()  # The ids of the entries that the store had then.
+    call: str = ""  # The same for the texts of one call, which are no tries of each other.
+
+    @property
+    def key(self) -> str:
+        return digest([self.store, self.text])
+
+    def is_said_by(self, text: str, share: float) -> bool:
+        return text == self.text or wording(text).restates(wording(self.text), share)
+
+    def is_retried_in(self, later: Fact) -> bool:
+        """Within minutes and one conversation, even a much shorter text is another try."""
+        at_once = later.session == self.session and later.seconds - self.seconds < 600
+        return later.store == self.store and self.is_said_by(later.text, 0.2 if at_once else 0.5)
+
+    def is_kept_in(self, entry: str) -> bool:
+        """An entry that was there before the refusal has to say all that the fact does."""
+        if entry_id(entry) in self.known:
+            return wording(entry).contains(wording(self.text))
+        return self.is_said_by(entry, 0.5)
+
+
+class RescueRecord(NamedTuple):
+    position: Sequence[Any] = (0, 0)  # The id and time of the last message that was read.
+    unanswered: Sequence[int] = ()  # Rows before that whose call had no result yet.
+    rescued: Sequence[str] = ()  # The keys of facts.
+    heard: Sequence[Sequence[Any]] = ()  # Each a `Fact` from the hook, for the next rescue.
+    failures: int = 0  # Of the job's runs, in a row.
+
+
+def rescue_file(profile: Profile) -> RecordFile:
+    return RecordFile(profile.records / "rescue.json")
+
+
+def news_in(attempt: Attempt) -> Iterator[str]:
+    """Yield a refused call's texts, less those that only shorten the entries that it names."""
+    pieces = [piece for change in attempt.call.changes for piece in change.old]
+    named = " ".join(e for e in attempt.entries if any(piece in e for piece in pieces))
+    for old, new in attempt.call.changes:
+        for text in new:
+            if old and attempt.call.patches:
+                patched = (e.replace(old[0], text) for e in attempt.entries if old[0] in e)
+                text = next(patched, text)
+            fresh = wording(text).words - wording(named).words
+            is_shortened = 3 * len(fresh) <= len(wording(text).words) and len(text) < len(named)
+            if not (old and is_shortened) or fresh & wording(text).marks:
+                yield text
+
+
+def facts_in(attempts: Iterable[Attempt]) -> Iterator[Fact]:
+    """Yield what was refused for want of room, and what was saved."""
+    refusals: dict[tuple[str, Store], Attempt] = {}  # The last attempt of each, if it was one.
+    for attempt in attempts:
+        call, outcome = attempt.call, attempt.outcome
+        last = refusals.pop((call.session, call.store), None)
+        fact = partial(Fact, call.seconds, call.session, call.store.name, call=digest(call.changes))
+        if outcome is Outcome.SAVED:
+            yield from (fact(text, False) for change in call.changes for text in change.new)
+        elif outcome is Outcome.NO_ROOM or (outcome is Outcome.GAVE_UP and last):
+            attempt = attempt._replace(entries=attempt.entries or (last.entries if last else []))
+            refusals[call.session, call.store] = attempt
+            known = list(map(entry_id, attempt.entries))
+            yield from (fact(text, True, known) for text in news_in(attempt))
+
+
+def last_tries(facts: Iterable[Fact]) -> list[Fact]:
+    """Return the refused facts that no later call restates."""
+    later: dict[str, Fact] = {}
+    tries = []
+    for fact in sorted(facts, key=lambda fact: fact.seconds)[::-1]:
+        others = (other for other in later.values() if other.call != fact.call)
+        if fact.refused and fact.key not in later and not any(map(fact.is_retried_in, others)):
+            tries.append(fact)
+        later[fact.key] = fact
+    return tries[::-1]
+
+
+def hear(profile: Profile) -> None:
+    """Keep what a hook's call was refused for the next rescue, as the agent may yet make room."""
+    try:
+        event = json.loads(decode_leniently(sys.stdin.buffer.read()))
+        if event["tool_name"] != "memory":
+            return
+        call = Call.of(0, str(event["session_id"]), time.time(), "", event["tool_input"] or {})
+        attempt = call.answered(str(event["extra"].get("result")))
+    except (ValueError, LookupError, TypeError, AttributeError):
+        remedy = "Leave --from-hook to the hook that init --hook sets up."
+        raise SyncError("stdin", "is not what Hermes gives a hook", remedy) from None
+    if refused := [fact for fact in facts_in([attempt]) if fact.refused]:
+        with profile.take_turn():
+            file = rescue_file(profile)
+            record = file.get(RescueRecord)
+            file.put(record._replace(heard=[*record.heard, *refused]))
+            file.save()
+
+
+class Rescue:
+    """One look at what one profile's agent was refused since the last."""
+
+    def __init__(self, place: Place) -> None:
+        self.place, self.profile, self.report = place, place.profile, Report()
+        self.record = rescue_file(self.profile).get(RescueRecord)
+        self.reached = self.record  # With how far the database has been read.
+        self.facts: list[Fact] = []  # Those that are now in the archive.
+        self.is_done = False
+
+    def run(self, dry_run: bool) -> None:
+        """Those facts that the hook heard need no database."""
+        facts = [Fact(*heard[: len(Fact._fields)]) for heard in self.record.heard]
+        with self.report.guard(), Database.open(self.profile) as database:
+            facts += list(facts_in(self.new_attempts(database))) if database else []
+        facts = [fact for fact in last_tries(facts) if fact.key not in self.record.rescued]
+        with self.report.guard():
+            facts = [fact for store in MEMORIES for fact in self.missing(store, facts)]
+            if facts and not dry_run:
+                self.archive(facts)
+            self.facts, self.is_done = facts, True
+
+    def new_attempts(self, database: Database) -> Iterator[Attempt]:
+        (start, seconds), end = self.record.position, database.position()
+        found_row, found_seconds = database.position(start)
+        if end[0] < start or (found_row == start and found_seconds != seconds):
+            start = 0  # It is another database.
+        earlier = [(row - 1, row) for row in self.record.unanswered if row <= start]
+        unanswered = set()
+        for call in (
+            call for span in [*earlier, (start, end[0])] for call in database.calls(*span)
+        ):
+            if attempt := database.attempt(call):
+                yield attempt
+            elif time.time() - call.seconds < ANSWER_WAIT:
+                unanswered.add(call.row)
+        self.reached = self.record._replace(position=end, unanswered=sorted(unanswered))
+
+    def missing(self, store: Store, facts: list[Fact]) -> list[Fact]:
+        """Return the facts that neither memory nor the archive has, or the archive once had."""
+        place, path = self.place, self.profile.memory_file(store)
+        if not (facts := [fact for fact in facts if fact.store == store.name]):
+            return []
+        archive = read_archive(place, [store], Report())
+        unrecorded = {a.text for a in archive if a.reason == REFUSED}  # As after a kill.
+        kept = [*store.parse(read_file(path), path), *(archived.text for archived in archive)]
+        repo = place.find_repo()
+        names = "\n".join(v.path for v in repo.versions([place.archive])) if repo else ""
+
+        def is_kept(fact: Fact) -> bool:
+            return f"-{store}-{entry_id(fact.text)}.md" in names or any(map(fact.is_kept_in, kept))
+
+        return [fact for fact in facts if fact.text in unrecorded or not is_kept(fact)]
+
+    def archive(self, facts: list[Fact]) -> None:
+        place = self.place
+        with open_vault([place]) as repo, Transaction.open(place, repo, self.report) as transaction:
+            for store in MEMORIES:
+                details = {f.text: {"reason": REFUSED} for f in facts if f.store == store.name}
+                write_archive(transaction, store, details)
+            transaction.committer.commit(skip=list(map(place.note, transaction.stores)))
+
+    def remember(self, defer_alerts: bool) -> None:
+        """The alert is stored first, so that a kill cannot lose it."""
+        with self.profile.take_turn():
+            file = rescue_file(self.profile)
+            record = file.get(RescueRecord)  # A hook may have added to it.
+            if defer_alerts:
+                record = record._replace(failures=record.failures + 1 if self.report.errors else 0)
+                self.leave_alerts(record.failures)
+            if self.is_done:
+                record = record._replace(
+                    position=self.reached.position,
+                    unanswered=self.reached.unanswered,
+                    rescued=[*record.rescued, *(fact.key for fact in self.facts)],
+                    heard=[heard for heard in record.heard if heard not in self.record.heard],
+                )
+            file.put(record)
+            file.save()
+
+    def leave_alerts(self, failures: int) -> None:
+        """A single failure, as with a locked database, is not worth one."""
+        alerts, key = Alerts(self.place), Kind.RESCUE.value
+        if self.facts:
+            alerts.defer([rescue_notice(self.place, self.facts)])
+        if failures == 2:
+            problem = f"Refused facts are not being rescued. {self.report.errors[0].text}"
+            alerts.defer([Notice(Kind.RESCUE, Level.ADVICE, problem, key=key)])
+        elif not failures:
+            alerts.unsaid.pop(key, None)
+        alerts.save()
+
+
+def rescue_notice(place: Place, facts: list[Fact]) -> Notice:
+    problem = f"{count(len(facts), 'fact')} that a full memory refused went into the archive."
+    listing = command_line(NAME, "list", **place.needed_options())
+    remedy = f"Make room with suggest, then promote what matters. To see the archive: {listing}"
+    subject = "" if place.profile.is_default else place.profile.name
+    return Notice(Kind.RESCUE, Level.ADVICE, problem, remedy, subject, f"rescue {facts[-1].key}")
+
+
+def rescued_lines(place: Place, facts: list[Fact], dry_run: bool) -> Iterator[str]:
+    for store in MEMORIES:
+        if texts := [fact.text for fact in facts if fact.store == store.name]:
+            done = f"{'would rescue' if dry_run else 'rescued'} {count(len(texts), 'fact')}"
+            yield f"{place.label(store)}: {done} that a full memory refused:"
+            yield from (f"  {entry_id(text)}  {excerpt(text)}" for text in texts)
+            if not dry_run:
+                key = entry_id(texts[0]) if len(texts) == 1 else "ID"
+                yield f"To make room: {place.command('suggest', store, program=NAME)}"
+                yield f"To bring one in: {place.command('promote', store, key, program=NAME)}"
+
+
+def rescue_command(options: argparse.Namespace) -> Report:
+    report, selection = Report(), Selection.of(options)
+    if options.from_hook:
+        hear(selection.one_place().profile)
+        return report
+    for place in selection.places(report):
+        rescue = Rescue(place)
+        rescue.run(options.dry_run)
+        if not options.dry_run:
+            with report.guard():
+                rescue.remember(options.defer_alerts)
+        report.add(*(rescue.report.errors if options.defer_alerts else rescue.report.notices))
+        if not options.defer_alerts:
+            report.lines += rescued_lines(place, rescue.facts, options.dry_run)
+    if not (report.lines or report.errors or options.defer_alerts):
+        report.lines.append("Nothing new was refused.")
+    return report
+
+
+# ==================================================================================================
+# why
+# ==================================================================================================
+
+
+class Step(NamedTuple):
+    """One change in an entry's life."""
+
+    change: Change
+    source: str = ""
+    time: str = ""  # Neither this nor the commit is known of a change that git does not have.
+    commit: str = ""
+
+
+class Lives:
+    """Every entry that one store has or had, and the changes that made them."""
+
+    def __init__(self, place: Place, store: Store) -> None:
+        self.place, self.store, sides = place, store, place.compare(store)
+        events = place.history([store]).events() if place.find_repo() else ()
+        self.steps = [
+            Step(event.change, event.source, timestamp(event.version.seconds), event.version.commit)
+            for event in events
+        ][::-1]
+        committed = {step.change for step in self.steps}
+        for source, changes in (("vault", sides.waiting), ("agent", sides.unsynced)):
+            self.steps += [Step(change, source) for change in changes if change not in committed]
+        self.present = {*sides.hermes, *sides.merged}
+        self.states = {text: "gone" for step in self.steps for text in step.change.new}
+        for archived in read_archive(place, [store], Report()) if place.vault.is_dir() else ():
+            reason = f" ({archived.reason})" if archived.reason else ""
+            self.states[archived.text] = f"in the archive{reason}"
+        self.states.update(dict.fromkeys(sides.merged, "waiting in the note"))
+        self.states.update(dict.fromkeys(sides.hermes, "in memory"))
+
+    def last_wording(self, entry: str) -> str:
+        for old, new in (step.change for step in self.steps):
+            if entry in old and new and entry not in self.present:
+                entry = max(new, key=lambda text: len(wording(text).words & wording(entry).words))
+        return entry
+
+    def steps_to(self, entry: str) -> list[Step]:
+        """Return an entry's own changes and those of its earlier wordings, the oldest first."""
+        wordings, steps = {entry}, []
+        for step in reversed(self.steps):
+            if wordings.intersection(step.change.new):
+                wordings.update(step.change.old)
+            if wordings.intersection(step.change.old + step.change.new):
+                steps.append(step)
+        written = {text for step in steps for text in step.change.new}
+        return [*(Step(Change((), (text,))) for text in sorted(wordings - written)), *steps[::-1]]
+
+
+def find_entry(everywhere: list[Lives], selector: str) -> str:
+    """Return the last wording of the entry that is meant. A present one beats those of the past."""
+    texts = set(matching([text for lives in everywhere for text in lives.states], selector))
+    found = sorted(text for lives in everywhere for text in texts & lives.present)
+    found = found or sorted(
+        lives.last_wording(text) for lives in everywhere for text in texts & lives.states.keys()
+    )
+    if len(set(found)) == 1:
+        return found[0]
+    if not found:
+        raise SyncError(f'"{selector}"', "is in no entry, present or past", "Try fewer words.")
+    listed = "".join(f"\n  {entry_id(e)}  {excerpt(e)}" for e in list(dict.fromkeys(found))[:60])
+    cause = f"is in {len(set(found))} entries"
+    raise SyncError(f'"{selector}"', cause, f"Give a unique piece of text, or an id:{listed}")
+
+
+def writes(call: Call, step: Step) -> bool:
+    """Tell whether a call has a step's new text. A patch has only the piece that is new."""
+    texts = [text for change in call.changes for text in change.new]
+    old, new = map("\n".join, step.change)
+    if call.patches:
+        return bool(old) and any(text in new and text not in old for text in texts)
+    return any(text in step.change.new for text in texts)
+
+
+def conversations(profile: Profile, store: Store, steps: list[Step]) -> dict[Step, Conversation]:
+    """Return where each wording was first saved, or else refused or put up for approval."""
+    found, saved = dict[Step, Call](), set[Step]()
+    with Database.open(profile) as database:
+        if not database or not steps:
+            return {}
+        for call in (call for call in database.calls() if call.store is store):
+            for step in (step for step in steps if step not in saved and writes(call, step)):
+                attempt = database.attempt(call)
+                if attempt and attempt.outcome is Outcome.SAVED:
+                    saved.add(step)
+                    found[step] = call
+                found.setdefault(step, call)
+        return {step: database.conversation(call) for step, call in found.items()}
+
+
+def step_lines(step: Step, conversation: Conversation | None, by_agent: bool) -> Iterator[str]:
+    when = f"{step.time[:16].replace('T', ' ')}  {step.commit}" if step.time else "Not in git yet"
+    yield f"{when}  {step.change.kind} {by_whom(step.source)}" if step.source else "Before any sync"
+    yield from ("    " + text.replace("\n", "\n    ") for text in step.change.new)
+    if conversation:
+        title, platform, moment, said = conversation
+        yield f'  Written in "{title or "untitled"}" ({platform}, {moment[:16].replace("T", " ")}).'
+        if said:
+            yield f'  You had just said: "{said}"'
+    elif by_agent:
+        yield "  No conversation is known."
+
+
+def tell_life(lives: Lives, entry: str, report: Report) -> dict[str, object]:
+    place, store, steps = lives.place, lives.store, lives.steps_to(entry)
+    firsts = {text: step for step in reversed(steps) for text in step.change.new}
+    by_agent = [step for step in firsts.values() if step.source != "vault"]
+    known = {}
+    with report.guard():
+        known = conversations(place.profile, store, by_agent)
+    report.lines += [f"{entry_id(entry)}  {place.label(store)}, {lives.states[entry]}", ""]
+    rows = []
+    for step in steps:
+        conversation = known.get(step)
+        report.lines += step_lines(step, conversation, step in by_agent)
+        rows.append({
+            **step._asdict(),
+            **change_json(step.change),
+            "conversation": conversation._asdict() if conversation else None,
+        })  # fmt: skip
+    report.lines.append("")
+    return {
+        "id": entry_id(entry),
+        "profile": place.profile.name,
+        "store": store.name,
+        "state": lives.states[entry],
+        "text": entry,
+        "events": rows,
+    }
+
+
+def why_command(options: argparse.Namespace) -> Report:
+    (stores, selector), report, everywhere = stores_and_text(options.words), Report(), []
+    for place in Selection.of(options).places(report):
+        everywhere += report.each(stores, partial(Lives, place))
+    report.data["entries"] = []
+    if everywhere:
+        with report.guard():
+            entry = find_entry(everywhere, selector)
+            holders = [lives for lives in everywhere if entry in lives.states]
+            report.data["entries"] = [tell_life(lives, entry, report) for lives in holders]
     return report
 
 
@@ -382,7 +1707,11 @@ def suggest_command(options: argparse.Namespace) -> Report:
 # ==================================================================================================
 
 STORE, ANY_STORE = Option.store(MEMORIES), Option.store(MEMORIES, nargs="?")
-TARGET = "fullness to get down to, from 1 to 100 (default: 80)"
+WORDS = Option.value("words", "[STORE] TEXT", "what to find", nargs="+")
+TO_HINDSIGHT = (
+    Option.toggle("--hindsight", "also store them in Hindsight (default: HERMES_ARCHIVE_TO)"),
+    Option.value("--bank", "NAME", "the Hindsight bank, instead of the profile's own", as_line),
+)
 
 COMMANDS = {
     "archive": Command(
@@ -391,17 +1720,31 @@ COMMANDS = {
         [
             STORE,
             Option.value("text", "TEXT", "a unique piece of an entry, or its id", nargs="+"),
-            Option.value("--reason", "WHY", "a note to keep with them"),
+            Option.value("--reason", "WHY", "a note to keep with them", as_line),
+            Option.value(
+                "--add", "TEXT", "an entry that takes their place", as_entry, action="append"
+            ),
+            Option.value("--to-skill", "NAME", "also put them into this new or custom skill"),
+            Option.value("--description", "TEXT", "what a new skill is for", as_line),
+            *TO_HINDSIGHT,
             Option.value(
                 "--pipe", "COMMAND", "a shell command that gets each entry on stdin first"
             ),
+            Option.switch("--force", "archive a pinned entry too"),
+            Option.trust(),
+            Option.dry_run(),
         ],
-        ['archive USER "old project details"', "archive MEMORY 3f9a1c2e --reason finished"],
+        [
+            'archive USER "old project details"',
+            "archive MEMORY 3f9a1c2e --reason finished --hindsight",
+            'archive USER "likes tea" "no sugar" --add "Likes tea without sugar"',
+            'archive MEMORY "To deploy" --to-skill deploy-blog --description "Deploy the blog"',
+        ],
     ),
     "search": Command(
         search_command,
         "find archived entries, best match first",
-        [Option.value("words", "[STORE] TEXT", "what to find", nargs="+"), Option.json()],
+        [WORDS, Option.switch("--screened", "leave out what an import would hold"), Option.json()],
         ['search USER "project"'],
     ),
     "list": Command(
@@ -410,14 +1753,44 @@ COMMANDS = {
     "promote": Command(
         promote_command,
         "move an archived entry back into memory",
-        [STORE, Option.value("id", "ID", "the id that list and search show"), Option.trust()],
-        ["promote USER 3f9a1c2e"],
+        [
+            STORE,
+            Option.value("text", "TEXT", "a unique piece of the entry, or its id", nargs="+"),
+            Option.trust(),
+            Option.dry_run(),
+        ],
+        ["promote USER 3f9a1c2e", 'promote MEMORY "staging port"'],
     ),
     "suggest": Command(
         suggest_command,
-        "say what to archive to make room, and change nothing",
-        [ANY_STORE, Option.percent("--target", TARGET, default=80), Option.json()],
-        ["suggest", "suggest MEMORY --target 70"],
+        "say what to archive to make room, and why",
+        [
+            ANY_STORE,
+            Option.percent(
+                "--target", f"fullness to get down to, from 1 to 100 (default: {TARGET})"
+            ),
+            Option.switch("--apply", "archive the entries that have evidence against them"),
+            *TO_HINDSIGHT,
+            Option.dry_run(),
+            Option.json(),
+        ],
+        ["suggest", "suggest MEMORY --target 70", "suggest --apply --all-profiles"],
+    ),
+    "rescue": Command(
+        rescue_command,
+        "archive the facts that a full memory refused",
+        [
+            Option.dry_run(),
+            Option.switch("--defer-alerts", "for the job: leave the news to the next sync --quiet"),
+            Option.switch("--from-hook", "for the hook: note the refusal that stdin describes"),
+        ],
+        ["rescue", "rescue --all-profiles --dry-run"],
+    ),
+    "why": Command(
+        why_command,
+        "show an entry's life, and the conversation that it came from",
+        [WORDS, Option.json()],
+        ["why coffee", "why MEMORY 3f9a1c2e"],
     ),
 }
 ARCHIVE = Program(NAME, "Make room in Hermes Agent's memory without losing anything.", COMMANDS)
