@@ -208,7 +208,7 @@ IDENTITY = any_of("""
 """)
 HEALTH_AND_SAFETY = any_of("""
     allerg* anaphyla* epi-?pen intoleran* c[o]?eliac diabet* insulin asthma* inhaler epilep*
-    seizures? pregnan* medicat* medicine prescri* diagnos(is|ed) chronic [0-9]+_?mg pacemaker
+    seizures? pregnan* medicat* medicine prescri* diagnos(is|ed) chronic [0-9]+_?(mc?g|iu) pacemaker
     blood_(type|pressure|thinner|sugar)s? warfarin antibiotic* cancer chemo* surgery injur*
     disorder disease disab(led_person|ility) wheelchair depress* anxiety ptsd adhd autis* sober
     suicid* emergency danger* unsafe safety abus* stalk* restraining
@@ -224,20 +224,38 @@ STANDING_RULE = any_of("""
     永远 总是 始终 一律 必须 不要 禁止 不得 切勿 务必 绝不 绝对不 严禁 不能 不许 不准 一定要 规则
 """)
 # These only may be about such things, so the entry is offered with evidence and never without.
-PERSONAL = any_of("""
-    ^((the_)?(user|owner)|s?he|they)_(is|are|was|has|works|takes|cannot|can't) ^is ^i ^takes
-    ^[a-z]+(_[a-z]+){0,2}(_is|,)_an? ^works name[ds]? called aged? based_in grew_up from_birth
-    living married single widow* divorced retired speaks identifies gender student freelanc*
-    engineer developer teacher nurse doctor designer manager owner founder job profession*
-    health* medical ill(ness)? sick pain condition syndrome migraines? therap* hospital heart kidney
-    liver blind* deaf hearing vision dyslexi* pills? dose diet* vegan vegetarian halal kosher gluten
-    lactose alcohol recover* triggers? risk* hazard* fire gas poison* toxic police secrets? private
-    confidential* only should needs? requires? required approv* permission confirm* avoid* before
-    bernama seorang usia umur tinggal domisili asal berasal bekerja (ber)?profesi menikah mahasiswa*
-    sakit (ke)?sehat* jantung dokter maag kambuh pantang* hanya sebelum izin konfirmasi persetujuan
-    rahasia hindari
-    叫 姓 住在 来自 是一 职业 工作是 从事 已婚 单身
-    病 症 医 痛 忌 健康 安全 只能 只用 之前 前先 确认 同意 保密 避免
+WHO = any_of("""
+    ^[a-z]+(_[a-z]+){0,2}(_is|,)_an? ^is ^works name[ds]? called aged? based_in grew_up living
+    married single widow* divorced retired speaks identifies gender student freelanc* engineer
+    developer teacher nurse doctor designer founder job profession* by_trade
+    bernama panggil* seorang usia umur tinggal domisili asal berasal bekerja (ber)?profesi menikah
+    mahasiswa* pemilik warga
+    叫 姓 住在 来自 是一 职业 工作是 从事 已婚 单身 老家 籍
+""")
+BODY_OR_HARM = any_of("""
+    ^takes health* medical ill(ness)? sick pain* condition syndrome migraines? therap* hospital
+    heart kidney liver [a-z]*blind* deaf* hearing vision pills? tablets? doses? symptoms? attacks?
+    [a-z]{3,}(itis|osis|emia|phobi[ac]|lexi[ac]) diet* vegan vegetarian halal kosher gluten lactose
+    alcohol recover* triggers? react* faint* risk* hazard* fire gas poison* toxic police threat*
+    sakit (ke)?sehat* jantung ginjal dokter maag kambuh pantang* minum_[a-z]+_[0-9]+ dosis suntik*
+    buta tuli gangguan pingsan sesak racun* beracun kebakaran
+    病 症 医 痛 炎 忌 患 盲 聋 晕 伤 癌 毒 服用 毫克 健康 安全 火灾 燃气 煤气
+""")
+DUTY = any_of("""
+    only should* shall needs? require[ds]? (has|have|is|are)_(not_)?to may_not cannot can't
+    ^no ^ask ^keep every(thing)? any(one|thing|body)? no(thing|body|_one) whatever whenever
+    regardless approv* permission confirm* avoid* before first off[-_]limits standing policy
+    secrets? private confidential*
+    hanya perlu sebelum dulu izin konfirmasi persetujuan rahasia hindari semua se?tiap (si)?apa_?pun
+    只 得 须 凡 都 任何 所有 无论 不管 不可 别 勿 先 之前 确认 同意 保密 避免
+""")
+A_PERSON = any_of("""
+    i my me s?he her his him they their (the_)?(user|owner) dia ia beliau saya pengguna
+    我 他 她 用户 本人
+""")
+TASTE = any_of("""
+    prefer* (dis)?likes? loves? enjoys? favou?rite uses plays drinks reads collects
+    suka menyukai senang gemar favorit* hobi* memakai 喜欢 偏好 爱 习惯 常用
 """)
 
 # What makes a date or a finished thing part of a fact that still holds.
@@ -254,12 +272,13 @@ OCCASION = any_of("""
     expir* ends todo remind* book(ed|ing) reserv* concert party wedding dinner lunch demo talk
     present* maintenance schedul* planned tickets? race marathon session event deliver* arriv*
     pick(_)?up submit* renew* attend* sale promo* freeze will going coming [0-9]{1,2}:[0-9]{2}
-    janji jadwal* dijadwalkan rapat pertemuan libur* cuti perjalanan penerbangan terbang tiket
-    acara seminar ujian wawancara sidang tenggat batas jatuh_tempo sebelum sampai hingga
-    paling_lambat ingatkan undangan (meng)?hadir* kunjungan pukul jam akan
+    valid through trial closed outage lapse[sd] took_place
+    berlaku berakhir tutup janji jadwal* dijadwalkan rapat pertemuan libur* cuti perjalanan penerbangan
+    terbang tiket acara seminar ujian wawancara sidang tenggat batas jatuh_tempo sebelum sampai
+    hingga paling_lambat ingatkan undangan (meng)?hadir* kunjungan pukul jam akan
     预约 会议 开会 出差 旅行 旅游 航班 机票 高铁 考试 面试 截止 到期
     [日号月]之?前 提醒 参加 活动 婚礼 演唱会 聚[会餐] 约了
-    [上下]午 晚上 计划 安排 将 要去
+    [上下]午 晚上 计划 安排 将 要去 有效期 停[电水业] 举[行办]
 """)
 MONTHS = [
     *("jan(uary|uari)?", "feb(ruary|ruari)?", "mar(ch|et)?", "apr(il)?", "may|mei", "jun[ei]?"),
@@ -281,7 +300,7 @@ FINISHED = any_of(rf"""
     {DONE}(?=$|_?[.,;:!()]|_(and|last|successfully|yesterday|(on_|in_)?([0-9]+[-_]|({MONTH})\b)))
     (has_been|have_been|was|were|already|now|fully|all)_{DONE}(?!_(by|with)) is_over
     ^(finished|completed|wrapped_up)_(the|[a-z]+ing) no_longer_(needed|relevant)
-    nothing_(left|more|further) no_(further_action|follow-?up)
+    nothing_(left|more|further) decommissioned signed_off no_(further_action|follow-?up)
     (sudah|telah)_{SELESAI} {SELESAI}(?=$|_?[.,;:!()]|_dan) sudah_(pulang|lewat|diperbaiki)
     已[^,。;]{{0,14}}?(完成|完工|结束|解决|关闭|交付|取消|修复|归档|结项|结清|[办做搬修]完)(?![后时的前])
     (完成|结束|解决|搞定|[办做搬修]完)了 完毕(?![后时])
@@ -294,28 +313,38 @@ UNFINISHED = any_of("""
     未 没 如果 等 快 喜欢 标记
 """)
 TEMPORARY = any_of("""
-    temporarily temporary(?!_(files?|folders?|director|tables?|dir|storage)) ^temp: for_now
+    temporarily (is|are|only|just)_temporary ^temp(orary)?(?=_?[:(-]) for_now
+    temporary_(workaround|fix|arrangement|measure|solution|stopgap|address|phone|setup|note)
+    (halfway|midway|partway)_through in_the_middle_of(?=_[a-z]+ing) this_(morning|afternoon|evening)
     for_the_time_being (this|next)_(week|weekend|month) today tonight tomorrow one-off
     for_(a_few|the_next_[a-z0-9]+)_(days|weeks) until_[a-z_']{1,40}_(is|are)_(back|repaired|fixed)
     (untuk_|^)sementara sementara_(ini|waktu) (minggu|pekan|bulan|hari|malam)_ini besok
     sementara(?=_(pakai|memakai|tinggal|menggunakan|di[a-z]*|sampai|selama))
-    暂时 暂住 暂用 临时(?!文件|目录|表) [这本下]个?(周|星期|月) 这几天 今天 今晚 明天
+    暂时 暂住 暂用 临时(?=[借住用改把换先:]|方案|措施) [这本下]个?(周|星期|月) 这[几两]天
+    今天 今晚 明天
+    (still|currently)_(waiting|awaiting) ^(waiting|awaiting) at_the_moment for_the_moment right_now
+    in_the_meantime (masih|sedang)_menunggu [还正]在等 这阵子 眼下
 """)
 HOW_TO = any_of("""
-    ^to how_to steps? procedure process routine checklist workflow runbook recipe
+    ^to how_to steps? 第.步 procedure process routine checklist workflow runbook recipe
     cara langkah* prosedur alur urutan ^untuk 步骤 流程 方法 如何 怎么 做法
 """)
 ACTION = any_of("""
     run open click stop start restart build test ship deploy install pull push copy export import
-    upload download check verify delete remove create log_in select save send update tag
-    jalankan buka klik hapus cek salin unggah unduh pilih simpan kirim matikan nyalakan
+    upload download check verify delete remove create log_in select save send update tag clone add
+    set edit press enter turn switch wait close print attach merge commit fill put take
+    jalankan buka klik hapus cek salin unggah unduh pilih simpan kirim matikan nyalakan pasang isi
+    buat masuk(kan)? tekan tunggu tutup periksa cetak ambil ubah tambahkan
     运行 执行 打开 点击 停止 启动 重启 删除 检查 复制 导出 导入 上传 下载 选择 保存 登录
+    安装 新建 创建 切换 关闭 提交 填写 打印 修改 备份
 """)
 NEXT_STEP = any_of("""
     then next finally after_that afterwards lalu kemudian setelah_itu selanjutnya terakhir
     然后 接着 随后 最后 再
 """)
 NUMBERED_STEP = r"(?<![a-z0-9.])(?:(?:step|langkah) \d|\d[.)、](?!\d))|第[一二三四五1-5]步"
+# "Closing the till: count the cash, print the report, lock the drawer, then leave".
+LISTED_STEPS = rf"^[^,:]{{1,60}}:( [^,; ]+ [^,;]+[,;]){{3,}} (and )?{NEXT_STEP}"
 QUOTED = r"""["“「`][^"”」`]{0,80}["”」`]"""
 COMPARED = 16  # The most entries that one is compared with for each word. More would be slow.
 
@@ -325,7 +354,10 @@ def is_protected(entry: str) -> bool:
 
 
 def is_personal(entry: str) -> bool:
-    return bool(re.search(f"{PERSONAL}|{OTHER_PEOPLE}", plain(entry)))
+    """Tell whether an entry might be a protected one. Of a person, only tastes surely are not."""
+    text = plain(entry)
+    about_a_person = re.search(A_PERSON, text) and not re.search(TASTE, text)
+    return bool(about_a_person or re.search(f"{WHO}|{BODY_OR_HARM}|{DUTY}|{OTHER_PEOPLE}", text))
 
 
 def plain(entry: str) -> str:
@@ -350,6 +382,8 @@ def is_procedure(text: str) -> bool:
     links = re.findall(f"({NEXT_STEP}|&&|->|→)", text)
     has_steps = len(re.findall(NUMBERED_STEP, text)) >= 3 or len(links) >= 2
     actions = {found[0] for found in re.finditer(ACTION, text)}
+    if re.search(LISTED_STEPS, text):
+        return True
     if re.search(HOW_TO, text):
         return has_steps or "```" in text or (len(actions) >= 3 and bool(links))
     return has_steps and len(actions) >= 2

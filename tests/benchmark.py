@@ -138,7 +138,7 @@ def fill_archive(world, number):
     (world.folder / "archive").mkdir()
     for entry in sentences(number):
         name = f"20260101T000000-USER-{engine.entry_id(entry)}.md"
-        (world.folder / "archive" / name).write_bytes(render(engine.USER, entry, ""))
+        (world.folder / "archive" / name).write_bytes(render(engine.USER, entry, {}))
 
 
 def row(name, measured, reference, unit, target):

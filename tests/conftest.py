@@ -40,7 +40,9 @@ def world(tmp_path_factory, tmp_path, monkeypatch):
     """It is always at the same path, so that `shared` works. Afterwards it is in `tmp_path`."""
     root = tmp_path_factory.getbasetemp() / "world"
     for name in list(os.environ):
-        if name.startswith(("HERMES", "OBSIDIAN", "GIT_", "XDG_", "EMAIL", "NO_COLOR")):
+        if name.startswith(
+            ("HERMES", "HINDSIGHT", "OBSIDIAN", "GIT_", "XDG_", "EMAIL", "NO_COLOR")
+        ):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(root))
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")

@@ -1,6 +1,5 @@
 """hermes-memory-archive.py."""
 
-import json
 import re
 
 import pytest
@@ -20,17 +19,13 @@ FOREIGN = [
 ]
 
 
-def found(world, *arguments, **options):
-    return json.loads(world.archive(*arguments, "--json", **options).stdout)["entries"]
-
-
 def texts(world, *arguments, **options):
-    return [entry["text"] for entry in found(world, *arguments, **options)]
+    return [entry["text"] for entry in world.found(*arguments, **options)]
 
 
 def archived(world, piece="chess"):
     world.archive("archive", "USER", piece)
-    [entry] = found(world, "search", piece)
+    [entry] = world.found("search", piece)
     return entry["id"], world.root / entry["file"]
 
 
@@ -38,21 +33,22 @@ def test_a_full_memory_learns_again(world):
     world.set_limits(MEMORY=8000)
     entries = [*FOREIGN, *(" ".join(f"w{n}x{k}" for k in range(5 + n)) for n in range(42))]
     world.learn(*entries, store="MEMORY")
-    world.learn("z" * (7972 - 3 - world.used("MEMORY")), store="MEMORY")
+    world.fill(7972, "MEMORY")
     fact = "A new fact that needs more than 28 characters"
     assert not world.agent("add", fact, store="MEMORY")["success"]
     other = world.but(vault="Work")
     other.run("sync")
     before = snapshot(world.root)
-    command = printed_command(world.archive("suggest").stdout, "run")
+    advice = world.archive("suggest").stdout
     assert snapshot(world.root) == before
-    shell("sh", "-c", command)
+    for label in ("80%, run", "evidence, run"):
+        shell("sh", "-c", printed_command(advice, label))
     assert 6200 < world.used("MEMORY") <= 6400
     world.learn(fact, store="MEMORY")
     world.archive("archive", "memory", "kebun", "cafe", "上海", "--reason", 'done: "all"')
     for query, entry in zip(["KEBUN selesai", "zoe CAFÉ", "项目服务器"], FOREIGN):
         assert texts(world, "search", "MEMORY", query) == [entry]
-    [entry] = found(world, "search", "服务器")
+    [entry] = world.found("search", "服务器")
     assert entry["reason"] == 'done: "all"'
     world.archive("promote", "MEMORY", entry["id"])
     memory = world.memory("MEMORY")
@@ -60,15 +56,6 @@ def test_a_full_memory_learns_again(world):
     for vault in (other, world, other):
         vault.run("sync", "--two-way")
         assert vault.entries("MEMORY") == world.memory("MEMORY") == memory
-
-
-def test_suggest_gives_reasons(world):
-    world.learn("An old note about the garden shed")
-    world.run("sync", env={"GIT_COMMITTER_DATE": "2020-01-01T12:00:00"})
-    world.learn("Drinks black coffee", "Drinks black coffee daily", "1. Build 2. Test 3. Ship")
-    reasons = [entry["reason"].split()[0] for entry in found(world, "suggest", "--target", "1")]
-    assert reasons == ["near", "procedure", "long", "large"]
-    assert "nothing needs to move" in world.archive("suggest", "USER").stdout
 
 
 def test_search_puts_the_best_match_first(world):

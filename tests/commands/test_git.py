@@ -202,10 +202,16 @@ def test_a_hook_that_hangs_after_the_commit_is_reported(synced, monkeypatch):
     assert "git commit: did not finish" in synced.run("sync", code=1).stderr
 
 
-def test_another_tools_commit_in_the_middle_of_a_run_is_no_error(synced):
+def test_another_tools_commit_in_the_middle_of_a_run_is_no_error(synced, monkeypatch):
     synced.learn("Owns a cat")
-    commit = f"git -C '{synced.vault}' -c user.name=A -c user.email=a@example.invalid commit -am x"
-    synced.archive("archive", "USER", "cat", "--pipe", commit)
+    change = engine.Transaction.change
+
+    def commit_first(*arguments, **options):
+        synced.git("commit", "-am", "x")
+        return change(*arguments, **options)
+
+    monkeypatch.setattr(engine.Transaction, "change", commit_first)
+    synced.archive("archive", "USER", "cat")
     assert synced.subjects()[:2] == ["Archive: USER -1", "x"]
 
 

@@ -22,7 +22,7 @@ def others(config):
     settings = yaml.safe_load(config) or {}
     hooks = settings.pop("hooks", None) or {}
     listed = hooks.pop("post_tool_call", None) or []
-    return settings, hooks, [hook for hook in listed if "memory-sync" not in hook["command"]]
+    return settings, hooks, [hook for hook in listed if "hermes-memory-" not in hook["command"]]
 
 
 def comments(config):
@@ -37,7 +37,7 @@ def test_the_rest_of_the_config_stays_as_it_is(synced, config):
         synced.run("init", "--no-cron", flag)
         edited = path.read_bytes().decode()
         assert others(edited) == others(config) and comments(edited) == comments(config)
-        assert edited.count("hermes-memory-sync") == ours
+        assert edited.count("hermes-memory-sync") == edited.count("--from-hook") == ours
         assert [mark in edited for mark in "\r\ufeff"] == [mark in config for mark in "\r\ufeff"]
 
 
@@ -71,9 +71,11 @@ def test_consent_is_asked_for_until_hermes_has_it(synced, monkeypatch):
 
     assert "approve it" in synced.run("init", "--no-cron", "--hook").stdout
     monkeypatch.setenv("HERMES_HOME", str(synced.home))
-    [hook] = shell_hooks.iter_configured_hooks(yaml.safe_load((synced.home / "config.yaml").open()))
-    shell_hooks._record_approval(hook.event, hook.command)
-    assert hook.matches_tool("memory") and hook.matches_tool("skill_manage")
+    config = yaml.safe_load((synced.home / "config.yaml").read_text())
+    for hook in shell_hooks.iter_configured_hooks(config):
+        assert "approve it" in synced.run("doctor", code=3).stdout
+        shell_hooks._record_approval(hook.event, hook.command)
+        assert hook.matches_tool("memory") and hook.matches_tool("skill_manage")
     assert "ok     hook" in synced.run("doctor", "--verbose", code=3).stdout
 
 

@@ -122,7 +122,7 @@ def test_history_backups_and_the_archive_open(old):
 def test_init_keeps_the_wrappers_options(old):
     before = WRAPPER.read_text()
     old.run("init", "--no-cron", code=3)
-    assert WRAPPER.read_text() == before
+    assert set(before.splitlines()) < set(WRAPPER.read_text().splitlines())  # It gains rescue.
     assert len(job().splitlines()) == 1
 
 

@@ -1,14 +1,48 @@
-"""A git remote over HTTP, on loopback."""
+"""HTTP servers on loopback."""
 
 import contextlib
 import functools
 import http.server
+import json
 import threading
 
 
 @contextlib.contextmanager
+def listening(handler):
+    """Yield the address of a server that has this handler."""
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def answering(answer):
+    """Serve what `answer(request, body)` returns: a status, some JSON or text, and headers."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            body = self.rfile.read(int(self.headers["Content-Length"] or 0))
+            status, content, headers = answer(self, json.loads(body or "null"))
+            data = (content if isinstance(content, str) else json.dumps(content)).encode()
+            self.send_response(status)
+            usual = {"Content-Type": "application/json", "Content-Length": len(data)}
+            for header in {**usual, **headers}.items():
+                self.send_header(*header)
+            self.end_headers()
+            with contextlib.suppress(ConnectionError):  # The client may have given up.
+                self.wfile.write(data)
+
+        do_POST = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    return listening(Handler)
+
+
+@contextlib.contextmanager
 def serving(folder, public):
-    """Serve a folder over HTTP, to everybody or only to those who send a password."""
+    """Serve a folder with a git remote, to everybody or only to those who send a password."""
 
     class Handler(http.server.SimpleHTTPRequestHandler):
         def do_GET(self):
@@ -18,8 +52,5 @@ def serving(folder, public):
             self.send_header("WWW-Authenticate", "Basic")
             return self.end_headers()
 
-    handler = functools.partial(Handler, directory=folder)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://me:pass@127.0.0.1:{server.server_port}/remote.git"
-        server.shutdown()
+    with listening(functools.partial(Handler, directory=folder)) as address:
+        yield f"{address.replace('//', '//me:pass@')}/remote.git"

@@ -122,6 +122,16 @@ class World:
     def jobs(self):
         return json.loads((self.home / "cron/jobs.json").read_text())["jobs"]
 
+    def fire(self, job, **options):
+        """Run a job as Hermes does. Returns its record and its output."""
+        self.hermes("cron", "run", job["id"], **options)
+        output = max((self.home / "cron/output" / job["id"]).iterdir()).read_text()
+        return next(each for each in self.jobs() if each["id"] == job["id"]), output
+
+    def fill(self, used, store="USER"):
+        """Add one entry, so that the store has exactly so many characters."""
+        self.learn("z" * (used - len("\n§\n") - self.used(store)), store=store)
+
     # The owner
 
     def note(self, store="USER"):
@@ -156,6 +166,13 @@ class World:
 
     def json(self, *arguments, **options):
         return json.loads(self.run(*arguments, "--json", **options).stdout)["profiles"][0]
+
+    def found(self, *arguments, **options):
+        """Return the entries that a command of the archive script lists."""
+        return json.loads(self.archive(*arguments, "--json", **options).stdout)["entries"]
+
+    def archived(self):
+        return sorted(entry["text"] for entry in self.found("list"))
 
     def waiting(self, store="USER"):
         return self.json("status")["stores"][store]["waiting"]
