@@ -273,9 +273,9 @@ OCCASION = any_of("""
     present* maintenance schedul* planned tickets? race marathon session event deliver* arriv*
     pick(_)?up submit* renew* attend* sale promo* freeze will going coming [0-9]{1,2}:[0-9]{2}
     valid through trial closed outage lapse[sd] took_place
-    berlaku berakhir tutup janji jadwal* dijadwalkan rapat pertemuan libur* cuti perjalanan penerbangan
-    terbang tiket acara seminar ujian wawancara sidang tenggat batas jatuh_tempo sebelum sampai
-    hingga paling_lambat ingatkan undangan (meng)?hadir* kunjungan pukul jam akan
+    berlaku berakhir tutup janji jadwal* dijadwalkan rapat pertemuan libur* cuti perjalanan
+    penerbangan terbang tiket acara seminar ujian wawancara sidang tenggat batas jatuh_tempo
+    sebelum sampai hingga paling_lambat ingatkan undangan (meng)?hadir* kunjungan pukul jam akan
     预约 会议 开会 出差 旅行 旅游 航班 机票 高铁 考试 面试 截止 到期
     [日号月]之?前 提醒 参加 活动 婚礼 演唱会 聚[会餐] 约了
     [上下]午 晚上 计划 安排 将 要去 有效期 停[电水业] 举[行办]

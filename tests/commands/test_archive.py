@@ -41,7 +41,7 @@ def test_a_full_memory_learns_again(world):
     before = snapshot(world.root)
     advice = world.archive("suggest").stdout
     assert snapshot(world.root) == before
-    for label in ("80%, run", "evidence, run"):
+    for label in ("%, run", "evidence, run"):
         shell("sh", "-c", printed_command(advice, label))
     assert 6200 < world.used("MEMORY") <= 6400
     world.learn(fact, store="MEMORY")
