@@ -1,0 +1,139 @@
+"""`suggest`: what it offers, what `--apply` moves, and what it leaves alone."""
+
+import json
+
+import pytest
+
+from hermes_memory_sync import entry_id
+from support.programs import PROJECT, printed_command, shell
+from support.world import snapshot
+
+FINISHED = "The shop migration is finished, and its ticket is closed"
+ALLERGY = "Severe peanut allergy, carries an EpiPen"
+TASTES = ["Prefers dark themes in the editor", "Likes jazz records", "Enjoys sourdough baking"]
+
+
+def suggested(world, *arguments):
+    return json.loads(world.archive("suggest", *arguments, "--json").stdout)
+
+
+def make_full(world, *entries):
+    """Give USER these entries, and a limit that leaves no room."""
+    world.learn(*entries)
+    world.set_limits(USER=world.used())
+    world.run("sync")
+
+
+@pytest.mark.parametrize("name", ["suggest.tsv", "suggest-fresh.tsv"])
+def test_labelled_entries(world, name, capsys):
+    lines = (PROJECT / "tests/samples" / name).read_text().splitlines()[2:]
+    labelled = {"protect": set(), "keep": set(), "move": set()}
+    world.set_limits(USER=8000, MEMORY=8000)
+    for store, label, text in (line.split("\t") for line in lines):
+        world.learn(text, store=store)
+        labelled[label].add(text)
+    protect, keep, move = labelled.values()
+    offered = {entry["text"] for entry in suggested(world, "--target", 1)["entries"]}
+    world.archive("suggest", "--target", 1, "--apply")
+    moved, left = set(world.archived()), {*world.memory(), *world.memory("MEMORY")}
+    with capsys.disabled():
+        print(f"\n{name}: {len(moved & move)} of {len(move)} move entries were moved")
+    assert protect and not offered & protect
+    assert keep and not moved & keep
+    assert len(moved & move) >= 0.8 * len(move), move - moved
+    assert left == (protect | keep | move) - moved
+
+
+@pytest.mark.parametrize(
+    ("entry", "reason"),
+    [
+        ("Dentist appointment on 2020-04-17", 'a date that has passed ("2020-04-17")'),
+        ("Rapat tim pada 3 Maret 2021", 'a date that has passed ("3 maret 2021")'),
+        ("2022年5月1日去上海出差", "a date that has passed"),
+        ("Dentist appointment on 2099-04-17", None),
+        ("Has had this phone since 2020-04-17", None),
+        (FINISHED, 'finished work ("finished")'),
+        ("The shop migration is not finished", None),
+        ("Uses a spare laptop for now", 'temporary ("for now")'),
+        ("To deploy: 1) git pull 2) make 3) rsync", "procedure that belongs in a skill"),
+        ("Likes jazz", f"near duplicate of {entry_id(TASTES[1])}"),
+        ("Never likes jazz", None),
+        ("Allergy test finished on 2020-01-05: peanuts", None),
+    ],
+)
+def test_evidence(world, entry, reason):
+    make_full(world, *TASTES, entry)
+    found = {e["text"]: e["reason"] for e in suggested(world)["entries"] if e["evidence"]}
+    assert list(found) == ([entry] if reason else [])
+    assert not reason or found[entry].startswith(reason)
+
+
+def test_the_printed_commands_do_what_they_say(world):
+    make_full(world, ALLERGY, FINISHED, *TASTES)
+    before = snapshot(world.root)
+    output = world.archive("suggest", "USER", "--target", 45).stdout
+    assert snapshot(world.root) == before and "peanut" not in output
+    shell("sh", "-c", printed_command(output, "To move those with evidence, run"))
+    assert world.archived() == [FINISHED] and world.memory() == [ALLERGY, *TASTES]
+    assert world.found("list")[0]["reason"] == 'finished work ("finished")'
+    shell("sh", "-c", printed_command(output, r"To get down to \d+%, run"))
+    assert world.used() <= 0.45 * world.limits["USER"] and ALLERGY in world.memory()
+    assert world.entries() == world.memory()
+    world.assert_idle()
+
+
+def test_apply_moves_nothing_without_evidence(world):
+    make_full(world, *TASTES)
+    assert "Your choice" in world.archive("suggest", "--apply").stdout
+    assert world.memory() == TASTES and not world.archived()
+
+
+def test_a_store_under_the_target_keeps_everything(world):
+    world.learn(FINISHED, *TASTES)
+    assert "nothing needs to move" in world.archive("suggest", "--apply").stdout
+    assert world.memory() == [FINISHED, *TASTES]
+
+
+def test_a_dry_run_writes_nothing(world):
+    make_full(world, FINISHED, *TASTES)
+    before = snapshot(world.root)
+    assert FINISHED in world.archive("suggest", "--apply", "--dry-run").stdout
+    assert snapshot(world.root) == before
+
+
+def test_a_contradiction_is_shown_and_both_stay(world):
+    pair = ["Backups run at 02:00 to the attic disk", "Backups run at 03:00 to the attic disk"]
+    make_full(world, *pair, FINISHED)
+    [found] = suggested(world)["contradictions"]
+    assert sorted(found["texts"]) == pair and found["store"] == "USER"
+    assert "a possible contradiction" in world.archive("suggest", "--apply").stdout
+    assert world.memory() == pair
+
+
+def test_the_entry_that_contains_another_stays(world):
+    make_full(world, "Likes jazz", "Likes jazz records", "Likes jazz records from Japan")
+    assert "stays: Likes jazz records from Japan" in world.archive("suggest", "--target", 1).stdout
+    world.archive("suggest", "--target", 1, "--apply")
+    assert world.memory() == ["Likes jazz records from Japan"]
+
+
+def test_the_only_entry_is_not_offered(world):
+    make_full(world, FINISHED)
+    assert "out of reach" in world.archive("suggest", "--apply").stdout
+    assert world.memory() == [FINISHED]
+
+
+@pytest.mark.parametrize("edit", [f"## Entry #pin\n{FINISHED}", f"## Entry\n{FINISHED}, or so"])
+def test_an_entry_that_the_owner_pinned_or_is_editing_is_not_offered(world, edit):
+    make_full(world, FINISHED, *TASTES)
+    world.retype([FINISHED, *TASTES])
+    world.edit(f"## Entry\n{FINISHED}", edit)
+    assert FINISHED not in [e["text"] for e in suggested(world, "--target", 1)["entries"]]
+
+
+def test_a_broken_profile_does_not_stop_the_others(world):
+    broken, work = world.but(profile="broken"), world.but(profile="work")
+    make_full(work, FINISHED, *TASTES)
+    broken.memory_file().write_bytes(b"caf\xe9")
+    done = world.archive("suggest", "--apply", "--all-profiles", code=1)
+    assert str(broken.memory_file()) in done.stderr and work.memory() == TASTES
