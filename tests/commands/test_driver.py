@@ -215,3 +215,10 @@ def test_installing_needs_a_clone_and_can_be_repeated(synced, laptop):
     assert attributes.read_text().count("USER.md") == attributes.read_text().count("binary\n") == 1
     paths = ["My [AI]/profiles/work/USER.md", "My [AI]/skills/a.md", "USER.md"]
     assert laptop.git("check-attr", "merge", *paths).count(": hermes-memory-sync") == 2
+
+
+def test_a_pin_on_one_side_outlasts_a_removal_on_the_other(synced, laptop, meet):
+    synced.forget("chess")
+    laptop.edit("## Entry 4", "## Entry 4 #pin")
+    meet()
+    assert synced.memory() == FOUR and "#pin\nPlays chess" in laptop.text()

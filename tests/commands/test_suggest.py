@@ -3,10 +3,10 @@
 import json
 
 import pytest
-
-from hermes_memory_sync import entry_id
 from support.programs import PROJECT, printed_command, shell
 from support.world import snapshot
+
+from hermes_memory_sync import entry_id
 
 FINISHED = "The shop migration is finished, and its ticket is closed"
 ALLERGY = "Severe peanut allergy, carries an EpiPen"

@@ -2,7 +2,6 @@
 
 import pytest
 import yaml
-
 from support.world import add_skill, snapshot
 
 STEPS = "To deploy the blog:\n1. Run `make build`\n2. Copy public/ to the host\n3. Purge the cache"
