@@ -5,15 +5,18 @@ Usage, after tests/run has made .venv:  .venv/bin/python tests/benchmark.py
 
 import os
 import random
+import sqlite3
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import closing
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
+from support.chats import chatting
 from support.inputs import awkward
 from support.programs import ARCHIVE, SYNC, archive_script, shell
 from support.world import World, add_skill
@@ -141,6 +144,42 @@ def fill_archive(world, number):
         (world.folder / "archive" / name).write_bytes(render(engine.USER, entry, {}))
 
 
+def talkative_world(root, messages):
+    """One long conversation, in which every hundredth message is a call of the memory tool."""
+    world = usual_world(root, f"messages{messages}")
+    with chatting(world) as chat:
+        chat.say(" ".join(sentences(5)))
+        chat.turn("Keeps bees")
+    with closing(sqlite3.connect(world.home / "state.db")) as database, database:
+        columns = "session_id, role, content, tool_calls, tool_call_id, timestamp"
+        said, call, result = database.execute(f"SELECT {columns} FROM messages").fetchall()
+        other = (*call[:3], call[3].replace('"memory"', '"terminal"'), *call[4:])
+        database.execute("DELETE FROM messages")
+        triggers = database.execute("SELECT name FROM sqlite_master WHERE type = 'trigger'")
+        for (name,) in triggers.fetchall():  # They fill a search index, which we never read.
+            database.execute(f"DROP TRIGGER {name}")
+        for text in [*sentences(messages // 100 - 1), "Keeps bees"]:
+            own = (*call[:3], call[3].replace("Keeps bees", text), *call[4:])
+            rows = [*[said, said, other, result] * 24, said, said, own, result]
+            database.executemany(f"INSERT INTO messages ({columns}) VALUES (?,?,?,?,?,?)", rows)
+    world.run("sync")
+    return world
+
+
+def conversation_rows(root):
+    times, rescue, why = {}, [ARCHIVE, "rescue"], [ARCHIVE, "why", "Keeps bees"]
+    for messages in (10_000, 1_000_000):
+        talkative_world(root, messages)
+        peaks = [peak_megabytes(*rescue)]  # The first run reads every message.
+        times[messages] = seconds(rescue)[0]
+    row("`rescue`, nothing new, 1,000,000 messages", times[10**6], times[10_000], "10,000's", 1.5)
+    assert "You had just said" in shell(*why).stdout
+    row("`why`, 1,000,000 messages", *seconds(why, runs=5), "the floor", 60)
+    peaks += [peak_megabytes(*rescue), peak_megabytes(*why)]
+    shown = ", ".join(f"{peak:.0f}" for peak in peaks)
+    print(f"| Peak memory there: first `rescue`, next `rescue`, `why` | {shown} MB | 50 |")
+
+
 def row(name, measured, reference, unit, target):
     times = f"{measured * 1000:,.0f} ms against {reference * 1000:,.0f} ms"
     print(f"| {name} | {measured / reference:.1f} times {unit} ({times}) | {target} |", flush=True)
@@ -177,6 +216,7 @@ def main(root):
     row(
         "`search`, 10,000 entries", *seconds([ARCHIVE, "search", WORDS[0]], runs=5), "the floor", 60
     )
+    conversation_rows(root)
     for number, (name, (held, typed)) in enumerate({**awkward(3_000_000), **WORST}.items()):
         os.environ["HOME"] = str(root / f"awkward{number}")
         world = World(root / f"awkward{number}")

@@ -57,7 +57,7 @@ def test_their_text_stays_text_on_the_overview(synced, stage):
     stage("See ![[secret]]\n# Big <img src=x>")
     synced.run("sync")
     [line] = [line for line in overview(synced).splitlines() if "secret" in line]
-    assert line.endswith(": `See ![[secret]] # Big <img src=x>`")
+    assert line.endswith(r": See !\[\[secret\]\] \# Big \<img src\=x\>")
 
 
 @pytest.mark.parametrize("data", [b"", b"{", b"[]", b'{"payload": {"operations": 3}}', b"\xff"])

@@ -25,7 +25,7 @@ def make_full(world, *entries):
 
 
 @pytest.mark.parametrize("name", ["suggest.tsv", "suggest-fresh.tsv"])
-def test_labelled_entries(world, name, capsys):
+def test_labelled_entries(world, name, record_property):
     lines = (PROJECT / "tests/samples" / name).read_text().splitlines()[2:]
     labelled = {"protect": set(), "keep": set(), "move": set()}
     world.set_limits(USER=8000, MEMORY=8000)
@@ -36,8 +36,7 @@ def test_labelled_entries(world, name, capsys):
     offered = {entry["text"] for entry in suggested(world, "--target", 1)["entries"]}
     world.archive("suggest", "--target", 1, "--apply")
     moved, left = set(world.archived()), {*world.memory(), *world.memory("MEMORY")}
-    with capsys.disabled():
-        print(f"\n{name}: {len(moved & move)} of {len(move)} move entries were moved")
+    record_property("moved", f"{len(moved & move)} of {len(move)}")
     assert protect and not offered & protect
     assert keep and not moved & keep
     assert len(moved & move) >= 0.8 * len(move), move - moved

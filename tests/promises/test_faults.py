@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
+from support.chats import chatting
 from support.faults import KILLED, count_fault_points, run_with_fault
 from support.programs import ARCHIVE, SYNC, call
 from support.pulls import JOB, check_recovery, prepare_pull
@@ -11,9 +12,10 @@ from support.world import FOUR, add_skill, backups, snapshot
 
 import hermes_memory_sync as engine
 
-OLD, MOVED = "Speaks Dutch", "Collects stamps"
-AGENTS = [FOUR[0], FOUR[1], "Drinks green tea", FOUR[3], "Owns a cat"]
-MERGED = [FOUR[0], "Lives in Bandung", "Drinks green tea", "Runs at dawn", "Owns a cat"]
+OLD, MOVED, PASSING, BRIEF = "Speaks Dutch", "Collects stamps", "Has a cat for now", "Likes brevity"
+REFUSED = " ".join(["Keeps bees."] * 120)
+AGENTS = [FOUR[0], FOUR[1], "Drinks green tea", FOUR[3], PASSING]
+MERGED = [FOUR[0], "Lives in Bandung", "Drinks green tea", "Runs at dawn", PASSING]
 MOVED_ID = "065be286"
 IN_GIT = (".git/refs", ".git/hermes-memory-sync")
 COMMANDS = {  # Each with what Hermes holds once the work is finished. --trust spares the scanner.
@@ -22,19 +24,27 @@ COMMANDS = {  # Each with what Hermes holds once the work is finished. --trust s
     "restore": ([SYNC, "restore", "USER", "--entry", OLD, "--trust"], [*AGENTS, OLD]),
     "archive": ([ARCHIVE, "archive", "USER", FOUR[0]], AGENTS[1:]),
     "promote": ([ARCHIVE, "promote", "USER", MOVED_ID, "--trust"], [*AGENTS, MOVED]),
+    "consolidate": (
+        [ARCHIVE, "archive", "USER", FOUR[0], "--add", BRIEF, "--to-skill", "mine", "--trust"],
+        [BRIEF, *AGENTS[1:]],
+    ),
+    "suggest": ([ARCHIVE, "suggest", "USER", "--apply", "--target", "1"], AGENTS[:-1]),
+    "rescue": ([ARCHIVE, "rescue", "--defer-alerts"], AGENTS),
 }
 
 
 def prepare(world):
-    """Leave changes waiting on both sides, one entry forgotten and one archived."""
+    """Leave changes waiting on both sides, and one entry each forgotten, archived and refused."""
     world.learn(*FOUR, OLD, MOVED)
     world.archive("archive", "USER", MOVED)
     world.forget(OLD)
     world.run("sync")
     world.retype([FOUR[0], "Lives in Bandung", FOUR[2], "Runs at dawn"])
     world.revise("coffee", "Drinks green tea")
-    world.learn("Owns a cat")
+    world.learn(PASSING)
     add_skill(world.home / "skills", "mine")
+    with chatting(world) as chat:
+        assert not chat.turn(REFUSED)["success"]
 
 
 def check_next_run(world, name):
@@ -49,11 +59,24 @@ def check_next_run(world, name):
     assert set(world.entries()) == set(MERGED) ^ (set(memory) ^ set(AGENTS)) or name == "import"
     assert name != "import" or world.entries() == MERGED
     archive = b"".join(snapshot(world.folder / "archive").values()).decode()
-    assert all(entry in memory or entry in archive for entry in (FOUR[0], MOVED))
-    assert not list(world.home.rglob(f"{engine.TEMPORARY}*"))  # In the vault, git would show one.
+    assert all(entry in memory or entry in archive for entry in (FOUR[0], MOVED, PASSING))
     assert world.git("status", "--porcelain") == ""
     by_owner = [subject for subject in world.subjects() if subject.startswith("Vault")]
     assert len(by_owner) <= 1, by_owner
+
+
+def check_finished(world, name):
+    """Run a command again if it has work left, and see that the work is done exactly once."""
+    command, final = COMMANDS[name]
+    if world.memory() != final or name == "rescue":
+        call(*command)
+    assert world.memory() == final
+    assert not list(world.home.rglob(f"{engine.TEMPORARY}*"))  # In the vault, git would show one.
+    if name == "consolidate":
+        assert (world.home / "skills/mine/SKILL.md").read_text() == f"Do it.\n\n{FOUR[0]}\n"
+    if name == "rescue":
+        assert world.archived() == [MOVED, REFUSED]
+        assert world.run("sync", "--quiet").stdout.count("1 fact that a full memory refused") == 1
 
 
 def state_of(world):
@@ -84,9 +107,7 @@ def sweep(world, saved, name, mode):
             continue
         checked.append(state)
         check_next_run(world, name)
-        if world.memory() != final:
-            call(*command)
-        assert world.memory() == final
+        check_finished(world, name)
     return points
 
 

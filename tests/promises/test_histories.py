@@ -13,9 +13,13 @@ from support.programs import (
     SYNC,
     call,
 )
-from support.world import snapshot
+from support.world import read_note, snapshot
 
-STEPS = 45
+STEPS = 55
+
+
+def pins(vault):
+    return read_note(vault.text()).pins()
 
 
 class Story:
@@ -26,6 +30,7 @@ class Story:
         self.vaults = [world, world.but(vault="Work")]
         self.wanted, self.removed = set(), set()
         self.doubtful = set()  # Entries that may end up on either side of that line.
+        self.once_pinned = set()  # These may come back, as the agent cannot remove them.
         self.copies = []
         self.rough = seed % 2  # Only every other story has late copies and lost records.
         world.set_limits(USER=self.rng.choice([120, 200, 400]))
@@ -62,6 +67,19 @@ class Story:
             self.world.forget(old)
             self.account(old, None)
 
+    def agent_removes_a_pinned_entry(self, vault):
+        """It stays wanted, and so has to be back in the end."""
+        self.command(vault, "sync")
+        if old := self.pick(sorted(pins(vault) & set(self.world.memory()))):
+            self.world.forget(old)
+            self.command(vault, "sync")
+            assert old in pins(vault), "a pin was lost"
+
+    def owner_pins(self, vault):
+        if entry := self.pick(vault.entries()):
+            vault.edit(f"\n{entry}\n", f" #pin\n{entry}\n")
+            assert entry in pins(vault)
+
     def owner_adds(self, vault):
         vault.append(new := self.fresh())
         self.account(None, new)
@@ -89,9 +107,27 @@ class Story:
 
     def archives(self, vault):
         if old := self.pick(self.world.memory()):
-            self.account(old, None)
-            self.command(vault, "archive", "USER", old, program=ARCHIVE)
-            assert old not in self.world.memory()
+            self.move(vault, [old], None, *self.rng.choice([[], ["--force"]]))
+
+    def consolidates(self, vault):
+        if len(memory := self.world.memory()) > 1:
+            olds = self.rng.sample(memory, 2)
+            new = self.fresh(" ".join(olds[0].split() + olds[1].split()[1:]))
+            self.move(vault, olds, new, "--add", new, "--trust")
+
+    def move(self, vault, olds, new, *options):
+        """A pin or the limit may hold it, and then it changes nothing."""
+        before, arguments = self.world.memory(), ["archive", "USER", *olds, *options]
+        if "Nothing was archived" in self.command(vault, *arguments, "--dry-run", program=ARCHIVE):
+            self.command(vault, *arguments, program=ARCHIVE)
+            assert self.world.memory() == before
+            return
+        assert "--force" in options or pins(vault).isdisjoint(olds)
+        for old in olds:
+            self.account(old, new)
+        self.command(vault, *arguments, program=ARCHIVE)
+        assert set(self.world.memory()) == {*before, new} - {*olds, None}
+        assert set(olds) <= set(vault.archived())
 
     def restores(self, vault):
         known = vault.git("log", "-p", "--", vault.note())
@@ -131,6 +167,7 @@ class Story:
         actions = [self.agent_adds, self.agent_edits, self.agent_removes, self.owner_adds]
         actions += [self.owner_edits_or_removes, self.imports] * 2
         actions += [self.owner_reorders, self.syncs, self.archives, self.restores]
+        actions += [self.owner_pins, self.agent_removes_a_pinned_entry, self.consolidates]
         actions += [
             self.copy_arrives_late,
             self.copy_arrives_late,
@@ -139,6 +176,7 @@ class Story:
         vault = self.rng.choice(self.vaults)
         self.rng.choice(actions)(vault)
         self.copies.append((vault, vault.text()))
+        self.once_pinned |= pins(vault)
 
     def settle(self):
         self.world.set_limits(USER=100000)
@@ -146,7 +184,8 @@ class Story:
             self.command(vault, "import", "--force", "--trust")
         memory = self.world.memory()
         assert self.wanted - self.doubtful <= set(memory), "an entry was lost"
-        assert self.rough or set(memory) <= self.wanted | self.doubtful, "an entry came back"
+        allowed = self.wanted | self.doubtful | self.once_pinned
+        assert self.rough or set(memory) <= allowed, "an entry came back"
         assert [vault.entries() for vault in self.vaults] == [memory, memory]
 
 
