@@ -125,10 +125,8 @@ def test_an_embedded_server_is_found_by_its_port_and_gets_no_key(world):
 def test_the_default_can_be_set_and_overridden(synced):
     (synced.home / ".env").write_text("HERMES_ARCHIVE_TO=hindsight\n")
     assert "names no Hindsight" in synced.archive("archive", "USER", "chess", code=1).stderr
-    typo = {"HERMES_ARCHIVE_TO": "hindsigt"}
-    assert (
-        "hindsight or vault" in synced.archive("archive", "USER", "chess", code=1, env=typo).stderr
-    )
+    done = synced.archive("archive", "USER", "chess", code=1, env={"HERMES_ARCHIVE_TO": "hindsigt"})
+    assert "hindsight or vault" in done.stderr
     synced.archive("archive", "USER", "chess", "--no-hindsight")
     assert synced.memory() == FOUR[:3]
 

@@ -5,6 +5,7 @@ import re
 import shutil
 
 import pytest
+from support.chats import chatting
 from support.programs import (
     ARCHIVE,
     PROJECT,
@@ -81,13 +82,31 @@ def test_taking_it_out_again(user):
     assert user.entries() == FOUR
 
 
-def test_history_and_the_archive(user):
+def test_history(user):
     user.forget("chess")
     user.run("sync")
     assert "- Plays chess" in follow("docs/history.md", "When did it learn.*?")
     follow("docs/history.md", "Going back")
-    assert "gave it up" in follow("docs/history.md", "A full memory")
-    assert "Plays chess" in user.memory() and FOUR[2] not in user.memory()
+    assert "Plays chess" in user.memory()
+    assert FOUR[2] in follow("docs/history.md", "Why does it believe this.")
+
+
+def test_a_full_memory(user):
+    page, done = "docs/full-memory.md", "The audit is finished and the report was sent"
+    user.learn(done)
+    user.learn("To deploy: 1) pull 2) make 3) copy", store="MEMORY")
+    user.set_limits(USER=user.used())
+    with chatting(user) as chat:
+        chat.turn("Keeps bees")
+    follow(page, "Making room")
+    assert "gave it up" in follow(page, "Choosing for yourself")
+    assert set(user.memory()) == {*FOUR[:3], "Has a cat and plays chess"}
+    follow(page, "Facts that were refused")
+    assert user.archived() == ["Keeps bees", "Owns a cat", FOUR[3], done]
+    follow(page, "Putting a procedure in a skill")
+    follow(page, "Letting the agent use the archive")
+    listed = user.hermes("skills", "list")
+    assert "deploy-blog" in listed and "memory-archive" in listed
 
 
 def test_a_second_vault(user):
@@ -127,7 +146,10 @@ def test_the_hook(user):
 
 def test_a_wrapper_written_by_hand(user):
     user.hermes("cron", "remove", user.jobs()[0]["name"])
+    with chatting(user) as chat:
+        chat.turn(refused := "x" * 1400)
     follow("docs/cron.md", "A wrapper written by hand")
+    assert user.archived() == [refused]
     assert user.jobs()[0]["last_status"] == "ok" and "Owns a cat" in user.entries()
     assert "No Hermes cron job" not in user.run("doctor", code=3).stdout
 

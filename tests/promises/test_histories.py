@@ -118,8 +118,8 @@ class Story:
     def move(self, vault, olds, new, *options):
         """A pin or the limit may hold it, and then it changes nothing."""
         before, arguments = self.world.memory(), ["archive", "USER", *olds, *options]
-        if "Nothing was archived" in self.command(vault, *arguments, "--dry-run", program=ARCHIVE):
-            self.command(vault, *arguments, program=ARCHIVE)
+        if "Nothing was archived" in vault.archive(*arguments, "--dry-run", code=None).stdout:
+            vault.archive(*arguments, code=3)
             assert self.world.memory() == before
             return
         assert "--force" in options or pins(vault).isdisjoint(olds)
