@@ -48,7 +48,8 @@ def test_links_lead_somewhere_and_the_readme_lists_every_page():
     for page in PAGES:
         for target, anchor in re.findall(r"\]\(([\w./]*)#?([\w-]*)\)", page.read_text()):
             text = (page.parent / target if target else page).read_text()
-            headings = [h.lower().replace(" ", "-") for h in re.findall(r"(?m)^#+ (.*)", text)]
+            titles = re.findall(r"(?m)^#+ (.*)", re.sub("[?,]", "", text))
+            headings = [title.lower().replace(" ", "-") for title in titles]
             assert not anchor or anchor in headings, (page, target, anchor)
     assert all(f"(docs/{page.name})" in PAGES[0].read_text() for page in PAGES[1:])
 
