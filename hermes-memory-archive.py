@@ -101,6 +101,7 @@ from hermes_memory_sync import (
 __all__ = ["main"]
 
 NAME = "hermes-memory-archive"
+TARGET = 80  # The fullness, in percent, that `suggest` aims for.
 
 
 # ==================================================================================================
@@ -134,8 +135,8 @@ OTHER_PEOPLE = any_of("""
     istri* suami* anak* ibu* ayah* adik* kakak* teman*
     妻 丈夫 老公 老婆 儿子 女儿 孩子 母 父 妈 爸 朋友
 """)
-# A number with its punctuation, a character of a script without spaces, or a word.
-TOKEN = rf"\d+(?:[.:/-]\d+)*|[{UNSPACED}]|[^\W\d_{UNSPACED}]+"
+# A path, a number with its punctuation, a character of a script without spaces, or a word (C++).
+TOKEN = rf"(?<!\S)~?/[!-~]*\w|\d+(?:[.:/-]\d+)*|[{UNSPACED}]|[^\W\d_{UNSPACED}]+[+#]*"
 NAME_WORD = r"(?<=[^\s.!?:;] )[A-Z][^\W\d_]+"  # A capital letter inside a sentence.
 
 
@@ -153,11 +154,18 @@ class Wording(NamedTuple):
         return tuple(re.sub(r"(?<=[a-z]{3})(ing|e[ds]|[es]|nya)$", "", word) for word in found)
 
     def contains(self, other: Wording) -> bool:
-        """Tell whether this has all of another's words, in their order and sense."""
-        remaining = iter(self.sequence)
-        in_order = all(word in remaining for word in other.sequence)
-        after = set(remaining)
-        return len(other.words) > 1 and in_order and self.turns - after <= other.turns
+        """Tell whether this has all of another's words, in their sense and close together.
+
+        "Speaks English and wants to learn French" has the words of "Speaks French" too far apart.
+        """
+        if len(other.words) < 2 or not other.words <= self.words:
+            return False
+        ends = set(range(len(self.sequence)))  # Where the next word may stand.
+        for word in other.sequence:
+            found = {end for end in ends if self.sequence[end : end + 1] == (word,)}
+            reach = 5 if re.match(f"[{UNSPACED}]", word) else 2  # One word may come between.
+            ends = {index + step for index in found for step in range(1, reach + 1)}
+        return bool(ends) and self.turns.difference(self.sequence[min(ends) :]) <= other.turns
 
     def contradicts(self, other: Wording) -> bool:
         """Tell whether two texts are on one subject, but with other numbers or names."""
@@ -175,9 +183,13 @@ class Wording(NamedTuple):
         return bool(one and two) and set(one).isdisjoint(two)
 
     def restates(self, other: Wording, share: float) -> bool:
-        """Tell whether this is the same fact in other words, with at least that share of them."""
-        shared = len(self.words & other.words)
-        if shared < max(0.6 * min(len(self.words), len(other.words)), share * len(other.words), 1):
+        """Tell whether this is the same fact in other words, with at least that share of them.
+
+        In doubt it is not: a fact that is archived needlessly costs less than one that is lost.
+        """
+        shared, size = self.words & other.words, len(other.words)
+        alike = (0.6 if shared & other.marks else 0.8) * min(len(self.words), size)
+        if not shared or len(shared) < max(alike, share * size, min(3, size)):
             return False
         other_marks = self.marks - other.words and other.marks - self.words
         return not (other_marks or self.swaps(other) or bool(self.turns) != bool(other.turns))
@@ -202,7 +214,8 @@ def wording(text: str) -> Wording:
 IDENTITY = any_of("""
     ^name (full|legal|user's|owner's|his|her|their|my)_name (user|owner)_is_(called|named) goes_by
     call_(me|him|her|them|the_user) nickname pronouns born birthday years?[-_]old lives_in
-    works_as nationality citizen* native religio* muslim christian jewish hindu buddhist
+    works_as ^(the_)?(user|owner)_is_([a-z]+(_[a-z]+)?,_)?an? (s?he|they)/(him|her|them)
+    nationality citizen* native religio* muslim christian jewish hindu buddhist
     ^nama nama_(lengkap|pengguna|panggilan) namanya dipanggil lahir berusia bekerja_sebagai agama
     用户叫 名叫 名字 姓名 称呼 出生 生日 [0-9]_?岁 国籍 母语 信仰
 """)
@@ -211,15 +224,21 @@ HEALTH_AND_SAFETY = any_of("""
     seizures? pregnan* medicat* medicine prescri* diagnos(is|ed) chronic [0-9]+_?(mc?g|iu) pacemaker
     blood_(type|pressure|thinner|sugar)s? warfarin antibiotic* cancer chemo* surgery injur*
     disorder disease disab(led_person|ility) wheelchair depress* anxiety ptsd adhd autis* sober
-    suicid* emergency danger* unsafe safety abus* stalk* restraining
+    suicid* emergency danger* unsafe safety abus* stalk* restraining police threaten* poison*
+    (heart|panic)_(attack|condition|failure)s? stroke kidney liver syndrome migraines? therap*
+    hospitali[sz]* (colou?r)?blind deaf screen_reader hearing_aids? pills? doses? gas_leak
+    can(no|')t_(eat|drink|take) [a-z]{4,}(itis|emia|phobi[ac]|lexi[ac]) lithium
+    [a-z]{2,}(pril|statin|formin|olol|azepam|oxetine|traline|cillin|mycin|prazole|isone)
     alergi anafila* asma hamil obat* penyakit hipertensi darah penderita mengidap darurat
-    (ber)?bahaya* keselamatan
+    (ber)?bahaya* keselamatan jantung ginjal kanker maag dosis pingsan (ke)?racun* kebakaran
     过敏 哮喘 糖尿病 血压 血型 癫痫 怀孕 药 患有 确诊 手术 抑郁 心脏 紧急 急救 危险 人身安全
+    中风 住院 [疾慢性生]病 病史 症 癌 盲 聋 服用 毫克 中毒 火灾 [燃煤]气泄漏
 """)
 STANDING_RULE = any_of("""
     always never must do_not don't under_no from_now_on forbidden prohibited rule unless
     without_(asking|[a-z']+_(approval|consent|permission)|approval|confirm*|consent|permission)
-    (ask|confirm)_(first|before)
+    (ask|confirm|check_with)_([a-z]+_)?(first|before) ^only only_(after|if|when|with) ^stay_away
+    keep_[a-z_']{1,30}_(secret|private|confidential) ^(reply|answer|respond)_in
     selalu jangan wajib harus dilarang (tidak|tak)_boleh aturan mulai_sekarang
     永远 总是 始终 一律 必须 不要 禁止 不得 切勿 务必 绝不 绝对不 严禁 不能 不许 不准 一定要 规则
 """)
@@ -233,13 +252,11 @@ WHO = any_of("""
     叫 姓 住在 来自 是一 职业 工作是 从事 已婚 单身 老家 籍
 """)
 BODY_OR_HARM = any_of("""
-    ^takes health* medical ill(ness)? sick pain* condition syndrome migraines? therap* hospital
-    heart kidney liver [a-z]*blind* deaf* hearing vision pills? tablets? doses? symptoms? attacks?
-    [a-z]{3,}(itis|osis|emia|phobi[ac]|lexi[ac]) diet* vegan vegetarian halal kosher gluten lactose
-    alcohol recover* triggers? react* faint* risk* hazard* fire gas poison* toxic police threat*
-    sakit (ke)?sehat* jantung ginjal dokter maag kambuh pantang* minum_[a-z]+_[0-9]+ dosis suntik*
-    buta tuli gangguan pingsan sesak racun* beracun kebakaran
-    病 症 医 痛 炎 忌 患 盲 聋 晕 伤 癌 毒 服用 毫克 健康 安全 火灾 燃气 煤气
+    ^takes health* medical ill(ness)? sick pain* condition hospital heart blind* deaf* hearing
+    vision tablets? symptoms? attacks? [a-z]{3,}osis diet* vegan vegetarian halal kosher gluten
+    lactose alcohol recover* triggers? react* faint* risk* hazard* fire gas toxic threat*
+    sakit (ke)?sehat* dokter kambuh pantang* minum_[a-z]+_[0-9]+ suntik* buta tuli gangguan sesak
+    beracun 病 医 痛 炎 忌 患 晕 伤 毒 健康 安全 燃气 煤气
 """)
 DUTY = any_of("""
     only should* shall needs? require[ds]? (has|have|is|are)_(not_)?to may_not cannot can't
@@ -258,17 +275,22 @@ TASTE = any_of("""
     suka menyukai senang gemar favorit* hobi* memakai 喜欢 偏好 爱 习惯 常用
 """)
 
+# In a habit or a taste, "today" and "done" mean any day and any task.
+HABIT = any_of("""
+    every each daily weekly monthly yearly annually (mon|sun|satur|fri|tues|wednes|thurs)days
+    ^((the_)?user_)?(prefers|likes) setiap tiap rutin 每
+""")
 # What makes a date or a finished thing part of a fact that still holds.
 LASTING = any_of("""
     since as_of anniversary founded graduated bought purchased started joined adopted moved_to
-    married verified every each usually daily weekly monthly yearly annually (mon|sun|satur|fri)days
-    (tues|wednes|thurs)days now_(lives?|runs?|uses?|is_on) lesson
-    sejak mulai_(dari|bekerja) didirikan dibeli menikah setiap tiap biasanya rutin
-    自从 以来 [年月日号]起 [年月日号]开始 纪念 成立 购[于入买] 入职 毕业 每 通常 一般
+    married wedding_(date|day) verified usually now_(lives?|runs?|uses?|is_on) lesson
+    sejak mulai_(dari|bekerja) didirikan dibeli menikah biasanya
+    自从 以来 [年月日号]起 [年月日号]开始 纪念 成立 购[于入买] 入职 毕业 通常 一般
 """)
 OCCASION = any_of("""
     appointment meeting call trip travel* flight fl(y|ies|ying) train hotel holiday vacation away
-    visit* conference workshop webinar meetup interview exam deadline due before by until till
+    visit* conference workshop webinar meetup interview exam deadline due before until till
+    by(?=_([a-z]+_){0,2}[0-9])
     expir* ends todo remind* book(ed|ing) reserv* concert party wedding dinner lunch demo talk
     present* maintenance schedul* planned tickets? race marathon session event deliver* arriv*
     pick(_)?up submit* renew* attend* sale promo* freeze will going coming [0-9]{1,2}:[0-9]{2}
@@ -308,10 +330,13 @@ FINISHED = any_of(rf"""
 # Before a word for finished, in its clause, these say that it is not.
 UNFINISHED = any_of("""
     not never [a-z]+n't when whenever once after until if before be nearly almost half well
-    likes? prefers? wants? keeps? stays? mark* get* means?
+    what likes? prefers? wants? keeps? stays? mark* get* means?
     belum setelah sesudah kalau jika bila sampai hingga sebelum begitu saat akan hampir suka
     未 没 如果 等 快 喜欢 标记
 """)
+# "Port 22 is closed" is a state. It is finished work only if it names some work.
+STATE = any_of("(is|are)_(closed|fixed)$")
+WORK = any_of("tickets? issues? bugs? prs? requests? tasks? cases? incidents? projects? errors?")
 TEMPORARY = any_of("""
     temporarily (is|are|only|just)_temporary ^temp(orary)?(?=_?[:(-]) for_now
     temporary_(workaround|fix|arrangement|measure|solution|stopgap|address|phone|setup|note)
@@ -339,7 +364,8 @@ ACTION = any_of("""
     安装 新建 创建 切换 关闭 提交 填写 打印 修改 备份
 """)
 NEXT_STEP = any_of("""
-    then next finally after_that afterwards lalu kemudian setelah_itu selanjutnya terakhir
+    then next(?=,) (?<=[.;]_)next finally after_that afterwards
+    lalu kemudian setelah_itu selanjutnya terakhir
     然后 接着 随后 最后 再
 """)
 NUMBERED_STEP = r"(?<![a-z0-9.])(?:(?:step|langkah) \d|\d[.)、](?!\d))|第[一二三四五1-5]步"
@@ -357,7 +383,9 @@ def is_personal(entry: str) -> bool:
     """Tell whether an entry might be a protected one. Of a person, only tastes surely are not."""
     text = plain(entry)
     about_a_person = re.search(A_PERSON, text) and not re.search(TASTE, text)
-    return bool(about_a_person or re.search(f"{WHO}|{BODY_OR_HARM}|{DUTY}|{OTHER_PEOPLE}", text))
+    if about_a_person or re.match(r"[A-Z][a-z]+ [A-Z][a-z]+ ?([(,]|$)", entry):  # As a name is.
+        return True
+    return bool(re.search(f"{WHO}|{BODY_OR_HARM}|{DUTY}|{OTHER_PEOPLE}", text))
 
 
 def plain(entry: str) -> str:
@@ -379,12 +407,14 @@ def dates_in(text: str) -> Iterator[tuple[tuple[int, int, int], str]]:
 
 def is_procedure(text: str) -> bool:
     """Tell whether a text has three steps, and says what they are for or what to do in them."""
-    links = re.findall(f"({NEXT_STEP}|&&|->|→)", text)
+    says_how = re.search(HOW_TO, text)
+    arrow = "(->|→)" if says_how else f"(->|→) ?{ACTION}"  # Others draw how things are connected.
+    links = re.findall(f"({NEXT_STEP}|&&|{arrow})", text)
     has_steps = len(re.findall(NUMBERED_STEP, text)) >= 3 or len(links) >= 2
     actions = {found[0] for found in re.finditer(ACTION, text)}
     if re.search(LISTED_STEPS, text):
         return True
-    if re.search(HOW_TO, text):
+    if says_how:
         return has_steps or "```" in text or (len(actions) >= 3 and bool(links))
     return has_steps and len(actions) >= 2
 
@@ -392,7 +422,8 @@ def is_procedure(text: str) -> bool:
 def finished_in(text: str) -> str:
     for found in re.finditer(FINISHED, text):
         clause = re.split(r"[.,;:。]", text[max(found.start() - 80, 0) : found.end()])[-1]
-        if not re.search(UNFINISHED, clause):
+        is_state = re.search(STATE, clause) and not re.search(WORK, clause)
+        if not is_state and not re.search(UNFINISHED, clause):
             return found[0]
     return ""
 
@@ -405,6 +436,8 @@ def evidence_in(entry: str, today: date) -> str:
     if is_procedure(plain(entry)):
         return PROCEDURE
     text = re.sub(QUOTED, " ", plain(entry))
+    if re.search(HABIT, text):
+        return ""
     last, written = max(dates_in(text), default=((0, 0, 0), ""))
     years = map(int, re.findall(r"(?<![\w.:])20\d\d(?![\d.:])", text))
     if last >= (today.year, today.month, today.day) or max(years, default=0) > today.year:
@@ -620,9 +653,10 @@ class HindsightSettings:
 
 
 class Hindsight:
-    """One bank on one server."""
+    """The bank that one store's entries go to."""
 
-    def __init__(self, profile: Profile, bank: str | None) -> None:
+    def __init__(self, place: Place, store: Store, bank: str | None) -> None:
+        self.store, self.label, profile = store, place.label(store), place.profile
         settings = HindsightSettings(profile)
         try:
             self.url, self.key, self.bank = settings.url(), settings.key(), bank or settings.bank()
@@ -637,16 +671,16 @@ class Hindsight:
     def __str__(self) -> str:
         return f"Hindsight at {self.url}, bank {self.bank}"
 
-    def keep(self, store: Store, entry: str) -> None:
+    def keep(self, entry: str) -> None:
         """Store an entry, or raise. A server says "success" also when it has kept no fact."""
         checksum = hashlib.sha256(entry.encode()).hexdigest()
-        document = f"hermes-archive-{store}-{checksum}"
+        document = f"hermes-archive-{self.store}-{checksum}"
         item = {
             "content": entry,
             "document_id": document,
-            "context": f"An entry from the {store} memory of Hermes Agent",
+            "context": f"An entry from the {self.store} memory of Hermes Agent",
             "timestamp": timestamp(time.time()),
-            "metadata": {**self.metadata, "store": store.name},
+            "metadata": {**self.metadata, "store": self.store.name},
             **self.item_options,
         }
         if self.shortcoming(document, checksum):  # Sent again, it could lose the facts that it has.
@@ -710,7 +744,7 @@ class Hindsight:
 
     def error(self, cause: str, remedy: str) -> SyncError:
         cause = excerpt(cause.replace(self.key, "[key]") if self.key else cause, 200).rstrip(".")
-        return SyncError(self, f"{cause}, so nothing was archived", remedy)
+        return SyncError(self, f"{cause}, so nothing left {self.label}", remedy)
 
 
 # ==================================================================================================
@@ -746,6 +780,8 @@ class TargetSkill:
         if not re.fullmatch(SKILL_NAME, name) or installed.SKIPPED.fullmatch(name):
             remedy = "Use up to 64 small letters, digits and hyphens, as in deploy-blog."
             raise SyncError(name, "is no name for a skill", remedy)
+        if name == "memory-archive":
+            raise SyncError(name, "is the skill that init --agent-archive writes", another)
         same = [
             s for s in installed.read() if name in (s.name.lower(), Path(s.folder).name.lower())
         ]
@@ -813,7 +849,7 @@ class Archiving:
         if options.to_skill:
             self.skill = TargetSkill(profile, options.to_skill, options.description, self.entries)
         if options.uses_hindsight(profile):
-            self.hindsight = Hindsight(profile, options.bank)
+            self.hindsight = Hindsight(place, self.store, options.bank)
 
     def run(self, report: Report) -> None:
         place, store = self.place, self.store
@@ -851,7 +887,7 @@ class Archiving:
     def hand_over(self) -> None:
         for entry in self.entries:
             if self.hindsight:
-                self.hindsight.keep(self.store, entry)
+                self.hindsight.keep(entry)
             if self.options.pipe:
                 self.pipe(entry)
 
@@ -946,6 +982,16 @@ def find_archived(place: Place, store: Store, selector: str) -> Archived:
     raise SyncError(place.archive, cause, remedy)
 
 
+def room_command(archived: Archived) -> str:
+    """Return a `suggest` whose target leaves room for an archived entry."""
+    place, store = archived.place, archived.store
+    limit, needed = place.compare(store).limit, store.size(["", *archived.note.entries])
+    target = max(100 * (limit - needed) // max(limit, 1), 1)
+    return place.command(
+        "suggest", store, *[f"--target={target}"] * (target < TARGET), program=NAME
+    )
+
+
 def promote_command(options: argparse.Namespace) -> Report:
     place, store, report = Selection.of(options).one_place(), options.store, Report()
     archived = find_archived(place, store, " ".join(options.text))
@@ -956,8 +1002,7 @@ def promote_command(options: argparse.Namespace) -> Report:
         return report.conclude("Hermes already holds that, so it would only leave the archive.")
     with report.guard(), Transaction.between_syncs(place, store, report) as transaction:
         transaction.committer.preserve(path, archived.data)
-        make_room = place.command("suggest", store, program=NAME)
-        if_held = f"It stays in the archive. If it needs room: {make_room}"
+        if_held = f"It stays in the archive. If it needs room: {room_command(archived)}"
         plan = transaction.change(store, request, if_held)
         if not plan.verdict.held and not transaction.committer.replace(path, archived.data, None):
             report.point_out(f"{path} was edited meanwhile, so it stays.")
@@ -1057,7 +1102,6 @@ def search_command(options: argparse.Namespace) -> Report:
 # suggest
 # ==================================================================================================
 
-TARGET = 80  # Percent.
 OWNERS_CHOICE = "no evidence, your choice"
 
 
@@ -1224,6 +1268,7 @@ class Call(NamedTuple):
     store: Store
     changes: Sequence[Change]  # `old` is only the piece of text that names an entry.
     patches: bool  # Whether a change's `new` replaces just that piece.
+    twins: int = 0  # The calls before it in its message that have the same id.
 
     @staticmethod
     def of(row: int, session: str, seconds: float, key: str, arguments: Any) -> Call:
@@ -1302,19 +1347,24 @@ class Database:
         malformed = suppress(ValueError, LookupError, TypeError, AttributeError)
         for row, session, seconds, listed in self.execute(query, [after, up_to]):
             with malformed:
+                ids = []
                 for call in json.loads(listed):
                     with malformed:
+                        ids.append(key := call["id"])
                         if call["function"]["name"] == "memory":
                             arguments = json.loads(call["function"]["arguments"])
-                            yield Call.of(row, session, seconds, call["id"], arguments)
+                            found = Call.of(row, session, seconds, key, arguments)
+                            yield found._replace(twins=ids.count(key) - 1)
 
     def attempt(self, call: Call) -> Attempt | None:
         """Return a call with its result, or None while it has none. Call ids repeat."""
         query = """
             SELECT content FROM messages NOT INDEXED
-            WHERE id > ? AND id < ? AND session_id = ? AND tool_call_id = ? ORDER BY id LIMIT 1
+            WHERE id > ? AND id < ? AND session_id = ? AND tool_call_id = ?
+            ORDER BY id LIMIT 1 OFFSET ?
         """
-        rows = self.execute(query, [call.row, call.row + ANSWER_WITHIN, call.session, call.id])
+        span = call.row, call.row + ANSWER_WITHIN
+        rows = self.execute(query, [*span, call.session, call.id, call.twins])
         return next((call.answered(str(content)) for (content,) in rows), None)
 
     def conversation(self, call: Call) -> Conversation:
@@ -1666,14 +1716,31 @@ def writes(call: Call, step: Step) -> bool:
     return any(text in step.change.new for text in texts)
 
 
-def conversations(profile: Profile, store: Store, steps: list[Step]) -> dict[Step, Conversation]:
+def agents_steps(steps: list[Step]) -> dict[Step, float]:
+    """Return the steps that the agent may have written, each with the earliest time for that."""
+    found, left = {}, dict[str, float]()  # When each wording last left the note.
+    for step in steps:
+        since = max((left.get(text, 0) for text in step.change.new), default=None)
+        if since is not None and step.source != "vault" and (not since or step.source == "agent"):
+            found[step] = since
+        if step.time:
+            left.update(
+                dict.fromkeys(step.change.old, datetime.fromisoformat(step.time).timestamp())
+            )
+    return found
+
+
+def conversations(
+    profile: Profile, store: Store, steps: Mapping[Step, float]
+) -> dict[Step, Conversation]:
     """Return where each wording was first saved, or else refused or put up for approval."""
     found, saved = dict[Step, Call](), set[Step]()
     with Database.open(profile) as database:
         if not database or not steps:
             return {}
         for call in (call for call in database.calls() if call.store is store):
-            for step in (step for step in steps if step not in saved and writes(call, step)):
+            unsaved = (step for step in steps if step not in saved and steps[step] <= call.seconds)
+            for step in (step for step in unsaved if writes(call, step)):
                 attempt = database.attempt(call)
                 if attempt and attempt.outcome is Outcome.SAVED:
                     saved.add(step)
@@ -1684,7 +1751,8 @@ def conversations(profile: Profile, store: Store, steps: list[Step]) -> dict[Ste
 
 def step_lines(step: Step, conversation: Conversation | None, by_agent: bool) -> Iterator[str]:
     when = f"{step.time[:16].replace('T', ' ')}  {step.commit}" if step.time else "Not in git yet"
-    yield f"{when}  {step.change.kind} {by_whom(step.source)}" if step.source else "Before any sync"
+    what = f"{step.change.kind} {by_whom(step.source)}"
+    yield f"{when}  {what}" if step.source else "Not in the note's history"
     yield from ("    " + text.replace("\n", "\n    ") for text in step.change.new)
     if conversation:
         title, platform, moment, said = conversation
@@ -1697,9 +1765,7 @@ def step_lines(step: Step, conversation: Conversation | None, by_agent: bool) ->
 
 def tell_life(lives: Lives, entry: str, report: Report) -> dict[str, object]:
     place, store, steps = lives.place, lives.store, lives.steps_to(entry)
-    firsts = {text: step for step in reversed(steps) for text in step.change.new}
-    by_agent = [step for step in firsts.values() if step.source != "vault"]
-    known = {}
+    by_agent, known = agents_steps(steps), {}
     with report.guard():
         known = conversations(place.profile, store, by_agent)
     report.lines += [f"{entry_id(entry)}  {place.label(store)}, {lives.states[entry]}", ""]

@@ -414,6 +414,7 @@ COMMONPLACE = words(
     "user owner agent with from that this when have will should must into also only always never "
     "uses likes wants prefers about their them they than then there after before yang dengan untuk"
 )
+UNTELLING = COMMONPLACE | words("a an the is are has s of to in on at for and di ke dan 用户的是在")
 
 
 class Change(NamedTuple):
@@ -955,13 +956,14 @@ class Note(NamedTuple):
     def pins_dropped(self, base: Sequence[str], entries: Sequence[str]) -> set[str]:
         """Return the pinned entries of `base` that `entries` lack, even in other words.
 
-        A text that took an entry's place has to keep a third of its words to count as an edit.
+        A text that took an entry's place has to keep a third of its telling words to be an edit.
         """
         dropped = self.pins().intersection(base).difference(entries)
         for change in find_changes(base, entries) if dropped else ():
-            new = words(" ".join(change.new))
-            for old in change.old if new else ():
-                if 3 * len(words(old) & new) >= min(len(words(old)), len(new)):
+            new = words(" ".join(change.new)) - UNTELLING
+            for old in change.old:
+                kept = words(old) & new
+                if kept and 3 * len(kept) >= min(len(words(old) - UNTELLING), len(new)):
                     dropped.discard(old)
         return dropped
 
@@ -5822,6 +5824,8 @@ def describe_staged(place: Place, stores: Collection[Store], report: Report) -> 
     rows = []
     for write in (write for write in place.profile.staged if write.store in stores):
         report.lines.append(f"{place.label(write.store)}: awaiting approval: {write.command}")
+        if not write.changes:
+            report.lines.append(f"  We cannot read pending/memory/{write.id}.json.")
         for change in write.changes:  # Its old text is a mere piece, so words cannot be marked.
             report.lines += change_lines(Change(change.old, ()), Change((), change.new))
         row = {"id": write.id, "store": write.store.name, "command": write.command}

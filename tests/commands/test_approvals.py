@@ -66,3 +66,4 @@ def test_a_damaged_one_still_counts_and_stops_nothing(synced, stage, data):
     (synced.home / f"pending/memory/{key}.json").write_bytes(data)
     synced.run("sync")
     assert f"/memory approve {key}" in overview(synced)
+    assert f"cannot read pending/memory/{key}.json" in synced.run("diff").stdout

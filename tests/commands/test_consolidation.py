@@ -1,5 +1,6 @@
 """`archive --add`, which replaces entries with fewer, and `promote` by text."""
 
+from support.programs import printed_command, shell
 from support.world import FOUR, snapshot
 
 BOTH = "Plays chess over black coffee"
@@ -49,6 +50,17 @@ def test_the_owners_waiting_edit_keeps_waiting(synced):
     synced.archive("archive", "USER", "coffee", "chess", "--add", BOTH)
     assert synced.memory() == [*FOUR[:2], BOTH]
     assert synced.entries() == [FOUR[0], "Lives in Malang", BOTH]
+
+
+def test_the_command_for_room_makes_enough_for_what_is_promoted(synced):
+    synced.learn(long := "Keeps bees on the roof of the garage")
+    synced.archive("archive", "USER", "bees")
+    synced.set_limits(USER=synced.used() + 30)
+    output = synced.archive("promote", "USER", "bees", code=3).stdout
+    output = shell("sh", "-c", printed_command(output, "If it needs room")).stdout
+    shell("sh", "-c", printed_command(output, r"To get down to \d+%, run"))
+    synced.archive("promote", "USER", "bees")
+    assert long in synced.memory()
 
 
 def test_promote_takes_a_unique_piece_of_text(synced):

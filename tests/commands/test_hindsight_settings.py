@@ -71,7 +71,8 @@ def test_the_key_follows_no_redirect_and_passes_no_proxy(synced, status, monkeyp
 )
 def test_an_answer_that_proves_nothing(synced, to_read, to_store, cause):
     with answering(lambda _, body: (*(to_store if body else to_read), {})) as url:
-        assert cause in failure(synced, url)
+        error = failure(synced, url)
+    assert cause in error and "nothing left USER" in error
 
 
 @pytest.mark.parametrize(

@@ -70,10 +70,21 @@ def test_an_edit_by_the_agent_keeps_the_pin(pinned):
     assert pins(pinned) == {"Plays chess on Sundays"} and CHESS not in pinned.entries()
 
 
-def test_an_unrelated_text_in_its_place_is_a_removal(pinned):
-    pinned.revise("chess", "Owns a cat")
-    assert "pinned" in pinned.run("sync", "--quiet").stdout
-    assert pins(pinned) == {CHESS} and "Owns a cat" in pinned.entries()
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("User is allergic to peanuts", "User is learning to sail"),
+        ("The user is vegetarian", "The user is left-handed"),
+        ("用户对花生过敏", "用户在学帆船"),
+    ],
+)
+def test_an_unrelated_text_in_its_place_is_a_removal(synced, old, new):
+    synced.learn(old)
+    synced.run("sync")
+    synced.edit("## Entry 5", "## Entry 5 #pin")
+    synced.revise(old, new)
+    assert "pinned" in synced.run("sync", "--quiet").stdout
+    assert pins(synced) == {old} and new in synced.entries()
 
 
 def test_a_join_by_the_agent_keeps_the_pin(pinned):

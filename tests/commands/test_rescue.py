@@ -70,6 +70,23 @@ TURNS = {  # What the agent tries, and what is rescued.
     "two facts": ([FACT, OTHER], [FACT, OTHER]),
     "other numbers": (["Staging is on port 5434", "Testing is on port 5435"], None),
     "other things": (["Is allergic to peanuts", "Is allergic to shrimp"], None),
+    "other tastes": (
+        ["Prefers dark mode in the editor and shell", "Prefers Vim keys in the editor"],
+        None,
+    ),
+    "a like fact saved": (
+        [
+            PILLS := "Takes metformin every morning for diabetes",
+            remove("coffee"),
+            remove("chess"),
+            "Takes a walk every morning",
+        ],
+        [PILLS],
+    ),
+    "two words saved": (
+        [LEO := "Her son Leo is allergic to eggs", remove("coffee"), "Leo is her son"],
+        [LEO],
+    ),
     "other people": (["Plays chess on Sundays", "Daughter plays the violin on Sundays"], None),
     "Chinese": (["用户住在上海浦东", "用户养了一只橘猫"], None),
     "past the third failure": ([FACT, OTHER, "Runs at dawn", "Owns a red kayak"], None),
@@ -154,6 +171,15 @@ def test_a_result_that_comes_after_a_run_is_still_found(full, chat):
     chat.ask(action="add", target="user", content=FACT)
     assert rescued(full) == []
     chat.answer(json.dumps(full.agent("add", FACT)) + "\n\n[Warning: the same call failed twice]")
+    assert rescued(full) == [FACT]
+
+
+def test_calls_in_one_message_with_one_id_each_have_their_own_result(full, chat):
+    arguments = (json.dumps({"action": "add", "target": "user", "content": t}) for t in ("X", FACT))
+    calls = [{"id": "call_0", "function": {"name": "memory", "arguments": a}} for a in arguments]
+    chat.database.append_message("s1", "assistant", tool_calls=calls)
+    for text in ("X", FACT):
+        chat.answer(json.dumps(full.agent("add", text)))
     assert rescued(full) == [FACT]
 
 

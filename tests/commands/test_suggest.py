@@ -67,6 +67,49 @@ def test_evidence(world, entry, reason):
     assert not reason or found[entry].startswith(reason)
 
 
+@pytest.mark.parametrize(
+    "entry",
+    [
+        "User had a heart attack on 12 May 2025 during a marathon",
+        "User is on lithium for now",
+        "Pengguna kena serangan jantung pada 3 Maret 2025 saat liburan",
+        "用户2025年3月4日下午中风住院",
+        "Leo can't eat peanuts, reaction at a party on 2025-04-05",
+        "Gas leak: turn off the valve, then open the windows, then call 112",
+        "User is Dana Example, a nurse, temporarily on night shifts",
+        "Ask me before sending any email for now",
+        "Only deploy after approval: open a PR, then wait for review, then merge",
+        "Dana Example (Berlin)",
+        "Uses they/them",
+        "Uses a screen reader",
+        "Reply in German",
+    ],
+)
+def test_what_is_protected_is_not_offered_even_with_evidence(world, entry):
+    world.learn(entry, *TASTES)
+    assert {e["text"] for e in suggested(world, "--target", 1)["entries"]} == set(TASTES)
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [
+        ["Repo is at ~/code/app", "Backup repo is at ~/code/app-old"],
+        ["Speaks French", "Speaks English and wants to learn French"],
+        ["Likes coffee", "Likes tea more than coffee"],
+        ["Project is written in C", "Project is written in C++ with CMake"],
+        ["Port 22 on the NAS is closed; use port 2222", "The rate limit is fixed, 100 a minute"],
+        ["Prefers a summary of what was done.", "Wedding date: 14 June 2019"],
+        ["The version header is 2023-06-01, required by the gateway", "用户每天想看今天的天气"],
+        ["Uses Next.js; run next dev to start, next build to deploy", "Likes jazz"],
+        ["Stack: Vue -> FastAPI -> Postgres; build with make, test with pytest", "Likes jazz"],
+    ],
+    ids=lambda entries: entries[0],
+)
+def test_what_only_looks_like_evidence(world, entries):
+    world.learn(*entries)
+    assert [e for e in suggested(world, "--target", 1)["entries"] if e["evidence"]] == []
+
+
 def test_the_printed_commands_do_what_they_say(world):
     make_full(world, ALLERGY, FINISHED, *TASTES)
     before = snapshot(world.root)

@@ -68,6 +68,10 @@ def test_a_bundled_skills_name_is_refused(world, installed):
     assert snapshot(world.root) == before
 
 
+def test_the_skill_that_init_rewrites_is_refused(world):
+    assert "init --agent-archive" in to_skill(world, "memory-archive", code=1).stderr
+
+
 def test_a_category_is_not_turned_into_a_skill(world):
     add_skill(world.home / "skills", "web/blog")
     assert "is no skill" in to_skill(world, "web", code=1).stderr

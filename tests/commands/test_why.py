@@ -1,5 +1,7 @@
 """`why`."""
 
+import time
+
 import pytest
 from support.chats import chatting, remove, replace
 from support.world import snapshot
@@ -58,6 +60,19 @@ def test_an_entry_that_is_gone_archived_or_only_in_the_note(synced):
     synced.archive("archive", "MEMORY", "blog", "--reason", "moved")
     assert life(synced, "blog")[0] == "in the archive (moved)"
     assert "No conversation is known." in synced.archive("why", "blog").stdout
+
+
+def test_an_entry_that_was_learned_again_has_both_conversations(synced, monkeypatch):
+    start = time.time()
+    for title, days in (("First", -1), ("Again", 1)):
+        with chatting(synced, title, title) as chat, monkeypatch.context() as patches:
+            patches.setattr(time, "time", lambda days=days: start + days * 86400)
+            chat.turn("Likes tea")
+        synced.run("sync")
+        synced.forget("tea")
+        synced.run("sync")
+    events = synced.found("why", "tea")[0]["events"]
+    assert [e["conversation"]["title"] for e in events if e["conversation"]] == ["First", "Again"]
 
 
 def test_a_rescued_fact_has_the_conversation_that_was_refused(synced):
