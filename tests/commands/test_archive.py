@@ -41,11 +41,11 @@ def test_a_full_memory_learns_again(world):
     before = snapshot(world.root)
     advice = world.archive("suggest").stdout
     assert snapshot(world.root) == before
-    for label in ("%, run", "evidence, run"):
+    for label in ("evidence, run", "%, run"):
         shell("sh", "-c", printed_command(advice, label))
     assert 6200 < world.used("MEMORY") <= 6400
     world.learn(fact, store="MEMORY")
-    world.archive("archive", "memory", "kebun", "cafe", "上海", "--reason", 'done: "all"')
+    world.archive("archive", "memory", "cafe", "上海", "--reason", 'done: "all"')
     for query, entry in zip(["KEBUN selesai", "zoe CAFÉ", "项目服务器"], FOREIGN):
         assert texts(world, "search", "MEMORY", query) == [entry]
     [entry] = world.found("search", "服务器")
