@@ -24,7 +24,7 @@ def make_full(world, *entries):
     world.run("sync")
 
 
-@pytest.mark.parametrize("name", ["suggest.tsv", "suggest-fresh.tsv"])
+@pytest.mark.parametrize("name", ["suggest.tsv", "suggest-fresh.tsv", "suggest-larger.tsv"])
 def test_labelled_entries(world, name, record_property):
     lines = (PROJECT / "tests/samples" / name).read_text().splitlines()[2:]
     labelled = {"protect": set(), "keep": set(), "move": set()}
