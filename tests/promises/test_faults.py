@@ -47,6 +47,10 @@ def prepare(world):
         assert not chat.turn(REFUSED)["success"]
 
 
+def temporaries(world):
+    return list(world.home.rglob(f"{engine.TEMPORARY}*"))
+
+
 def check_next_run(world, name):
     memory, final = world.memory(), COMMANDS[name][1]
     assert memory in (AGENTS, final)
@@ -60,6 +64,8 @@ def check_next_run(world, name):
     assert name != "import" or world.entries() == MERGED
     archive = b"".join(snapshot(world.folder / "archive").values()).decode()
     assert all(entry in memory or entry in archive for entry in (FOUR[0], MOVED, PASSING))
+    # Only the next write to a skill clears that skill's folder. In the vault, git would show one.
+    assert {path.parent for path in temporaries(world)} <= {world.home / "skills/mine"}
     assert world.git("status", "--porcelain") == ""
     by_owner = [subject for subject in world.subjects() if subject.startswith("Vault")]
     assert len(by_owner) <= 1, by_owner
@@ -71,7 +77,7 @@ def check_finished(world, name):
     if world.memory() != final or name == "rescue":
         call(*command)
     assert world.memory() == final
-    assert not list(world.home.rglob(f"{engine.TEMPORARY}*"))  # In the vault, git would show one.
+    assert not temporaries(world)
     if name == "consolidate":
         assert (world.home / "skills/mine/SKILL.md").read_text() == f"Do it.\n\n{FOUR[0]}\n"
     if name == "rescue":

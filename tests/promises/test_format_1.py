@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import re
 import shutil
 import sys
 from datetime import datetime
@@ -122,7 +123,8 @@ def test_history_backups_and_the_archive_open(old):
 def test_init_keeps_the_wrappers_options(old):
     before = WRAPPER.read_text()
     old.run("init", "--no-cron", code=3)
-    assert set(before.splitlines()) < set(WRAPPER.read_text().splitlines())  # It gains rescue.
+    rescue_step = r'\n# This leaves its alerts.*\n(.*\n){4}subprocess.run\(.*"rescue".*\n'
+    assert re.subn(rescue_step, "", WRAPPER.read_text()) == (before, 1)
     assert len(job().splitlines()) == 1
 
 
