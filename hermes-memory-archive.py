@@ -44,6 +44,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
 
 from hermes_memory_sync import (
+    AGENT_SKILL_NAME,
     CREDENTIAL,
     MEMORIES,
     UNSPACED,
@@ -407,13 +408,13 @@ def dates_in(text: str) -> Iterator[tuple[tuple[int, int, int], str]]:
 
 def is_procedure(text: str) -> bool:
     """Tell whether a text has three steps, and says what they are for or what to do in them."""
+    if re.search(LISTED_STEPS, text):
+        return True
     says_how = re.search(HOW_TO, text)
     arrow = "(->|→)" if says_how else f"(->|→) ?{ACTION}"  # Others draw how things are connected.
     links = re.findall(f"({NEXT_STEP}|&&|{arrow})", text)
     has_steps = len(re.findall(NUMBERED_STEP, text)) >= 3 or len(links) >= 2
     actions = {found[0] for found in re.finditer(ACTION, text)}
-    if re.search(LISTED_STEPS, text):
-        return True
     if says_how:
         return has_steps or "```" in text or (len(actions) >= 3 and bool(links))
     return has_steps and len(actions) >= 2
@@ -433,9 +434,10 @@ PROCEDURE = "procedure that belongs in a skill"
 
 def evidence_in(entry: str, today: date) -> str:
     """Return what an entry itself says against keeping it, or ""."""
-    if is_procedure(plain(entry)):
+    text = plain(entry)
+    if is_procedure(text):
         return PROCEDURE
-    text = re.sub(QUOTED, " ", plain(entry))
+    text = re.sub(QUOTED, " ", text)
     if re.search(HABIT, text):
         return ""
     last, written = max(dates_in(text), default=((0, 0, 0), ""))
@@ -666,7 +668,7 @@ class Hindsight:
             remedy = "Check timeout, the tags and the bank, there and in HINDSIGHT_ variables."
             raise SyncError(settings.path, "a setting has the wrong form", remedy) from None
         source = str(settings.get("retain_source") or "hermes-memory-sync")
-        self.metadata = {"source": source, "agent_identity": profile.name}
+        self.metadata = {"source": source, "agent_identity": profile.name, "store": store.name}
 
     def __str__(self) -> str:
         return f"Hindsight at {self.url}, bank {self.bank}"
@@ -680,7 +682,7 @@ class Hindsight:
             "document_id": document,
             "context": f"An entry from the {self.store} memory of Hermes Agent",
             "timestamp": timestamp(time.time()),
-            "metadata": {**self.metadata, "store": self.store.name},
+            "metadata": self.metadata,
             **self.item_options,
         }
         if self.shortcoming(document, checksum):  # Sent again, it could lose the facts that it has.
@@ -780,7 +782,7 @@ class TargetSkill:
         if not re.fullmatch(SKILL_NAME, name) or installed.SKIPPED.fullmatch(name):
             remedy = "Use up to 64 small letters, digits and hyphens, as in deploy-blog."
             raise SyncError(name, "is no name for a skill", remedy)
-        if name == "memory-archive":
+        if name == AGENT_SKILL_NAME:
             raise SyncError(name, "is the skill that init --agent-archive writes", another)
         same = [
             s for s in installed.read() if name in (s.name.lower(), Path(s.folder).name.lower())
@@ -982,14 +984,12 @@ def find_archived(place: Place, store: Store, selector: str) -> Archived:
     raise SyncError(place.archive, cause, remedy)
 
 
-def room_command(archived: Archived) -> str:
+def room_command(archived: Archived, limit: int) -> str:
     """Return a `suggest` whose target leaves room for an archived entry."""
-    place, store = archived.place, archived.store
-    limit, needed = place.compare(store).limit, store.size(["", *archived.note.entries])
+    needed = archived.store.size(["", *archived.note.entries])  # With a delimiter before it.
     target = max(100 * (limit - needed) // max(limit, 1), 1)
-    return place.command(
-        "suggest", store, *[f"--target={target}"] * (target < TARGET), program=NAME
-    )
+    lower = [f"--target={target}"] if target < TARGET else []
+    return archived.place.command("suggest", archived.store, *lower, program=NAME)
 
 
 def promote_command(options: argparse.Namespace) -> Report:
@@ -1002,7 +1002,8 @@ def promote_command(options: argparse.Namespace) -> Report:
         return report.conclude("Hermes already holds that, so it would only leave the archive.")
     with report.guard(), Transaction.between_syncs(place, store, report) as transaction:
         transaction.committer.preserve(path, archived.data)
-        if_held = f"It stays in the archive. If it needs room: {room_command(archived)}"
+        make_room = room_command(archived, transaction.stores[store].limit)
+        if_held = f"It stays in the archive. If it needs room: {make_room}"
         plan = transaction.change(store, request, if_held)
         if not plan.verdict.held and not transaction.committer.replace(path, archived.data, None):
             report.point_out(f"{path} was edited meanwhile, so it stays.")
@@ -1720,13 +1721,14 @@ def agents_steps(steps: list[Step]) -> dict[Step, float]:
     """Return the steps that the agent may have written, each with the earliest time for that."""
     found, left = {}, dict[str, float]()  # When each wording last left the note.
     for step in steps:
-        since = max((left.get(text, 0) for text in step.change.new), default=None)
-        if since is not None and step.source != "vault" and (not since or step.source == "agent"):
-            found[step] = since
+        old, new = step.change
+        if new and step.source != "vault":
+            since = max(left.get(text, 0) for text in new)
+            if not since or step.source == "agent":  # Else a command brought an old wording back.
+                found[step] = since
         if step.time:
-            left.update(
-                dict.fromkeys(step.change.old, datetime.fromisoformat(step.time).timestamp())
-            )
+            seconds = datetime.fromisoformat(step.time).timestamp()
+            left.update(dict.fromkeys(old, seconds))
     return found
 
 

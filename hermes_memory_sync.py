@@ -82,7 +82,7 @@ ARCHIVE_INTERFACE = (
     # To read
     *("MEMORIES", "Store", "Place", "Profile", "Comparison", "Change", "Note", "Page", "Known"),
     *("InstalledSkills", "Yaml", "Dotenv", "RecordFile", "read_memory_call"),
-    *("read_file", "read_json", "read_vault_file", "real_home"),
+    *("read_file", "read_json", "read_vault_file", "real_home", "AGENT_SKILL_NAME"),
     # To change something
     *("Transaction", "Move", "preview", "open_vault"),
     *("write_file", "clear_temporaries", "run_process"),
@@ -6109,9 +6109,10 @@ ARCHIVE = os.path.join(sys.path[0], "{ARCHIVE_PROGRAM}.py")
 PLACE = [word for word in ARGUMENTS if word.startswith({{place}})]
 subprocess.run([sys.executable, ARCHIVE, "rescue", "--defer-alerts", *PLACE], capture_output=True)
 """
+AGENT_SKILL_NAME = "memory-archive"
 AGENT_SKILL = """\
 ---
-name: memory-archive
+name: {name}
 description: Recall archived memories; make room when memory is full
 ---
 
@@ -6426,7 +6427,7 @@ class Hook:
 
 def set_up_agent_skill(place: Place, wanted: bool, report: Report) -> None:
     """Install the skill with which the agent uses its archive, or remove it."""
-    path, job = place.profile.home / "skills/memory-archive/SKILL.md", Job.of(place)
+    path, job = place.profile.home / f"skills/{AGENT_SKILL_NAME}/SKILL.md", Job.of(place)
     old = read_file(path)
     if old is not None and MARK not in old:
         raise SyncError(path, "is not our skill, so it was left alone", "Move it away.")
@@ -6435,7 +6436,7 @@ def set_up_agent_skill(place: Place, wanted: bool, report: Report) -> None:
             remedy = f"Put {job.archive_script.name} beside the engine, then run init again."
             raise SyncError(job.archive_script, "is missing, and the skill needs it", remedy)
         command = partial(job.command, job.archive_script, place)
-        text = AGENT_SKILL.format(search=command("search", "--screened"))
+        text = AGENT_SKILL.format(name=AGENT_SKILL_NAME, search=command("search", "--screened"))
         if not place.profile.flag("write_approval", False):  # Archiving would get round that.
             text += AGENT_SKILL_FOR_ROOM.format(archive=command("archive"))
         write_file(path, os.fsencode(text))

@@ -19,17 +19,13 @@ def stage(synced):
     return stage
 
 
-def overview(world):
-    return (world.folder / "overview.md").read_text()
-
-
 def test_they_are_shown_with_their_line_and_left_alone(synced, stage):
     batch = {"operations": [replace("coffee", "Drinks tea"), remove("chess")]}
     keys = [stage("Owns a cat"), stage(batch)]
     before = snapshot(synced.home / "pending")
     synced.run("sync", "--two-way")
     status, diff = (synced.run(command, code=None).stdout for command in ("status", "diff"))
-    for shown in (status, diff, overview(synced)):
+    for shown in (status, diff, synced.overview()):
         for text in ("Owns a cat", "Drinks tea", *(f"/memory approve {key}" for key in keys)):
             assert text in shown
     rows = {row["id"]: row for row in synced.json("status", code=None)["staged"]}
@@ -48,7 +44,7 @@ def test_one_alert_then_one_a_week_while_any_wait(synced, stage, monkeypatch):
     assert said == [0, 8]
     for path in (synced.home / "pending/memory").iterdir():
         path.unlink()
-    assert synced.run("sync", "--quiet").stdout == "" and "approval" not in overview(synced)
+    assert synced.run("sync", "--quiet").stdout == "" and "approval" not in synced.overview()
     stage("Another")
     assert "1 memory write awaiting" in synced.run("sync", "--quiet").stdout
 
@@ -56,7 +52,7 @@ def test_one_alert_then_one_a_week_while_any_wait(synced, stage, monkeypatch):
 def test_their_text_stays_text_on_the_overview(synced, stage):
     stage("See ![[secret]]\n# Big <img src=x>")
     synced.run("sync")
-    [line] = [line for line in overview(synced).splitlines() if "secret" in line]
+    [line] = [line for line in synced.overview().splitlines() if "secret" in line]
     assert line.endswith(r": See !\[\[secret\]\] \# Big \<img src\=x\>")
 
 
@@ -65,5 +61,5 @@ def test_a_damaged_one_still_counts_and_stops_nothing(synced, stage, data):
     key = stage("Owns a cat")
     (synced.home / f"pending/memory/{key}.json").write_bytes(data)
     synced.run("sync")
-    assert f"/memory approve {key}" in overview(synced)
+    assert f"/memory approve {key}" in synced.overview()
     assert f"cannot read pending/memory/{key}.json" in synced.run("diff").stdout

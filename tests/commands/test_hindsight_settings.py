@@ -1,5 +1,6 @@
 """Which Hindsight a profile's settings name, and servers that do not behave as it does."""
 
+import contextlib
 import json
 import socket
 import threading
@@ -33,6 +34,19 @@ def failure(world, url, **config):
     return done.stderr
 
 
+@contextlib.contextmanager
+def recording():
+    """Yield the address of a server, and the paths that it has been asked for."""
+    heard = []
+
+    def answer(request, _body):
+        heard.append(request.path)
+        return 200, {}, {}
+
+    with answering(answer) as url:
+        yield url, heard
+
+
 def test_a_server_that_is_down(synced):
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
@@ -51,8 +65,7 @@ def test_a_server_that_is_slow(synced):
 
 @pytest.mark.parametrize("status", [301, 302, 307, 308])
 def test_the_key_follows_no_redirect_and_passes_no_proxy(synced, status, monkeypatch):
-    heard = []
-    with answering(lambda request, _: heard.append(request.path) or (200, {}, {})) as other:
+    with recording() as (other, heard):
         monkeypatch.setenv("http_proxy", other)
         monkeypatch.setenv("no_proxy", "")
         with answering(lambda *_: (status, "", {"Location": other})) as url:
@@ -86,8 +99,7 @@ def test_an_answer_that_proves_nothing(synced, to_read, to_store, cause):
     ],
 )
 def test_a_bad_setting_is_named_before_anything_is_sent(synced, config, cause):
-    heard = []
-    with answering(lambda request, _: heard.append(request.path) or (200, {}, {})) as url:
+    with recording() as (url, heard):
         error = failure(synced, url, **config)
     assert cause in error and "hindsight/config.json" in error and heard == []
 
@@ -133,8 +145,7 @@ def test_the_default_can_be_set_and_overridden(synced):
 
 
 def test_a_dry_run_sends_nothing(synced):
-    heard = []
-    with answering(lambda request, _: heard.append(request.path) or (200, {}, {})) as url:
+    with recording() as (url, heard):
         configure(synced.home / "hindsight", api_url=url)
         output = synced.archive("archive", "USER", "chess", "--hindsight", "--dry-run").stdout
     assert f"Would go to Hindsight at {url}, bank hermes" in output and heard == []

@@ -1,13 +1,9 @@
 """`#pin` in an entry's heading."""
 
 import pytest
-from support.world import FOUR, read_note
+from support.world import FOUR
 
 CHESS = FOUR[3]
-
-
-def pins(world):
-    return read_note(world.text()).pins()
 
 
 @pytest.fixture
@@ -18,7 +14,7 @@ def pinned(synced):
 
 
 def test_a_pin_is_no_edit_and_never_reaches_the_agent(pinned):
-    assert not pinned.waiting() and pins(pinned) == {CHESS}
+    assert not pinned.waiting() and pinned.pins() == {CHESS}
     pinned.run("import")
     assert pinned.memory() == FOUR
     pinned.assert_idle()
@@ -45,13 +41,13 @@ def test_what_the_agent_removes_waits_with_one_alert(pinned):
     assert set(pinned.entries()) == {*FOUR[:2], CHESS, "Owns a cat"}
     assert CHESS not in pinned.memory() and pinned.waiting()
     pinned.run("import")
-    assert pinned.memory() == pinned.entries() and pins(pinned) == {CHESS}
+    assert pinned.memory() == pinned.entries() and pinned.pins() == {CHESS}
 
 
 def test_two_way_puts_it_back(pinned):
     pinned.forget("chess")
     pinned.run("sync", "--two-way", "--quiet")
-    assert pinned.memory() == FOUR and pins(pinned) == {CHESS}
+    assert pinned.memory() == FOUR and pinned.pins() == {CHESS}
     pinned.assert_idle()
 
 
@@ -67,7 +63,7 @@ def test_an_edit_by_the_agent_keeps_the_pin(pinned):
     pinned.revise("chess", "Plays chess on Sundays")
     assert "is pinned" in pinned.archive("archive", "USER", "chess", code=3).stdout
     assert pinned.run("sync", "--quiet").stdout == ""
-    assert pins(pinned) == {"Plays chess on Sundays"} and CHESS not in pinned.entries()
+    assert pinned.pins() == {"Plays chess on Sundays"} and CHESS not in pinned.entries()
 
 
 @pytest.mark.parametrize(
@@ -84,11 +80,11 @@ def test_an_unrelated_text_in_its_place_is_a_removal(synced, old, new):
     synced.edit("## Entry 5", "## Entry 5 #pin")
     synced.revise(old, new)
     assert "pinned" in synced.run("sync", "--quiet").stdout
-    assert pins(synced) == {old} and new in synced.entries()
+    assert synced.pins() == {old} and new in synced.entries()
 
 
 def test_a_join_by_the_agent_keeps_the_pin(pinned):
     pinned.forget("chess")
     pinned.revise("coffee", "Drinks black coffee. Plays chess")
     pinned.run("sync")
-    assert pins(pinned) == {"Drinks black coffee. Plays chess"} and not pinned.waiting()
+    assert pinned.pins() == {"Drinks black coffee. Plays chess"} and not pinned.waiting()

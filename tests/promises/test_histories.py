@@ -13,13 +13,9 @@ from support.programs import (
     SYNC,
     call,
 )
-from support.world import read_note, snapshot
+from support.world import snapshot
 
 STEPS = 55
-
-
-def pins(vault):
-    return read_note(vault.text()).pins()
 
 
 class Story:
@@ -70,15 +66,15 @@ class Story:
     def agent_removes_a_pinned_entry(self, vault):
         """It stays wanted, and so has to be back in the end."""
         self.command(vault, "sync")
-        if old := self.pick(sorted(pins(vault) & set(self.world.memory()))):
+        if old := self.pick(sorted(vault.pins() & set(self.world.memory()))):
             self.world.forget(old)
             self.command(vault, "sync")
-            assert old in pins(vault), "a pin was lost"
+            assert old in vault.pins(), "a pin was lost"
 
     def owner_pins(self, vault):
         if entry := self.pick(vault.entries()):
             vault.edit(f"\n{entry}\n", f" #pin\n{entry}\n")
-            assert entry in pins(vault)
+            assert entry in vault.pins()
 
     def owner_adds(self, vault):
         vault.append(new := self.fresh())
@@ -122,7 +118,7 @@ class Story:
             vault.archive(*arguments, code=3)
             assert self.world.memory() == before
             return
-        assert "--force" in options or pins(vault).isdisjoint(olds)
+        assert "--force" in options or vault.pins().isdisjoint(olds)
         for old in olds:
             self.account(old, new)
         self.command(vault, *arguments, program=ARCHIVE)
@@ -176,7 +172,7 @@ class Story:
         vault = self.rng.choice(self.vaults)
         self.rng.choice(actions)(vault)
         self.copies.append((vault, vault.text()))
-        self.once_pinned |= pins(vault)
+        self.once_pinned |= vault.pins()
 
     def settle(self):
         self.world.set_limits(USER=100000)

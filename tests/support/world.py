@@ -143,6 +143,12 @@ class World:
     def entries(self, store="USER"):
         return read_note(self.text(store), store).entries
 
+    def pins(self):
+        return read_note(self.text()).pins()
+
+    def overview(self):
+        return (self.folder / "overview.md").read_text()
+
     def edit(self, old, new, store="USER"):
         assert old in self.text(store)
         self.note(store).write_text(self.text(store).replace(old, new))
