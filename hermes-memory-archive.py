@@ -45,7 +45,6 @@ from urllib.parse import quote, urlsplit
 
 from hermes_memory_sync import (
     AGENT_SKILL_NAME,
-    CREDENTIAL,
     MEMORIES,
     UNSPACED,
     Alerts,
@@ -57,6 +56,7 @@ from hermes_memory_sync import (
     Kind,
     Known,
     Level,
+    Masks,
     Move,
     Note,
     Notice,
@@ -491,6 +491,10 @@ class Archived(NamedTuple):
     def text(self) -> str:
         return "\n\n".join(self.note.entries)
 
+    @property
+    def shown(self) -> str:
+        return self.place.profile.masks.hide(self.text)
+
 
 def render_archived(store: Store, entry: str, details: Mapping[str, str]) -> bytes:
     properties = {
@@ -502,9 +506,8 @@ def render_archived(store: Store, entry: str, details: Mapping[str, str]) -> byt
     return Page.render("archive", properties, f"## Entry\n{Note.markdown_of(entry)}")
 
 
-def read_archived(place: Place, path: Path) -> Archived:
+def read_archived(place: Place, path: Path, data: bytes) -> Archived:
     """Read one archive file. Its name stands in for properties that the owner removed."""
-    data = read_vault_file(path) or b""
     page, properties = Page.parse(data, path), {}
     if named := re.match(FILE_NAME, path.name):
         day = "-".join(named.group("y", "m", "d"))
@@ -517,6 +520,7 @@ def read_archived(place: Place, path: Path) -> Archived:
     note = store.parse_note(page, path, Known([text]) if entry_id(text) == key else None)
     if not note.entries:
         raise SyncError(path, "holds no entry", "Put the text under an Entry heading.")
+    note = note.revealed(place.profile.masks)
     details = {name: properties[name] for name in DETAILS if properties.get(name)}
     when = properties.get("archived", "")
     return Archived(place, path, data, key.lower(), store, when, details, note)
@@ -531,7 +535,8 @@ def read_archive(place: Place, stores: Sequence[Store], report: Report) -> list[
         name = re.sub(r"^\.(.*)\.icloud$", r"\1", listed) if listed[0] == "." else listed
         try:
             if name.lower().endswith(".md") and name[0] != ".":
-                found.append(read_archived(place, place.archive / name))
+                path = place.archive / name
+                found.append(read_archived(place, path, read_vault_file(path) or b""))
         except (SyncError, OSError) as error:
             report.point_out(f"Skipped {SyncError.of(error)}")
     return sorted((a for a in found if a.store in stores), key=lambda a: a.time)[::-1]
@@ -541,15 +546,17 @@ def write_archive(
     transaction: Transaction, store: Store, details: Mapping[str, Mapping[str, str]]
 ) -> dict[str, Path]:
     """Give each entry a file with its details, unless an interrupted run has left that."""
-    place = transaction.place
+    place, masks = transaction.place, transaction.place.profile.masks
+    masks.learn(details)
     if repo := transaction.committer.repo:
         place.require_encryption(repo, with_archive=True)
-    unedited = (a for a in read_archive(place, [store], Report()) if a.id == entry_id(a.text))
+    unedited = (a for a in read_archive(place, [store], Report()) if a.id == entry_id(a.shown))
     paths = {a.text: a.path for a in unedited if a.details == details.get(a.text)}
     for entry in details:
-        data, seconds = render_archived(store, entry, details[entry]), time.time()
+        shown, seconds = masks.hide(entry), time.time()
+        data = render_archived(store, shown, details[entry])
         while entry not in paths:
-            name = f"{datetime.fromtimestamp(seconds):%Y%m%dT%H%M%S}-{store}-{entry_id(entry)}.md"
+            name = f"{datetime.fromtimestamp(seconds):%Y%m%dT%H%M%S}-{store}-{entry_id(shown)}.md"
             path = place.archive / name
             if not path.exists() and transaction.committer.replace(path, None, data):
                 paths[entry] = path
@@ -909,7 +916,7 @@ class Archiving:
 
     def details(self, entry: str) -> dict[str, str]:
         bank = self.hindsight.bank if self.hindsight else ""
-        values = self.reasons[entry], self.options.to_skill, bank
+        values = self.place.profile.masks.blank(self.reasons[entry]), self.options.to_skill, bank
         return {name: value for name, value in zip(DETAILS, values) if value}
 
     def move(self, transaction: Transaction, report: Report) -> None:
@@ -920,7 +927,7 @@ class Archiving:
         if_held = "Memory has changed meanwhile, and keeps the entries."
         after = transaction.change(store, self.request, if_held, files=paths.values()).after
         for entry, path in paths.items():
-            report.info(f"Archived as {entry_id(entry)}: {path}")
+            report.info(f"Archived as {entry_id(self.place.profile.masks.hide(entry))}: {path}")
         report.info(f"{fullness(self.place, after)}.")
 
     def remarks(self) -> Iterator[Notice]:
@@ -973,7 +980,7 @@ def find_archived(place: Place, store: Store, selector: str) -> Archived:
     """Return the file that an id, its name or a piece of its text selects; of equals the newest."""
     archive = read_archive(place, [store], damage := Report())
     for archived in archive:
-        if selector.lower() in (archived.id, archived.path.stem.lower()):
+        if selector.lower() in (archived.id, entry_id(archived.text), archived.path.stem.lower()):
             return archived
     by_text = {archived.text: archived for archived in reversed(archive)}
     if matching(list(by_text), selector):
@@ -1038,14 +1045,14 @@ def listing(found: list[Archived], report: Report, if_nothing: str) -> Report:
         label = archived.place.label(archived.store)
         reason = f"  ({archived.reason})" if archived.reason else ""
         report.lines.append(f"{archived.id}  {label}  {archived.time[:10]}{reason}")
-        report.lines.append("    " + archived.text.replace("\n", "\n    "))
+        report.lines.append("    " + archived.shown.replace("\n", "\n    "))
         rows.append({
             "id": archived.id,
             "profile": archived.place.profile.name,
             "store": archived.store.name,
             "archived": archived.time,
             "reason": archived.reason,
-            "text": archived.text,
+            "text": archived.shown,
             "file": str(archived.path),
         })  # fmt: skip
     if not found and not report.errors:
@@ -1368,7 +1375,7 @@ class Database:
         rows = self.execute(query, [*span, call.session, call.id, call.twins])
         return next((call.answered(str(content)) for (content,) in rows), None)
 
-    def conversation(self, call: Call) -> Conversation:
+    def conversation(self, call: Call, masks: Masks) -> Conversation:
         query = "SELECT title, source FROM sessions WHERE id = ?"
         title, platform = self.execute(query, [call.session]).fetchone() or ("", "")
         query = """
@@ -1376,7 +1383,7 @@ class Database:
             WHERE id < ? AND session_id = ? AND role = 'user' ORDER BY id DESC LIMIT 1
         """
         [said] = self.execute(query, [call.row, call.session]).fetchone() or [""]
-        title, said = (masked_excerpt(message_text(text)) for text in (title, said))
+        title, said = (excerpt(masks.blank(message_text(text)), 300) for text in (title, said))
         return Conversation(title, platform, timestamp(call.seconds), said)
 
 
@@ -1388,11 +1395,6 @@ def message_text(content: object) -> str:
             return " ".join(part.get("text", "") for part in json.loads(text.partition(":")[2]))
         return ""
     return text
-
-
-def masked_excerpt(text: str) -> str:
-    without_keys = re.sub(r"(?s)(?<=PRIVATE KEY-----).*", "", text[:10_000])
-    return excerpt(re.sub(CREDENTIAL, "[credential]", without_keys), 300)
 
 
 # ==================================================================================================
@@ -1557,7 +1559,8 @@ class Rescue:
         names = "\n".join(v.path for v in repo.versions([place.archive])) if repo else ""
 
         def is_kept(fact: Fact) -> bool:
-            return f"-{store}-{entry_id(fact.text)}.md" in names or any(map(fact.is_kept_in, kept))
+            name = f"-{store}-{entry_id(self.profile.masks.hide(fact.text))}.md"
+            return name in names or any(map(fact.is_kept_in, kept))
 
         return [fact for fact in facts if fact.text in unrecorded or not is_kept(fact)]
 
@@ -1748,7 +1751,8 @@ def conversations(
                     saved.add(step)
                     found[step] = call
                 found.setdefault(step, call)
-        return {step: database.conversation(call) for step, call in found.items()}
+        masks = Masks(profile.masks.values, salt="even where the vault keeps credentials")
+        return {step: database.conversation(call, masks) for step, call in found.items()}
 
 
 def step_lines(step: Step, conversation: Conversation | None, by_agent: bool) -> Iterator[str]:

@@ -25,6 +25,7 @@ Git's own writes are not atomic. They happen under a `Claim`, from which the nex
 Each section uses only those above it. The pure ones touch no file, process or clock.
 
     Text          pure  Errors, decoding, and the little of YAML and dotenv that we read
+    Credentials   pure  Finding them, and the `Masks` that keep them out of the vault
     Merge         pure  How one list of entries became another, and how two such lists merge
     Formatters    pure  Telling a formatter's rewrite from an edit
     Stores        pure  The note's format, and the two kinds of `Store`
@@ -88,7 +89,7 @@ ARCHIVE_INTERFACE = (
     *("write_file", "clear_temporaries", "run_process"),
     # For text
     *("entry_id", "matching", "select", "fold", "decode", "decode_leniently", "UNSPACED"),
-    *("excerpt", "count", "timestamp", "by_whom", "hidden_text", "CREDENTIAL", "digest"),
+    *("excerpt", "count", "timestamp", "by_whom", "hidden_text", "Masks", "digest"),
 )
 
 
@@ -107,20 +108,6 @@ INVISIBLE = (
     "\U000e0000-\U000e007f"  # Tag characters.
 )
 JOINERS = "\u200c\u200d"  # Hermes blocks these too, but emoji and Persian need them.
-CREDENTIAL = r"""(?x)
-    \b(?: sk-[\w-]{20} | [sr]k_live_\w{16}                              # OpenAI, Stripe
-        | gh[pousr]_\w{30} | github_pat_\w{20} | glpat-[\w-]{20}        # GitHub, GitLab
-        | AKIA[A-Z\d]{16} | AIza[\w-]{30} | hf_[A-Za-z\d]{30}           # AWS, Google, Hugging Face
-        | xox[abprs]-[\w-]{10} | \d{8,10}:AA[\w-]{30}                   # Slack, Telegram
-        | eyJ[\w-]{10,200}\.eyJ                                         # A JSON web token
-    ) [\w-]*
-    | -----BEGIN[ ][A-Z ]{0,20}PRIVATE[ ]KEY-----
-    | ://[^\s/:@]{1,99}:[^\s/@$<{]{4,99}@                               # A password in a URL
-    | (?i: passw(?:or)?d | passphrase | secret | token | api[ _-]?key)  # A label,
-      ["'*` ]{0,4} (?: [:=] | [ ]is[ ] ) ["'*` ]{0,4}
-      (?![$<{~/])                                                       # no placeholder or path,
-      (?=\S{0,99}\d) (?=\S{0,99}[A-Za-z]) \S{7,}                        # but digits and letters
-"""
 ESCAPES = dict(zip("abfnrtv\\\"'", "\a\b\f\n\r\t\v\\\"'"))
 DOUBLE_QUOTED = r'"(?:[^"\\]|\\[\s\S])*"'
 DAY = 24 * 3600
@@ -228,10 +215,6 @@ def hidden_text(text: str) -> list[str]:
     if "<!--" in text:
         reasons.append("HTML comment")
     return reasons
-
-
-def find_credentials(text: str) -> set[str]:
-    return set(re.findall(CREDENTIAL, text))
 
 
 class Yaml:
@@ -403,6 +386,169 @@ class Dotenv:
 
 
 # ==================================================================================================
+# Credentials
+# ==================================================================================================
+
+# What is a credential by its shape alone.
+KEY_FORMAT = r"""(?xa) (?=[\dAeghnprstx]) (?:
+    (?<![A-Za-z\d]) (?:
+        sk-(?=[\w-]{0,99}[A-Z\d])[\w-]{20} | [sr]k_live_\w{16}          # OpenAI, Stripe
+      | gh[pousr]_\w{30} | github_pat_\w{20} | glpat-[\w-]{20}          # GitHub, GitLab
+      | AKIA[A-Z\d]{16} | AIza[\w-]{30} | AQ\.[\w-]{40}                 # AWS, Google
+      | (?: hf_ | gsk_ | npm_ | ntn_ | xai- | pplx- | tvly- (?:dev-)? ) [A-Za-z\d]{30}
+      | xox[abprs]-[\w-]{10}                                            # Slack
+      | eyJ[\w-]{10,999} \. eyJ[\w-]{1,9999} \.?                        # A JSON web token
+    ) | (?<!\d) \d{8,10}:AA[\w-]{30}                                    # Telegram
+) [\w-]*
+"""
+PRIVATE_KEY = r"""(?x)
+    -----BEGIN[ ][A-Z ]{0,20}PRIVATE[ ]KEY[A-Z ]{0,6}-----
+    (?: (?:\s|\\[rn]){0,99} (?:[A-Z][\w-]{2,20}:[ ][^\n\\]{0,99}) ){0,3}  # Headers
+    (?: (?:[\s>]|\\[rn]){0,99} [A-Za-z\d+/=]{16,} )+
+    (?: [\s>\\A-Za-z\d+/=]{0,99} -----END[A-Z ]{0,40}----- )?             # It may be cut off.
+"""
+IN_URL = r"""://(?P<user>[^\s/:@]{0,99}):(?P<value>[^\s/"'`]{4,99})@(?=[\w\[])"""
+# A label, what it is for, a sign or a word for "is", and the value, which may be in quotes.
+LABELLED = r"""(?xi) (?=[abckmpst密口пパ비令秘т])
+    (?: (?P<password> passw(?:or[dt]|d)(?:nya)? | passphrase | passcode | (?<=_)pass
+            | (?<![a-z]) (?: pwd? | sandi(?:nya)? | senha ) | contraseña | mot[ ]de[ ]passe
+            | 密[码碼] | 口令 | пароль | パスワード | 비밀번호 )
+      | (?: api | secret | access | private ) [ _-]? key | secret | token(?:nya)? | kunci[ ]api
+      | 令牌 | [密秘]钥 | токен | bearer(?=[ ]) | basic(?<=authorization:[ ]basic) )
+    (?= (?P<purpose> (?: [ ]\(? [^\W\d][\w.@'-]{0,30} \)? ){0,4}? ) \\?["'*`]{0,3}
+        (?P<sign> [ \t]{0,20} (?: :?=>? | [:\uff1a是为為は] (?:\r?\n)? )
+                | [ ](?:is|was|adalah|ist|est?|[-\u2013\u2014]):?[ ] | [ ] | (?<![ -~]) )
+        (?:\*\*[ ])? [ \t]{0,20} \\?["'*`\u201c\u300c]{0,3}
+        (?P<value> (?: (?![;&,]\w{1,30}= | \\["n] | </)
+                       [^\s"'`\u201d\u3000-\u9fff\uff00-\uffff\udc80-\udcff⟦] ){6,4000} ) )
+"""
+# After these, a label names a subject and not a credential.
+NO_PURPOSE = r"""(?xi) \b(?: manager | hash | polic | length | field | file | path | name | type
+    | format | algorithm | reset | rotat | expir | limit | count | stored | kept | in\b | id\b
+    | via\b | with\b | use[sd]?\b | di\b | ada\b | and\b | or\b )"""
+PLACEHOLDER = r"""(?x)
+    \.\.\. | \u2026 | [*\u2022]{3} | [xX]{5} | (?<![A-Za-z\d])[xX]{3} | 0{12}    # Masked
+    | (?i: example | placeholder | change_?me | redacted )
+    | (?: ^|[_-] ) (?: your | YOUR | dummy | fake | sample | here$ | HERE$ )
+    | ^ (?: < | \{ | \[.*\]?$ | \$[{(] | \$\w+(?:[/:]|$) | %[\w(]+[%)] )         # A variable
+"""
+CODE_OR_PATH = r"""(?x) ^ (?:
+      [\\(] | (?: ~ | \.{0,2} ) / | [A-Z]:[\\/] | \w+:// | [\w./-]+ \. (?:json|ya?ml|txt|env|md|py)$
+    | \w* (?: [a-z_]{3} ) [\w.]* [(\[]                                       # A call
+    | (?: self | this | args | config | settings | os | process | env ) \.
+    | [A-Z][A-Z\d]* (?: _[A-Z\d]+ )* _[A-Z]+ \d? (?:_\d)? $                  # A constant
+    | [a-z\d_.]+ [_.] (?: key | token | secret | password | id ) _?\d? $
+    | [\w.+-]+ @ [\w.-]+ \. [a-z]{2,6} $
+    | (?i: 1password | argon2 | pbkdf2 | ed25519 | base64 | (?:sha|aes|rsa|hmac|oauth)-?\d )
+)"""
+USUAL_IN_URL = r"(?i)(my|db|user)?_?(pass(word|wd)?|pwd|secret|token|postgres|(api_?)?key)|[A-Z_]+"
+MASK = "⟦credential{}⟧"
+# One that has lost a part to an edit still counts, so that it is held.
+ANY_MASK = r"⟦credential-[0-9a-f]{1,8}⟧?|credential-[0-9a-f]{8}⟧"
+
+
+def labelled_value(found: re.Match[str]) -> str:
+    """Return the value after a label if it looks like a secret, or "".
+
+    The bar is lower for a password, which people make up, and higher where the label is far.
+    """
+    value, is_direct = found["value"].rstrip(".,;:)]}>*|"), not found["purpose"]
+    is_stated = bool(found["sign"].strip())
+    if re.search(NO_PURPOSE, found["purpose"]) or re.search(CODE_OR_PATH, found["value"]):
+        return ""
+    if re.search(PLACEHOLDER, found["value"]) or not (is_direct or is_stated):
+        return ""
+    if found["password"]:
+        is_mixed = re.search(r"[^\W\d_]", value) and re.search(r"\d|[!@#$%^&*].", value)
+        is_secret = len(value) >= (6 if is_stated else 8) and is_mixed
+        return value if is_secret or (is_stated and re.fullmatch(r"\d{6,}", value)) else ""
+    runs = re.findall(rf"[A-Za-z\d+/]{{{7 if is_direct and is_stated else 12},}}", value)
+    return value if any(re.search(r"\d[A-Za-z]|[A-Za-z]\d", run) for run in runs) else ""
+
+
+def find_credentials(text: str) -> set[str]:
+    """Return the values. A false match is costly, so placeholders, paths and code are none."""
+    keys = re.findall(KEY_FORMAT, text)
+    if "://" in text:
+        pairs = re.findall(IN_URL, text)
+        keys += [v for user, v in pairs if v != user and not re.fullmatch(USUAL_IN_URL, v)]
+    values = {key for key in keys if not re.search(PLACEHOLDER, key) and "⟦" not in key}
+    values.update(re.findall(PRIVATE_KEY, text) if "PRIVATE KEY" in text else ())
+    return values.union(map(labelled_value, re.finditer(LABELLED, text))) - {""}
+
+
+def unresolved_marks(revealed: Iterable[str], hermes: Iterable[str]) -> bool:
+    """Tell whether texts still have a mark, other than one that Hermes itself has written."""
+    marks = re.findall(ANY_MASK, "\n".join(revealed))
+    return bool(marks) and not set(marks) <= set(re.findall(ANY_MASK, "\n".join(hermes)))
+
+
+class Masks(NamedTuple):
+    """The credentials that one profile has had, and the marks that stand for them in the vault.
+
+    We work on the real text, and mask it on its way into the vault. A value that was once a
+    credential is masked wherever it stands, so an edit around its mark cannot bring it out.
+    """
+
+    values: dict[str, str]  # By their marks. Another home may have given one a second.
+    salt: str = ""  # For new marks. It is random and never stored. Without it, masking is off.
+
+    def mark(self, value: str) -> str:
+        marks = [mark for mark, known in self.values.items() if known == value]
+        mark = min(marks, default=MASK.format(f"-{digest([self.salt, value], 8)}"))
+        self.values[mark] = value
+        return mark
+
+    def learn(self, texts: Iterable[str]) -> None:
+        for text in texts if self.salt else ():
+            for value in find_credentials(text):
+                self.mark(value)
+
+    @staticmethod
+    def replace(text: str, values: Iterable[str], mark: Callable[[str], str]) -> str:
+        """Replace these values and every mark. A short value or a word has to stand alone."""
+        patterns = [ANY_MASK]
+        for value in sorted((value for value in values if value in text), key=len, reverse=True):
+            alone = len(value) < 8 or value.isalpha() or value.isdigit()
+            pattern = r"(?<![A-Za-z\d]){}(?![A-Za-z\d])" if alone else "{}"
+            patterns.append(pattern.format(re.escape(value)))
+        return re.sub("|".join(patterns), lambda found: mark(found[0]), text)
+
+    def hide(self, text: str) -> str:
+        """Return text for the vault. Even one of our marks gets a mark, if Hermes's text has it."""
+
+        def mark(found: str) -> str:
+            is_foreign = found not in self.values and re.fullmatch(ANY_MASK, found)
+            return found if is_foreign else self.mark(found)
+
+        values = list(self.values.values()) if self.salt else []
+        return self.replace(text, values, mark) if self.values else text
+
+    def reveal(self, text: str) -> str:
+        return self.replace(text, (), lambda m: self.values.get(m, m)) if self.values else text
+
+    def agree_with(self, shown: str) -> bool:
+        """Tell whether a text in the vault is masked as we would mask it."""
+        return self.hide(self.reveal(shown)) == shown
+
+    def blank(self, text: str) -> str:
+        """Return text that is only shown, so its marks need not be told apart."""
+        values = [*self.values.values(), *find_credentials(text)] if self.salt else []
+        return self.replace(text, values, lambda _: MASK.format(""))
+
+    def recognise(self, shown: Iterable[str], entries: Collection[str]) -> None:
+        """Learn the marks in a text that is one of these entries, but for marks that we lack."""
+        for text in shown:
+            marks = re.findall(ANY_MASK, text) if "⟦" in text and text not in entries else []
+            if set(marks) - set(self.values):
+                around = re.split(ANY_MASK, text)
+                same = [own for own in map(self.hide, entries) if re.split(ANY_MASK, own) == around]
+                own = re.findall(ANY_MASK, same[0]) if len(same) == 1 else []
+                twins = {mark: self.values[o] for mark, o in zip(marks, own) if o in self.values}
+                self.values.update(twins | self.values)
+
+
+# ==================================================================================================
 # Merge
 # ==================================================================================================
 
@@ -429,9 +575,8 @@ class Change(NamedTuple):
             return "edited"
         return "added" if self.new else "removed"
 
-    @property
-    def gist(self) -> str:
-        return excerpt(" / ".join(self.new or self.old))
+    def gist(self, masks: Masks) -> str:
+        return excerpt(masks.blank(" / ".join(self.new or self.old)))
 
 
 class Merged(NamedTuple):
@@ -937,11 +1082,33 @@ class Note(NamedTuple):
     frontmatter: str = ""
     hints: Sequence[str] = ()  # Our own comments.
     reformatted: bool = False  # Whether entries were given their text back after a formatter.
+    shown: Sequence[str] = ()  # The entries as the file has them, once these are revealed.
 
     @staticmethod
     def markdown_of(entry: str) -> str:
         """Return an entry for a file of which we keep no record, so fenced if it has any markup."""
         return Block(entry, fenced=bool(re.search(r"[*_\\#|&\[\n]|://|@|  ", entry))).markdown()
+
+    def reworded(self, wording: Callable[[str], str]) -> Note:
+        """Return the note with other text for its entries. "" takes an entry out."""
+        texts = {entry: text for entry in self.entries if (text := wording(entry)) != entry}
+        if not texts:
+            return self
+        blocks = [b._replace(text=texts[b.text]) if b.text in texts else b for b in self.blocks]
+        blocks = [
+            new.comments() if old.text and not new.text else new
+            for old, new in zip(self.blocks, blocks)
+        ]
+        return self._replace(entries=unique(b.text for b in blocks if b.text), blocks=blocks)
+
+    def revealed(self, masks: Masks) -> Note:
+        return self.reworded(masks.reveal)._replace(shown=self.entries)
+
+    def hidden(self, masks: Masks) -> Note:
+        """Return the note for the vault. Markdown that shows a credential is not kept as typed."""
+        note = self.reworded(masks.hide)
+        blocks = [b if masks.agree_with(b.typed) else b._replace(typed="") for b in note.blocks]
+        return note._replace(blocks=blocks)
 
     def pins(self) -> set[str]:
         return {block.text for block in self.blocks if block.title and block.is_pinned()} - {""}
@@ -1032,6 +1199,10 @@ class Note(NamedTuple):
 
 class Known(frozenset[str]):
     """The entries that a note may be expected to hold."""
+
+    @staticmethod
+    def with_masks(entries: Sequence[str], masks: Masks) -> Known:
+        return Known([*entries, *map(masks.hide, entries)])
 
     @staticmethod
     def key(text: str) -> str:
@@ -1295,6 +1466,13 @@ class Hold(NamedTuple):
         return f"{self.cause}. {self.remedy}" if self.remedy else self.cause
 
 
+UNRESOLVED = Hold(
+    "mark",
+    "it has the mark of a credential that this Hermes home does not know",
+    "Delete the mark, or put other words in its place",
+)
+
+
 class Proposal(NamedTuple):
     """What a command would have Hermes hold."""
 
@@ -1399,9 +1577,19 @@ class Store(ABC):
         return len(DELIMITER.join(entries))
 
     def render_note(
-        self, note: Note, entries: list[str], revision: str, conflicts: Conflicts, now: str
+        self,
+        note: Note,
+        entries: list[str],
+        revision: str,
+        conflicts: Conflicts,
+        now: str,
+        masks: Masks | None = None,
     ) -> bytes:
         """Return `note` with these entries, and a hint at each conflict."""
+        if masks:
+            masks.learn(set(entries).difference(note.entries))  # The owner's own stay as typed.
+            note, entries = note.hidden(masks), list(map(masks.hide, entries))
+            conflicts = [list(map(masks.hide, pair)) for pair in conflicts]
         counted = {"entries": len(entries)} if self.has_entries else {}
         properties = {"last_synced": now, **counted, "revision": revision}
         body = self.note_body(note, entries, conflicts)
@@ -1688,6 +1876,8 @@ class Snapshot(NamedTuple):
     revision: Revision | None = None  # The note's, or the last one if the note names none.
     last: Last = Last()
     last_revision: Revision | None = None
+    masks: Masks = Masks({})
+    purged: Collection[str] = ()  # Digests of texts that `forget` took since the note was written.
 
 
 class NoteState(Enum):
@@ -1830,12 +2020,21 @@ def compare(snapshot: Snapshot, importing: bool = False) -> Comparison:
     store, revision, last_revision = snapshot.store, snapshot.revision, snapshot.last_revision
     hermes = store.parse(snapshot.memory_data, snapshot.memory_path)
     page = Page.parse(snapshot.note_data, snapshot.note_path)
-    known = Known([*(revision.base if revision else ()), *hermes, *snapshot.last.entries])
-    note, state = Note([], []), NoteState.ABSENT
+    masks, synced = snapshot.masks, [*(revision.base if revision else ()), *hermes]
+    masks.learn(set(synced))
+    known = Known.with_masks([*synced, *snapshot.last.entries], masks)
+    note = shown = Note([], [])
+    state = NoteState.ABSENT
     if page.text.strip():
-        note = store.parse_note(page, snapshot.note_path, known)
+        shown = store.parse_note(page, snapshot.note_path, known)
+        require_read(snapshot, shown)
+        masks.recognise(shown.entries, set(synced))
+        note = shown.revealed(masks)
         state = NoteState.of(snapshot, note)
-        require_read(snapshot, note)
+    if snapshot.purged:
+        note = note.reworded(
+            lambda e: "" if digest(e) in snapshot.purged and e not in hermes else e
+        )
 
     if state is NoteState.ABSENT:
         base, owner = hermes, hermes
@@ -1856,7 +2055,9 @@ def compare(snapshot: Snapshot, importing: bool = False) -> Comparison:
     outcome = store.merge(store.base_without(base, pins), hermes, owner)
     merged = outcome or Merged(owner, [])
     earlier = [pair for record in (revision, last_revision) if record for pair in record.conflicts]
-    earlier += note.conflicts()  # The merge driver has no other way to tell us.
+    # The merge driver has no other way to tell us.
+    earlier += [list(map(masks.reveal, pair)) for pair in shown.conflicts()]
+    behind_marks = set(note.entries).difference(shown.entries)
     return Comparison(
         snapshot=snapshot,
         importing=importing,
@@ -1869,14 +2070,16 @@ def compare(snapshot: Snapshot, importing: bool = False) -> Comparison:
         collided=outcome is None,
         conflicts=open_conflicts([*earlier, *merged.conflicts], hermes, merged.entries),
         waiting=store.changes(hermes, merged.entries),
-        cut_off=is_cut_off(page.text, note.entries, known),
+        cut_off=is_cut_off(page.text, shown.entries, Known(known - behind_marks)),
         dropped_pins=sorted(pins),
     )
 
 
 def require_read(snapshot: Snapshot, note: Note) -> None:
     """Raise rather than take an entry for removed while its text is still in the note."""
-    if snapshot.revision and (unread := note.unread(snapshot.revision.base)):
+    if snapshot.revision and (
+        unread := note.unread(map(snapshot.masks.hide, snapshot.revision.base))
+    ):
         cause = f"no Entry heading stands above the text of {count(len(unread), 'entry')}"
         remedy = "Put ## Entry on the line above it, or delete the text."
         raise SyncError(snapshot.note_path, cause, remedy)
@@ -1937,6 +2140,8 @@ class Request:
             if self.screened and (reasons := unique(sides.store.objections(change, findings))):
                 remedy = "Read it, and pass --trust if you mean it"
                 held[change] = Hold("screened", ", ".join(reasons), remedy)
+            if unresolved_marks(change.new, sides.hermes):
+                held[change] = UNRESOLVED
         proposal = proposal._replace(held={**held, **proposal.held})
         return sides.store.admit(sides.hermes, proposal, sides.limit)
 
@@ -2072,11 +2277,14 @@ def make_plan(
     revision = Revision(hermes, follows=snapshot.last.revision, conflicts=conflicts)
     hints_due = len(conflicts) if entries else 1
     is_tidy = len(note.hints) <= hints_due and not (note.reformatted and store.has_entries)
+    snapshot.masks.learn(entry for change in verdict.applied for entry in change.new)
+    is_tidy = is_tidy and all(map(snapshot.masks.agree_with, note.shown)) and not snapshot.purged
     unchanged = note == before.note and entries == note.entries and is_tidy
     if unchanged and (standing := revision_that_stands(before, revision)):
         name, revision = snapshot.revision_name, standing.with_version(entries)
     else:
-        name, data = new_name, store.render_note(note, entries, new_name, conflicts, now)
+        name = new_name
+        data = store.render_note(note, entries, name, conflicts, now, snapshot.masks)
         synced = snapshot.last_revision  # If Hermes is as then, the owner discarded their edits.
         discarded = before.state is NoteState.ABSENT and synced and synced.base == hermes
         revision = revision.with_version(entries)._replace(
@@ -2130,6 +2338,7 @@ def with_outcome(plan: Plan, last: Last) -> Plan:
         revision=plan.revision,
         last=last,
         last_revision=plan.revision,
+        purged=(),
     )
     if len(plan.note_data or b"") > MAX_FILE:
         raise SyncError(before.note_path, "would be larger than 4 MiB", "Shorten the memory file.")
@@ -2301,13 +2510,24 @@ class Overview:
         self, stores: Mapping[Store, Comparison], off: Collection[Store], staged: Sequence[Staged]
     ) -> None:
         self.stores, self.switched_off, self.staged = stores, off, staged
+        self.masks = stores[USER].snapshot.masks
 
     def fingerprint(self) -> str:
+        """Credentials are left out, or one could be guessed until the digest fits."""
+
+        def blank(*lists: Sequence[str]) -> list[list[str]]:
+            return [list(map(self.masks.blank, texts)) for texts in lists]
+
         facts = [
-            [c.snapshot.revision_name, c.hermes, c.merged, c.limit, store not in self.switched_off]
-            for store, c in self.stores.items()
+            [
+                c.snapshot.revision_name,
+                *blank(c.hermes, c.merged),
+                c.limit,
+                s not in self.switched_off,
+            ]
+            for s, c in self.stores.items()
         ]
-        staged = [[write.id, write.changes] for write in self.staged]
+        staged = [[write.id, [blank(*c) for c in write.changes]] for write in self.staged]
         return f"s{digest([*facts, *staged])}"
 
     def body(
@@ -2353,7 +2573,8 @@ class Overview:
     def waiting(self) -> str:
         lines = []
         for store, sides in self.stores.items():
-            lines += [f"- **{store}**, {c.kind}: {as_text(c.gist)}" for c in sides.waiting[:SHOWN]]
+            for change in sides.waiting[:SHOWN]:
+                lines.append(f"- **{store}**, {change.kind}: {self.quote(change.gist(self.masks))}")
             if len(sides.waiting) > SHOWN:
                 lines.append(f"- **{store}**: {len(sides.waiting) - SHOWN} more")
             if sides.reordered:
@@ -2368,17 +2589,20 @@ class Overview:
         for write in self.staged:
             lines = [f"- **{write.store}**: {as_text(write.command)}"]
             for change in write.changes:
-                text = " → ".join(excerpt(text, 500) for text in change.old + change.new)
-                lines.append(f"    - {change.kind}: {as_text(text)}")
+                texts = (excerpt(self.masks.blank(text), 500) for text in change.old + change.new)
+                lines.append(f"    - {change.kind}: {self.quote(' → '.join(texts))}")
             yield "\n".join(lines)
 
-    @staticmethod
-    def latest(rows: Iterable[Sequence[str]]) -> str:
+    def quote(self, line: str) -> str:
+        """A line may have been recorded before its credential was known."""
+        return as_text(self.masks.blank(line))
+
+    def latest(self, rows: Iterable[Sequence[str]]) -> str:
         lines, changes = [], (Recent(*row[: len(Recent._fields)]) for row in rows)
         for day, of_day in groupby(changes, lambda change: change.day):
             lines.append(f"\n**{day}**\n")
             for _, store, source, kind, gist in of_day:
-                lines.append(f"- {store}, {kind} {by_whom(source)}: {as_text(gist)}")
+                lines.append(f"- {store}, {kind} {by_whom(source)}: {self.quote(gist)}")
         return "\n".join(lines).strip() or "None yet."
 
     @staticmethod
@@ -2899,6 +3123,7 @@ def command_line(program: str, *arguments: object, **options: object) -> str:
 # ==================================================================================================
 
 VAULT_KEY, FOLDER_KEY = "OBSIDIAN_VAULT_PATH", "HERMES_SYNC_FOLDER"
+SECRETS_KEY = "HERMES_SYNC_SECRETS"
 DEFAULT_FOLDER = "_hermes"
 TRUTHS = ("true", "yes", "y", "on", "1", "approve", "enabled")
 PROFILE_FILES = ("config.yaml", ".env", "SOUL.md", "profile.yaml", "auth.json", "state.db")
@@ -2955,6 +3180,11 @@ class Config:
         return None
 
 
+class SecretsRecord(NamedTuple):
+    values: Mapping[str, str] = {}  # The credential for each mark.
+    purged: Mapping[str, Sequence[str]] = {}  # For a text's digest, the revisions before `forget`.
+
+
 class Profile:
     """One Hermes home: the root, or `<root>/profiles/<name>`."""
 
@@ -2962,6 +3192,7 @@ class Profile:
         self.root, self.name, self.is_default = root, name, name == "default"
         self.home = root if self.is_default else root / "profiles" / name
         self.records = self.home / "memory-sync"
+        self.saved_masks: Mapping[str, str] = {}
 
     @staticmethod
     def default_root() -> Path:
@@ -3075,6 +3306,26 @@ class Profile:
             with suppress(SyncError, OSError):
                 files[path.stem] = path.stat().st_mtime_ns, read_file(path) or b""
         return [Staged.parse(name, files[name][1]) for name in sorted(files, key=files.__getitem__)]
+
+    @cached_property
+    def masks(self) -> Masks:
+        """Masking is off only where that is plainly asked for."""
+        salt = os.urandom(16).hex()
+        with suppress(SyncError, OSError):
+            if (os.environ.get(SECRETS_KEY) or self.recorded(SECRETS_KEY)).lower() == "keep":
+                salt = ""
+        return Masks(dict(self.secrets().get(SecretsRecord).values), salt)
+
+    def secrets(self) -> RecordFile:
+        return RecordFile(self.records / "secrets.json")
+
+    def save_masks(self) -> None:
+        """Record the marks, before the vault has any of them. The caller holds our turn."""
+        if self.masks.values != self.saved_masks:
+            file = self.secrets()
+            file.put(file.get(SecretsRecord)._replace(values=dict(self.masks.values)))
+            file.save()
+            self.saved_masks = dict(self.masks.values)
 
     def dotenv(self, key: str) -> str:
         """Return a setting from this home's own `.env`."""
@@ -3683,10 +3934,17 @@ class Repo:
             blobs[blob], position = output[start : start + length], start + length + 1
         return blobs
 
-    def count_unencrypted(self, paths: list[Path]) -> int:
-        """Return how many versions of these files history holds in plain text."""
-        blobs = self.blobs(version.new for version in self.versions(paths)) if paths else {}
+    def count_unencrypted(self, versions: Iterable[Version]) -> int:
+        blobs = self.blobs(version.new for version in versions)
         return len([blob for blob in blobs.values() if blob and not blob.startswith(ENCRYPTED)])
+
+    def with_credentials(self, versions: Sequence[Version]) -> Iterator[Version]:
+        """Yield the versions that add a credential in plain text."""
+        blobs = self.blobs(blob for version in versions for blob in (version.old, version.new))
+        for version in (v for v in versions if not blobs[v.new].startswith(ENCRYPTED)):
+            found = find_credentials(decode_leniently(blobs[version.new]))
+            if found and found - find_credentials(decode_leniently(blobs[version.old])):
+                yield version
 
 
 class Claim:
@@ -4014,15 +4272,11 @@ class Remote:
     def require_safe_push(self, folders: Iterable[Path]) -> None:
         """Raise if the push would publish memory. The blobs decide, not the name of a filter."""
         versions = self.repo.versions(folders, "-m", "HEAD", "--not", f"--remotes={self.name}")
-        blobs = self.repo.blobs(blob for version in versions for blob in (version.old, version.new))
-        plain = [v for v in versions if v.new and not blobs[v.new].startswith(ENCRYPTED)]
-        for version in plain:
-            old, new = (decode_leniently(blobs[blob]) for blob in (version.old, version.new))
-            if (found := find_credentials(new)) and found - find_credentials(old):
-                cause = f"not pushed: commit {version.commit} holds a credential"
-                remedy = "Replace the credential, then run git push yourself once."
-                raise SyncError(version.path, cause, remedy)
-        if plain and self.public_address():
+        for version in self.repo.with_credentials(versions):
+            cause = f"not pushed: commit {version.commit} holds a credential"
+            remedy = "Replace the credential, then run git push yourself once."
+            raise SyncError(version.path, cause, remedy)
+        if self.repo.count_unencrypted(versions) and self.public_address():
             raise SyncError(self.name, "not pushed: this remote is public", MAKE_PRIVATE)
 
     def public_address(self) -> str:
@@ -4218,6 +4472,7 @@ class Place:
             if name and name == there.revision and knows_more:
                 last = last._replace(pauses=unique([*last.pauses, *there.pauses]))
         revisions = {key: self.revision(store, key) for key in {name, last.revision}}
+        purged = self.profile.secrets().get(SecretsRecord).purged
         return Snapshot(
             store=store,
             memory_path=memory,
@@ -4229,6 +4484,8 @@ class Place:
             revision=revisions[name or last.revision],
             last=last,
             last_revision=revisions[last.revision],
+            masks=self.profile.masks,
+            purged={key for key, names in purged.items() if f"{store}-{name}" in names},
         )
 
     def is_unchanged(self, snapshot: Snapshot, memory_only: bool = False) -> bool:
@@ -4341,27 +4598,36 @@ class Place:
 
     def old_entries(self, store: Store, data: bytes | None) -> list[str] | None:
         """Read an old version of a note as it was read then, if we still have its revision."""
-        revision = self.revision(store, Revision.named_in(data))
-        return store.old_entries(data, Known(revision.base) if revision else None)
+        revision, masks = self.revision(store, Revision.named_in(data)), self.profile.masks
+        shown = store.old_entries(data, revision and Known.with_masks(revision.base, masks))
+        return shown and unique(map(masks.reveal, shown))
 
     def read_version(self, store: Store, name: str) -> tuple[list[str], bool]:
         """Return the entries of a backup, a date or a commit, and whether they are Hermes's own."""
         memories = self.profile.memory_file(store).parent
         for path in (memories / name, expand(name)):
             if os.path.isfile(path):
-                return read_backup(store, path), path.parent.resolve() == memories.resolve()
+                if path.parent.resolve() == memories.resolve():
+                    return read_backup(store, path), True
+                return unique(map(self.profile.masks.reveal, read_backup(store, path))), False
         repo, note = self.require_repo(), self.note(store)
         repo.require_filters([note])
+        commit = self.find_commit(repo, name, store)
+        entries = self.old_entries(store, repo.show(commit, note))
+        if entries is None:
+            remedy = f"See the versions with: {self.command('log', store)}"
+            raise SyncError(name, f"that version has no readable {note.name}", remedy)
+        return entries, False
+
+    def find_commit(self, repo: Repo, name: str, about: object) -> str:
+        """Return the commit that an id or a date names. `about` is the word to give to `log`."""
         commit = "" if name.startswith("-") else repo.resolve(name)
         if not commit and (period := Period.parse(name)):
             commit = repo.commit_at(period.end)
-        remedy = f"See the versions with: {self.command('log', store)}"
         if not commit:
+            remedy = f"See the versions with: {self.command('log', about)}"
             raise SyncError(name, "is no commit, backup, or date that the history reaches", remedy)
-        entries = self.old_entries(store, repo.show(commit, note))
-        if entries is None:
-            raise SyncError(name, f"that version has no readable {note.name}", remedy)
-        return entries, False
+        return commit
 
 
 class Backlog:
@@ -4471,6 +4737,7 @@ PAUSE_WORDING: dict[str, str] = {
     Pause.CUT_OFF: "a note cut off in mid-entry",
 }
 REPLACE_CREDENTIAL = "Remove it from the note, run import, and replace the credential."
+STILL_IN_GIT = "Git's history still has the value, so replace the credential."
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -4705,8 +4972,9 @@ class StoreNotices:
             yield notice._replace(key=Mark(store.name, warn_at).key)
 
     def credentials(self) -> Iterator[Notice]:
-        for number, entry in enumerate(self.sides.hermes, 1):
-            if credentials := find_credentials(entry):
+        """Yield those that are not masked, because masking is off or the owner typed them."""
+        for number, entry in enumerate(self.sides.merged, 1):
+            if credentials := find_credentials(self.sides.snapshot.masks.hide(entry)):
                 problem = f"entry {number} seems to hold a credential, which git will keep."
                 notice = self.notice(Kind.CREDENTIAL, Level.ADVICE, problem, REPLACE_CREDENTIAL)
                 yield notice._replace(key=digest(sorted(credentials)))
@@ -4719,6 +4987,13 @@ class StoreNotices:
             remedy = "Their text goes back, into verbatim fences, where you can still edit it."
             name = sides.snapshot.revision_name
             yield self.notice(Kind.REFORMATTED, Level.ADVICE, problem, remedy, facts=name)
+        masks, shown = sides.snapshot.masks, "\n".join(sides.note.shown)
+        if (
+            masks.salt
+            and not masks.agree_with(shown)
+            and any(v in shown for v in masks.values.values())
+        ):
+            yield self.info("a credential in the note gets a mark in its place.", STILL_IN_GIT)
         if pins := sides.dropped_pins:
             problem = f"the agent removed {count(len(pins), 'pinned entry')}, which the note keeps."
             remedy = f"Unless --two-way does it, put that back with: {self.import_command()}"
@@ -5030,7 +5305,9 @@ class Committer:
             merged = store.merge(revision.base, hermes, first) if revision and first else None
             entries = merged.entries if merged else hermes
             if entries != previous:
-                data = store.render_note(sides.note, entries, name, (), timestamp(time.time()))
+                now, masks = timestamp(time.time()), sides.snapshot.masks
+                data = store.render_note(sides.note, entries, name, (), now, masks)
+                self.place.profile.save_masks()
                 summary = f"{store} {tally(store.changes(previous, entries))}".strip()
                 repo.commit_text(path, data, self.subject("agent", {path: summary}), "agent")
                 self.report.info(f"Committed: the versions of {store} that were waiting for git")
@@ -5119,6 +5396,7 @@ class Committer:
             return read_vault_file(path) == old
 
         self.written.add(path)
+        self.place.profile.save_masks()
         if new is not None:
             return write_file(path, new, unchanged=unchanged)
         if done := unchanged():
@@ -5137,8 +5415,8 @@ class PageWriter:
 
     def remember(self, store: Store, source: str, changes: Sequence[Change]) -> None:
         """Note changes to Hermes for the overview."""
-        day = timestamp(time.time())[:10]
-        rows = [Recent(day, store.name, source, c.kind, c.gist) for c in changes[::-1][:SHOWN]]
+        day, masks, newest = timestamp(time.time())[:10], self.place.profile.masks, changes[::-1]
+        rows = [Recent(day, store.name, source, c.kind, c.gist(masks)) for c in newest[:SHOWN]]
         self.record(latest=[*rows, *self.place.page_record().latest][:SHOWN])
 
     def update_skills(self) -> None:
@@ -5292,7 +5570,8 @@ class Transaction:
         """Take our turn on the profile, and clear away the temporary files of a killed run."""
         place.require_ready(repo)
         with place.profile.take_turn():
-            place.record = RecordFile(place.record.path)  # Another run may have changed it.
+            place.record = RecordFile(place.record.path)  # Another run may have changed them.
+            vars(place.profile).pop("masks", None)
             for folder in place.own_folders():
                 clear_temporaries(folder)
             report.add(*repository_notices(place, repo) if repo else ())
@@ -6000,7 +6279,8 @@ def find_events(place: Place, options: argparse.Namespace) -> list[Event]:
         if options.removed:
             change = Change(tuple(forgotten([change])), ())
         if any(not piece or piece in fold(entry) for entry in change.old + change.new):
-            events.append(event._replace(change=change))
+            shown = Change(*(tuple(map(place.profile.masks.hide, texts)) for texts in change))
+            events.append(event._replace(change=shown))
     return events
 
 
@@ -6527,7 +6807,7 @@ class Doctor:
         "limits": "The limits can be read.",
         "notes": "The notes can be read, and none waits for a decision.",
         "scanner": "Hermes's scanner blocks no entry.",
-        "credentials": "No entry looks like a credential.",
+        "credentials": "Neither the notes nor git's history show a credential.",
         "repository": "The repository is ready for commits.",
         "filter": "No filter is named, or it works.",
         "remote": "There is no remote, or it answers and is not public.",
@@ -6700,11 +6980,17 @@ class Doctor:
                     yield warning(problem, "Reword it in the note, then run import.")
 
     def check_credentials(self) -> Iterator[Notice]:
-        for sides in self.memories():
-            for number, entry in enumerate(sides.hermes, 1):
-                if find_credentials(entry):
-                    problem = f"{sides.store} entry {number} seems to hold a credential."
-                    yield warning(problem, REPLACE_CREDENTIAL)
+        for sides in Report().each(STORES, self.place.compare):
+            yield from StoreNotices(self.place, sides).credentials()
+        if repo := self.place.find_repo():
+            ours = [self.place.folder / name for name in list_folder(self.place.folder)]
+            ours = [path for path in {*ours, self.place.archive} if path.name != "profiles"]
+            exposed = repo.with_credentials(repo.versions(ours, "-m"))
+            for path, version in {version.path: version for version in exposed}.items():
+                problem = f"Git's history still has a credential: {path}, commit {version.commit}."
+                yield warning(
+                    problem, "Replace the credential. docs/security.md says how to purge it."
+                )
 
     def check_repository(self) -> Iterator[Notice]:
         repo = self.place.require_repo()
@@ -6725,7 +7011,7 @@ class Doctor:
         if repo := self.place.find_repo():
             self.place.require_encryption(repo, with_archive=True)
             filtered = [note for note in map(self.place.note, MEMORIES) if repo.filters[note]]
-            if plain := repo.count_unencrypted(filtered):
+            if plain := filtered and repo.count_unencrypted(repo.versions(filtered)):
                 versions = count(plain, "version")
                 problem = f"The notes have a filter, but history has {versions} in plain text."
                 yield warning(problem, "Start a new history, as docs/security.md describes.")
@@ -6735,7 +7021,8 @@ class Doctor:
         if repo and repo.ask("remote"):
             remote = Remote(repo)
             repo.git("ls-remote", remote.name, "HEAD")
-            if repo.count_unencrypted([self.place.top]) and (address := remote.public_address()):
+            plain = repo.count_unencrypted(repo.versions([self.place.top]))
+            if plain and (address := remote.public_address()):
                 yield failure(f"The remote is public: anyone can read {address}", MAKE_PRIVATE)
 
     def check_copies(self) -> Iterator[Notice]:

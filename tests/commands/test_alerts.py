@@ -70,7 +70,7 @@ TROUBLES = {
     "conflict": lambda w: (w.edit("Surabaya", "Bandung"), w.revise("Surabaya", "Lives in Malang")),
     "mass removal is held": lambda w: w.retype([]),
     "the agent dropped 3 of 4": lambda w: w.forget("short", "coffee", "chess"),
-    "credential": lambda w: w.learn("Bandung wifi password: hunter2000"),
+    "credential": lambda w: w.append("Bandung wifi password: hunter2000"),
     "conflict copy": lambda w: (w.folder / "USER 2.md").write_text("x"),
     "1 change held": lambda w: w.append("Bandung " * 170),
     "no such file": lambda w: w.memory_file().unlink(),

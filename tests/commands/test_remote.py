@@ -73,9 +73,9 @@ def test_a_corrupt_remote_is_not_blamed_on_the_vault(synced, remote, laptop):
 
 
 def test_a_credential_in_unpushed_history_is_not_pushed(synced, remote):
-    synced.learn("wifi password: hunter2000")
+    synced.append("wifi password: hunter2000")
     synced.run("sync")
-    synced.forget("wifi")
+    synced.edit("wifi password: hunter2000", "")
     errors = synced.run("sync", "--push", code=1).stderr
     assert "holds a credential" in errors and "hunter" not in errors
     assert git(remote, "for-each-ref") == ""

@@ -43,7 +43,7 @@ def test_each_wording_has_its_author_and_its_conversation(synced):
     pets, typed, vet = (event["conversation"] for event in synced.found("why", "mimi")[0]["events"])
     assert (pets["title"], pets["platform"], typed) == ("Pets", "telegram", None)
     assert (vet["title"], vet["platform"], vet["said"].strip()) == ("Vet", "cli", "She is Mimi")
-    assert "I got a cat. My key is [credential]" in output and "a1B2" not in output
+    assert "I got a cat. My key is ⟦credential⟧" in output and "a1B2" not in output
     assert pets["time"][:10] in output and snapshot(synced.vault, synced.records) == before
 
 
