@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Look after what is in Hermes Agent's memory: make room, keep what was refused, and explain.
+"""Look after what is in Hermes Agent's memory: make room, keep refused facts, explain, forget.
 
 An entry is in every new place before it leaves memory, so a kill can double it but not lose it.
 Memory files change only through the engine's `Transaction`, and never unattended.
@@ -17,6 +17,7 @@ Each section uses only those above it. The first two are rules of thumb, and tou
     Conversations         The agent's calls of its memory tool, from `state.db` or a hook
     rescue
     why
+    forget
     The command line
 
 Part of hermes-memory-sync (MIT licence).
@@ -45,7 +46,9 @@ from urllib.parse import quote, urlsplit
 
 from hermes_memory_sync import (
     AGENT_SKILL_NAME,
+    INLINE_SHELL,
     MEMORIES,
+    OVERVIEW,
     UNSPACED,
     Alerts,
     Change,
@@ -66,7 +69,9 @@ from hermes_memory_sync import (
     Profile,
     Program,
     RecordFile,
+    Remote,
     Report,
+    SecretsRecord,
     Selection,
     Store,
     SyncError,
@@ -88,6 +93,7 @@ from hermes_memory_sync import (
     matching,
     open_vault,
     preview,
+    print_safely,
     read_file,
     read_json,
     read_memory_call,
@@ -680,10 +686,17 @@ class Hindsight:
     def __str__(self) -> str:
         return f"Hindsight at {self.url}, bank {self.bank}"
 
+    def document(self, entry: str) -> str:
+        return f"hermes-archive-{self.store}-{hashlib.sha256(entry.encode()).hexdigest()}"
+
+    def delete(self, entry: str) -> None:
+        """Its facts go with it. One that is not there is no error."""
+        self.request(f"documents/{self.document(entry)}", method="DELETE")
+
     def keep(self, entry: str) -> None:
         """Store an entry, or raise. A server says "success" also when it has kept no fact."""
-        checksum = hashlib.sha256(entry.encode()).hexdigest()
-        document = f"hermes-archive-{self.store}-{checksum}"
+        document = self.document(entry)
+        checksum = document.rpartition("-")[2]
         item = {
             "content": entry,
             "document_id": document,
@@ -693,7 +706,7 @@ class Hindsight:
             **self.item_options,
         }
         if self.shortcoming(document, checksum):  # Sent again, it could lose the facts that it has.
-            self.request("memories", {"async": False, "items": [item]})
+            self.request("memories", {"async": False, "items": [item]}, "POST")
             if shortcoming := self.shortcoming(document, checksum):
                 remedy = "Look at its log and its language model, or pass --no-hindsight."
                 raise self.error(f"{shortcoming} entry {entry_id(entry)}", remedy)
@@ -707,9 +720,9 @@ class Hindsight:
             return "changed the text of"
         return "" if found.get("memory_unit_count") else "extracted no fact from"
 
-    def request(self, path: str, body: object = None) -> dict[str, Any]:
-        """Return the answer, or {} for something to read that is not there."""
-        status, data = self.exchange(path, json.dumps(body).encode() if body else None)
+    def request(self, path: str, body: object = None, method: str = "GET") -> dict[str, Any]:
+        """Return the answer, or {} for a document that is not there."""
+        status, data = self.exchange(method, path, json.dumps(body).encode() if body else None)
         answer = None
         with suppress(ValueError):
             answer = json.loads(data)
@@ -726,7 +739,7 @@ class Hindsight:
             raise self.error("did not answer as Hindsight does", STATUS_REMEDIES[4])
         return answer
 
-    def exchange(self, path: str, body: bytes | None) -> tuple[int, bytes]:
+    def exchange(self, method: str, path: str, body: bytes | None) -> tuple[int, bytes]:
         """Make one request. The key goes to this server alone, and on loopback past no proxy."""
         import http.client  # These are slow to import, and most commands have no use for them.
         import urllib.request as web
@@ -741,7 +754,8 @@ class Hindsight:
             proxies = web.ProxyHandler({} if is_local else None)
             for handler in (proxies, web.HTTPHandler(), web.HTTPSHandler()):
                 opener.add_handler(handler)
-            with opener.open(web.Request(address, body, headers), timeout=self.seconds) as response:
+            request = web.Request(address, body, headers, method=method)
+            with opener.open(request, timeout=self.seconds) as response:
                 return response.status, response.read()
         except (OSError, ValueError, http.client.HTTPException) as error:
             reason = getattr(error, "reason", error)
@@ -762,7 +776,6 @@ class Hindsight:
 
 SKILL_NAME = r"[a-z0-9][a-z0-9._-]{0,63}"  # These three are Hermes's rules.
 SKILL_SIZE, DESCRIPTION_SIZE = 100_000, 1024
-INLINE_SHELL = r"!`[^`\n]+`"  # In a skill, Hermes may run this.
 
 
 class TargetSkill:
@@ -1669,7 +1682,7 @@ class Lives:
         committed = {step.change for step in self.steps}
         for source, changes in (("vault", sides.waiting), ("agent", sides.unsynced)):
             self.steps += [Step(change, source) for change in changes if change not in committed]
-        self.present = {*sides.hermes, *sides.merged}
+        self.present, self.waiting = {*sides.hermes, *sides.merged}, sides.waiting
         self.states = {text: "gone" for step in self.steps for text in step.change.new}
         for archived in read_archive(place, [store], Report()) if place.vault.is_dir() else ():
             reason = f" ({archived.reason})" if archived.reason else ""
@@ -1702,13 +1715,17 @@ def find_entry(everywhere: list[Lives], selector: str) -> str:
     found = found or sorted(
         lives.last_wording(text) for lives in everywhere for text in texts & lives.states.keys()
     )
-    if len(set(found)) == 1:
-        return found[0]
+    if len(set(found)) != 1:
+        raise no_one_entry(selector, list(dict.fromkeys(found)))
+    return found[0]
+
+
+def no_one_entry(selector: str, found: Sequence[str]) -> SyncError:
     if not found:
-        raise SyncError(f'"{selector}"', "is in no entry, present or past", "Try fewer words.")
-    listed = "".join(f"\n  {entry_id(e)}  {excerpt(e)}" for e in list(dict.fromkeys(found))[:60])
-    cause = f"is in {len(set(found))} entries"
-    raise SyncError(f'"{selector}"', cause, f"Give a unique piece of text, or an id:{listed}")
+        return SyncError(f'"{selector}"', "is in no entry, present or past", "Try fewer words.")
+    listed = "".join(f"\n  {entry_id(entry)}  {excerpt(entry)}" for entry in found[:60])
+    cause = f"is in {len(found)} entries"
+    return SyncError(f'"{selector}"', cause, f"Give a unique piece of text, or an id:{listed}")
 
 
 def writes(call: Call, step: Step) -> bool:
@@ -1809,6 +1826,346 @@ def why_command(options: argparse.Namespace) -> Report:
 
 
 # ==================================================================================================
+# forget
+# ==================================================================================================
+
+ALWAYS_REMAINS = (
+    "Hermes's sessions and logs still have the conversation: see hermes sessions --help. "
+    "We do not reach your other notes, clones, sync services, system backups or a --pipe target."
+)
+
+
+class Forget(Move):
+    source = "forget"
+
+
+def committed_files(place: Place, folder: Path) -> Iterator[tuple[Path, str, bytes]]:
+    """Yield each version of this place's files in a folder, on any branch, with its blob's id."""
+    if not (repo := place.find_repo()):
+        return
+    versions = (v for v in repo.versions([folder], "--all", "-m") if v.new)
+    files = dict.fromkeys((repo.top / version.path, version.new) for version in versions)
+    repo.require_filters({path for path, _ in files})
+    blobs = repo.blobs(blob for _, blob in files)
+    for path, blob in files:
+        if place.folder / "profiles" not in path.parents:
+            name = repo.relative(path)
+            yield path, blob, repo.decrypt(name, blob) if repo.filters[path] else blobs[blob]
+
+
+class Past(Lives):
+    """Every entry of which we have a copy, even if that is only a backup or an old archive file."""
+
+    def __init__(self, place: Place, store: Store) -> None:
+        super().__init__(place, store)
+        self.archive = read_archive(place, [store], Report())
+        self.ever_archived = list(self.archive)
+        for path, _, data in committed_files(place, place.archive):
+            with suppress(SyncError):
+                self.ever_archived.append(read_archived(place, path, data))
+        self.ever_archived = [each for each in self.ever_archived if each.store is store]
+        texts = [archived.text for archived in self.ever_archived]
+        for path in self.backups():
+            with suppress(SyncError):
+                texts += store.parse(read_file(path), path)
+        heard = rescue_file(place.profile).get(RescueRecord).heard
+        facts = (Fact(*row[: len(Fact._fields)]) for row in heard)
+        texts += [fact.text for fact in facts if fact.store == store.name]
+        self.states = dict.fromkeys(texts, "gone") | self.states
+
+    def backups(self) -> list[Path]:
+        """Return our copies of the memory file. Hermes's own have no T in their date."""
+        profile, memory = self.place.profile, self.place.profile.memory_file(self.store)
+        backlog = profile.records.glob(f"backlog/place-*-{self.store}-*.md")
+        return [*memory.parent.glob(f"{memory.name}.bak.*T*"), *backlog]
+
+    def last_wording(self, entry: str) -> str:
+        """An edit that waits in the note or in the archive is a wording of the same entry."""
+        entry = super().last_wording(entry)
+        edits = [c.new[0] for c in self.waiting if entry in c.old and len(c.new) == 1]
+        edits += [
+            a.text for a in self.archive if a.id in self.ids(entry) and entry not in self.present
+        ]
+        return next(iter(edits), entry)
+
+    def ids(self, text: str) -> set[str]:
+        return {entry_id(text), entry_id(self.place.profile.masks.hide(text))}
+
+    def matching(self, selector: str) -> list[str]:
+        """`list` and `log` show an entry with its marks, so that form selects it too."""
+        by_id = [text for text in self.states if selector.lower() in self.ids(text)]
+        return by_id or matching(list(self.states), self.place.profile.masks.reveal(selector))
+
+    def wordings(self, last: str, selected: Collection[str]) -> list[str]:
+        """Return all wordings of an entry. If it lives on in others, only the selected ones."""
+        own = [text for text in self.states if self.last_wording(text) == last]
+        if self.present.intersection(own) and self.present.isdisjoint(selected):
+            return [text for text in own if text in selected]
+        return own
+
+
+def to_forget(everywhere: list[Past], selector: str) -> dict[Past, list[str]]:
+    """Return the texts that are meant, for each store that has any. They must be one entry's."""
+    selected = {past: past.matching(selector) for past in everywhere}
+    last = {past: {past.last_wording(text) for text in selected[past]} for past in everywhere}
+    entries = sorted({entry for entries in last.values() for entry in entries})
+    if len(entries) != 1:
+        raise no_one_entry(selector, entries)
+    return {past: past.wordings(entries[0], selected[past]) for past in everywhere if last[past]}
+
+
+class Traces:
+    """Recognises some texts in a file, however a note, a page or a formatter has spelled them."""
+
+    def __init__(self, texts: Collection[str], others: Iterable[str], masks: Masks) -> None:
+        self.values = {v for v in masks.values.values() if any(v in text for text in texts)}
+        self.whole = self.squeezed([*texts, *map(masks.hide, texts)])
+        self.starts = self.squeezed(self.starts_of(texts, masks))
+        # An entry that stays may contain one that goes.
+        staying = self.squeezed(form for o in others for form in (o, masks.hide(o))) - self.whole
+        self.staying = [other for other in staying if any(text in other for text in self.whole)]
+
+    @staticmethod
+    def starts_of(texts: Collection[str], masks: Masks) -> list[str]:
+        """Return as much of each text as a page surely shows."""
+        return [
+            excerpt(form, 43).removesuffix("...") for t in texts for form in (t, masks.blank(t))
+        ]
+
+    @staticmethod
+    def squeezed(texts: Iterable[str]) -> set[str]:
+        return {re.sub(r"[\W_]", "", fold(text)) or text for text in texts}
+
+    def are_in(self, text: str, is_excerpt: bool = False) -> bool:
+        [letters] = self.squeezed([text])
+        for other in self.staying:
+            letters = letters.replace(other, " ")
+        sought = self.starts if is_excerpt else self.whole
+        return any(each in letters for each in sought) or any(v in text for v in self.values)
+
+
+class Forgetting:
+    """Takes some texts out of one store, and out of every copy that we made outside git."""
+
+    def __init__(self, past: Past, texts: list[str], hindsight: bool | None) -> None:
+        self.past, self.place, self.store, self.texts = past, past.place, past.store, texts
+        self.profile, masks = past.place.profile, past.place.profile.masks
+        masks.learn(texts)
+        self.forms = {*texts, *map(masks.hide, texts)}
+        self.traces = Traces(texts, set(past.states).difference(texts), masks)
+        self.files = [archived for archived in past.archive if archived.text in texts]
+        details = [archived.details for archived in past.ever_archived if archived.text in texts]
+        self.skills = sorted({each["skill"] for each in details if "skill" in each})
+        self.banks = sorted({each["hindsight"] for each in details if "hindsight" in each})
+        self.servers = [
+            Hindsight(self.place, self.store, b) for b in self.banks if hindsight is not False
+        ]
+
+    def plan(self) -> Iterator[str]:
+        yield f"{self.place.label(self.store)}: to be forgotten, with no undo:"
+        for text in self.texts:
+            shown = self.profile.masks.blank(text).replace("\n", "\n    ")
+            yield f"  - {shown}  [{self.past.states[text]}]"
+        places = ["Hermes, the note, the overview, and our backups and records"]
+        places += [str(archived.path) for archived in self.files]
+        places += [*(f"the skill {name}" for name in self.skills), *map(str, self.servers)]
+        yield f"It leaves {'; '.join(places)}."
+
+    def run(self, report: Report) -> None:
+        """What tells us where the copies are goes last, so that a second run can finish."""
+        place, store, chatter = self.place, self.store, Report()
+        for server in self.servers:
+            for text in self.texts:
+                server.delete(text)
+        with open_vault([place]) as repo, Transaction.open(place, repo, chatter) as transaction:
+            self.profile.masks.learn(self.texts)
+            self.keep_out()
+            report.each(self.skills, self.clear_skill)
+            for archived in self.files:
+                transaction.committer.replace(archived.path, archived.data, None)
+            self.clear_backups()  # Or the backlog would bring it into git.
+            transaction.stores[store] = place.compare(store)
+            transaction.sync(store, Forget(self.texts))
+            chatter.each(transaction.usable(set(transaction.stores) - {store}), transaction.sync)
+            self.clear_records()
+            transaction.committer.source = Forget.source
+            transaction.finish()
+            self.clear_backups()
+            self.clear_masks()
+        report.add(*(notice for notice in chatter.notices if notice.level is not Level.INFO))
+
+    def keep_out(self) -> None:
+        """See that neither `rescue` nor a note from before now brings it back."""
+        file, place = self.profile.secrets(), self.place
+        record, names = file.get(SecretsRecord), place.revisions.glob(f"{self.store}-*.json")
+        earlier = [path.stem for path in names]
+        barred = {k: sorted({*record.purged.get(k, ()), *earlier}) for k in map(digest, self.forms)}
+        file.put(record._replace(purged={**record.purged, **barred}))
+        file.save()
+        file = rescue_file(self.profile)
+        rescued = file.get(RescueRecord)
+        keys = [Fact(0, "", self.store.name, text, refused=True).key for text in self.texts]
+        file.put(rescued._replace(rescued=list(dict.fromkeys([*rescued.rescued, *keys]))))
+        file.save()
+
+    def clear_skill(self, name: str) -> None:
+        """Take out what --to-skill put in, the description that it made up included."""
+        path = TargetSkill.find(InstalledSkills(self.profile), name)
+        old = new = read_file(path) or b""
+        for text in self.texts:
+            for ending in ("\n", "\r\n"):
+                new = new.replace(f"\n{text}\n".replace("\n", ending).encode(), b"")
+            about = json.dumps(excerpt(text, 60), ensure_ascii=False)
+            new = new.replace(f"description: {about}".encode(), f'description: "{name}"'.encode())
+        if new != old:
+            write_file(path, new)
+
+    def clear_backups(self) -> None:
+        for path in self.past.backups():
+            with suppress(SyncError):  # What cannot be read is listed as remaining.
+                entries = self.store.parse(read_file(path), path)
+                if kept := set(entries).intersection(self.texts):
+                    write_file(path, self.store.render([e for e in entries if e not in kept]))
+        records = self.profile.records
+        for path in [*records.glob("notes/*"), *records.glob("skills/**/*.bak.*")]:
+            old = text = decode_leniently(read_file(path))
+            for form in self.forms:  # A block id or a comment may follow it.
+                text = re.sub(rf"(?m)^{re.escape(form)}(?=[ \t]*(?:$|\^|%%))", "", text)
+            if OVERVIEW in path.name:
+                text = "\n".join(x for x in text.split("\n") if not self.traces.are_in(x, True))
+            if text != old:
+                write_file(path, text.encode())
+
+    def clear_records(self) -> None:
+        """Another store may have the same text, and keeps its records of it."""
+        others = tuple(store.name for store in MEMORIES if store is not self.store)
+
+        def without(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {k: each if k in others else without(each) for k, each in value.items()}
+            if isinstance(value, (list, tuple)):
+                return [without(item) for item in value if not self.is_copy(item)]
+            return value
+
+        for path in self.profile.records.glob("**/*.json"):
+            if not path.name.startswith(others):
+                file = self.place.record if path == self.place.record.path else RecordFile(path)
+                file.content["data"] = without(file.content["data"])
+                file.save()
+
+    def is_copy(self, item: object) -> bool:
+        """Tell whether an item of a record is one of the texts, or a row that quotes one."""
+        if isinstance(item, (list, tuple)):
+            return any(isinstance(cell, str) and self.traces.are_in(cell, True) for cell in item)
+        return item in self.texts
+
+    def clear_masks(self) -> None:
+        """Drop each credential of these texts for which the vault has no mark left."""
+        masks = self.profile.masks
+        files = (path for path in self.place.folder.rglob("*") if path.is_file())
+        paths = [*files, *map(self.profile.memory_file, MEMORIES)] if self.traces.values else []
+        for path in paths:
+            with suppress(SyncError):
+                text = masks.reveal(decode_leniently(read_file(path)))
+                self.traces.values -= {value for value in self.traces.values if value in text}
+        for mark in [mark for mark, value in masks.values.items() if value in self.traces.values]:
+            del masks.values[mark]
+        self.profile.save_masks()
+
+    def has_trace(self, path: Path, data: bytes | None) -> bool:
+        is_page = path.name.startswith(("overview", "skills-index"))
+        return self.traces.are_in(decode_leniently(data), is_page)
+
+    def remaining(self) -> Iterator[Notice]:
+        """Yield the copies that are not ours to change."""
+        place, home = self.place, self.profile.home
+        left = partial(Notice, Kind.FILE, Level.ATTENTION, "still has it.", "Take it out by hand.")
+        folders = place.top, home / "memories", self.profile.records / "notes"
+        for path in sorted(path for folder in folders for path in folder.rglob("*")):
+            with suppress(SyncError, OSError):
+                if self.has_trace(path, read_file(path)):
+                    yield left(str(path))
+        say = partial(Notice, Kind.PROGRESS, Level.INFO)
+        if self.banks and not self.servers:
+            yield say(f"Hindsight still has it, in the bank {', '.join(self.banks)}.")
+        if place.other_records():
+            yield say(
+                "Other vaults drop it from their notes at their next sync. "
+                "For their archives and histories, run forget with each --vault."
+            )
+
+
+def purge_recipe(place: Place, forgettings: list[Forgetting]) -> Iterator[str]:
+    """List the versions in git that have a trace, and yield how to take just those out."""
+    files = list(committed_files(place, place.folder))
+    blobs = {
+        blob for path, blob, data in files if any(f.has_trace(path, data) for f in forgettings)
+    }
+    repo = place.find_repo()
+    if not repo or not (blobs := blobs.difference(repo.ask("ls-tree", "-r", "HEAD").split())):
+        yield "No earlier version in git has it."
+        return
+    listed = repo.git_dir / "hermes-memory-sync/forgotten-blobs"
+    earlier = decode_leniently(read_file(listed)).split()  # That recipe may not have been run.
+    write_file(listed, "".join(f"{blob}\n" for blob in sorted(blobs.union(earlier))).encode())
+    steps = [
+        command_line("cd", repo.top),
+        '{ git diff --quiet HEAD || git commit -am "Vault: before forgetting"; }',
+        command_line("git", "filter-repo", "--force", "--strip-blobs-with-ids", listed)
+        + " \\\n      --replace-refs delete-no-add"
+        + " --refs $(git for-each-ref --format='%(refname)' refs/heads refs/tags)",
+    ]
+    if remotes := repo.ask("remote").split():
+        with suppress(SyncError):
+            remote = Remote(repo)
+            if repo.resolve(remote.upstream):
+                push = "push", "--force-with-lease", remote.name, f"HEAD:{remote.branch}"
+                steps.append(command_line("git", *push))
+    steps.append("git -c gc.reflogExpire=now -c gc.reflogExpireUnreachable=now gc -q --prune=now")
+    yield (
+        f"Git's history still has it, in {count(len(blobs), 'version')} of our files. "
+        "To take those out and keep the history of your own notes, install git-filter-repo and run:"
+    )
+    yield "  " + " &&\n  ".join([*steps, command_line("rm", listed)])
+    if remotes:
+        yield (
+            f"A remote ({', '.join(remotes)}) keeps old commits until it prunes them or you make it "
+            "anew. Replace every clone, or it will push them back."
+        )
+
+
+def is_confirmed(plan: Sequence[str]) -> bool:
+    print_safely("\n".join(plan), sys.stdout)
+    with suppress(EOFError):
+        return input("Forget it? [y/N] ").strip().lower() in ("y", "yes")
+    return False
+
+
+def forget_command(options: argparse.Namespace) -> Report:
+    place, report = Selection.of(options).one_place(), Report()
+    stores, selector = stores_and_text(options.words)
+    place.require_ready(place.find_repo())
+    chosen = to_forget([Past(place, store) for store in stores], selector)
+    forgettings = [Forgetting(past, texts, options.hindsight) for past, texts in chosen.items()]
+    plan = [line for forgetting in forgettings for line in forgetting.plan()]
+    asks = not (options.yes or options.dry_run) and sys.stdin is not None and sys.stdin.isatty()
+    report.lines += [] if asks else plan
+    if options.dry_run:
+        return report
+    if not (is_confirmed(plan) if asks else options.yes):
+        report.point_out("Nothing was changed.", "" if asks else "To go ahead, add --yes.")
+        return report
+    with report.guard():
+        for forgetting in forgettings:
+            forgetting.run(report)
+        report.info("Forgotten. Start a new session (/new): a running one still knows it.")
+        report.add(*(notice for forgetting in forgettings for notice in forgetting.remaining()))
+        report.info(ALWAYS_REMAINS)
+        report.info("\n".join(purge_recipe(place, forgettings)))
+    return report
+
+
+# ==================================================================================================
 # The command line
 # ==================================================================================================
 
@@ -1897,6 +2254,17 @@ COMMANDS = {
         "show an entry's life, and the conversation that it came from",
         [WORDS, Option.json()],
         ["why coffee", "why MEMORY 3f9a1c2e"],
+    ),
+    "forget": Command(
+        forget_command,
+        "remove an entry for good, with every copy that we made",
+        [
+            WORDS,
+            Option.switch("--yes", "do not ask first"),
+            Option.toggle("--hindsight", "delete what we sent to Hindsight too (the default)"),
+            Option.dry_run(),
+        ],
+        ['forget "wifi password"', "forget USER 3f9a1c2e --yes"],
     ),
 }
 ARCHIVE = Program(NAME, "Make room in Hermes Agent's memory without losing anything.", COMMANDS)

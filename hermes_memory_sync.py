@@ -37,8 +37,9 @@ Each section uses only those above it. The pure ones touch no file, process or c
     Git                 `Repo`, the `Claim` under which git writes, `Remote` and `Pull`
     Places              A `Place` (one profile's folder in one vault), its `History` and `Backlog`
     Notices             `Notice`, the `Report` that collects them, and `Alerts`
-    Transaction         `Committer`, `PageWriter`, `Transaction`
-    Commands            sync, export, import, restore, status, diff, log, merge-driver
+    Transaction         `Committer`, `PageWriter`, `SkillCopier`, `Transaction`
+    Backup              Skills and whole profiles on their way back: `SkillRestore`, `Rebuild`
+    Commands            sync, export, import, restore, rebuild, status, diff, log, merge-driver
     Set-up              init, doctor
     Command line        Printing, options, demo, `main`
 
@@ -50,6 +51,7 @@ from __future__ import annotations
 import argparse
 import errno
 import hashlib
+import heapq
 import json
 import os
 import re
@@ -83,7 +85,9 @@ ARCHIVE_INTERFACE = (
     # To read
     *("MEMORIES", "Store", "Place", "Profile", "Comparison", "Change", "Note", "Page", "Known"),
     *("InstalledSkills", "Yaml", "Dotenv", "RecordFile", "read_memory_call"),
-    *("read_file", "read_json", "read_vault_file", "real_home", "AGENT_SKILL_NAME"),
+    *("read_file", "read_json", "read_vault_file", "real_home", "AGENT_SKILL_NAME", "INLINE_SHELL"),
+    # To forget
+    *("SecretsRecord", "Remote", "OVERVIEW", "print_safely"),
     # To change something
     *("Transaction", "Move", "preview", "open_vault"),
     *("write_file", "clear_temporaries", "run_process"),
@@ -157,6 +161,15 @@ def decode(data: bytes | None, path: object, encoding: str = "", errors: str = "
 def decode_leniently(data: bytes | None) -> str:
     """Like `decode`, for text in which a bad byte does no harm."""
     return decode(data, "", errors="replace")
+
+
+def bytes_as_text(data: bytes) -> str:
+    """Return text from which `text_as_bytes` gets the very same bytes back."""
+    return data.decode(errors="surrogateescape")
+
+
+def text_as_bytes(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
 
 
 def digest(value: object, length: int = 16) -> str:
@@ -555,6 +568,7 @@ class Masks(NamedTuple):
 # A word that more removed entries share says nothing about which of them was edited. The cap also
 # keeps matching linear on thousands of near-identical entries.
 RARE = 16
+SIGNS = {"added": "+", "edited": "~", "removed": "-"}
 # Words of four letters or more that two entries may well share by chance.
 COMMONPLACE = words(
     "user owner agent with from that this when have will should must into also only always never "
@@ -736,8 +750,7 @@ def is_mass_removal(changes: Collection[Change], total: int = 0) -> bool:
 def tally(changes: Iterable[Change]) -> str:
     """Return `+1 ~2 -1`."""
     kinds = Counter(change.kind for change in changes)
-    signs = {"added": "+", "edited": "~", "removed": "-"}
-    return " ".join(f"{sign}{kinds[kind]}" for kind, sign in signs.items() if kinds[kind])
+    return " ".join(f"{sign}{kinds[kind]}" for kind, sign in SIGNS.items() if kinds[kind])
 
 
 def weave(
@@ -1466,6 +1479,7 @@ class Hold(NamedTuple):
         return f"{self.cause}. {self.remedy}" if self.remedy else self.cause
 
 
+READ_AND_TRUST = "Read it, and pass --trust if you mean it"
 UNRESOLVED = Hold(
     "mark",
     "it has the mark of a credential that this Hermes home does not know",
@@ -2138,8 +2152,7 @@ class Request:
         held = {}
         for change in proposal.changes:
             if self.screened and (reasons := unique(sides.store.objections(change, findings))):
-                remedy = "Read it, and pass --trust if you mean it"
-                held[change] = Hold("screened", ", ".join(reasons), remedy)
+                held[change] = Hold("screened", ", ".join(reasons), READ_AND_TRUST)
             if unresolved_marks(change.new, sides.hermes):
                 held[change] = UNRESOLVED
         proposal = proposal._replace(held={**held, **proposal.held})
@@ -2201,6 +2214,12 @@ class Restore(Request):
     def propose(self, sides: Comparison) -> Proposal:
         entries = merge([], sides.hermes, self.entries).entries if self.keep else self.entries
         return Proposal(entries, sides.store.changes(sides.hermes, entries))
+
+
+class Refill(Restore):
+    """Give a new home these entries. The note has them already."""
+
+    source, memory_only = "rebuild", True
 
 
 class RestoreEntry(Restore):
@@ -2354,8 +2373,14 @@ def with_outcome(plan: Plan, last: Last) -> Plan:
 # ==================================================================================================
 
 OVERVIEW, SKILLS_INDEX = "overview.md", "skills-index.md"
-COPY_LINK = r"\]\((skills/[\w.+-]+\.md)\) \|"  # In a row of the skills index.
-WINDOWS_DEVICE = r"(?i)^(con|prn|aux|nul|com\d|lpt\d)(?=\.|$)"  # No file can have such a name.
+AGENT_SKILL_NAME = "memory-archive"  # The skill that `init --agent-archive` writes.
+SKILL_FILE, MAX_SKILL_FILE = "SKILL.md", 1024 * 1024
+SKILL_ROW = r"""(?xm) ^\| (?P<name> (?:[^\\|\n]|\\.)* ) \| (?P<category> (?:[^\\|\n]|\\.)* )
+    \| (?P<description> (?:[^\\|\n]|\\.)* ) \| [ ]* (?P<origin> bundled|hub|custom ) \b"""
+COPY_LINK = r"⭐ \[(?P<name>.*)\]\((?P<copy>skills/[\w-][\w.+-]*\.md)\)"
+LIMIT_ROW = r"(?m)^\| *\[(USER|MEMORY)\].*\| *[\d,]+ of (\d[\d,]{0,14}) *\|"  # In the overview.
+PLAIN_NAME = r"\w[\w.-]{0,99}"
+WINDOWS_DEVICE = r"(?:con|prn|aux|nul|com\d|lpt\d)(?=\.|$)"  # No file can have such a name.
 FILLING, NEARLY_FULL = 90, 98  # Percent of the limit.
 SHOWN = 10  # How many changes the overview lists in one place.
 
@@ -2367,6 +2392,118 @@ class Skill(NamedTuple):
     origin: str  # bundled, hub or custom
     data: bytes  # Its SKILL.md.
     folder: str
+
+
+class Listed(NamedTuple):
+    """A skill as the index has it. Those fields after `copy` are not in its table."""
+
+    name: str
+    category: str
+    description: str
+    origin: str
+    copy: str = ""  # Where a custom skill's SKILL.md is, from our folder.
+    folder: str = ""  # Where it belongs, from Hermes's `skills`.
+    files: Sequence[str] = ()  # Its other files.
+    executable: Sequence[str] = ()
+    left_out: Mapping[str, str] = {}  # For each file that has no copy, the reason.
+
+    @property
+    def key(self) -> str:
+        return self.copy or f"{self.origin} {self.name}"
+
+    def copies(self) -> dict[str, str]:
+        """Return where each file is in our folder. No name there may mean something to git."""
+        unsafe = rf'^\.(?=git)|[<>:"\\|?*\x00-\x1f]|[. ]$|^(?={WINDOWS_DEVICE}).'
+
+        def escaped(part: str) -> str:
+            return re.sub(unsafe, lambda found: f"%{ord(found[0]):02X}", part, flags=re.I)
+
+        top = self.copy.removesuffix(".md")
+        others = {name: "/".join([top, *map(escaped, name.split("/"))]) for name in self.files}
+        return {**others, SKILL_FILE: self.copy} if self.copy else {}
+
+
+class Inventory(NamedTuple):
+    """The skills index. It also has what else `rebuild` needs to know about a profile."""
+
+    skills: Sequence[Listed] = ()
+    limits: Mapping[str, int] = {}  # Those that are not the default, by the name of the store.
+
+    @staticmethod
+    def parse(index: bytes | None, overview: bytes | None = None) -> Inventory:
+        """Raises ValueError if it is damaged. Format 1 has the limits only in the overview."""
+        text = decode_leniently(index)
+        rows = re.findall(LIMIT_ROW, decode_leniently(overview))
+        limits = {name: int(limit.replace(",", "")) for name, limit in rows}
+        block = re.search(r"(?ms)^```json$(.*?)(?:^```$|\Z)", text)
+        try:
+            more = json.loads(block[1]) if block else {"limits": limits, "skills": {}}
+            skills = [
+                Inventory.read_row(row, more["skills"]) for row in re.finditer(SKILL_ROW, text)
+            ]
+            limits = {s.name: int(more["limits"].get(s.name, s.default_limit)) for s in MEMORIES}
+        except (TypeError, LookupError, AttributeError, OverflowError) as error:
+            raise ValueError(error) from None
+        return Inventory(skills, Inventory.unusual(limits))
+
+    @staticmethod
+    def unusual(limits: Mapping[str, int]) -> dict[str, int]:
+        usual = {store.name: store.default_limit for store in MEMORIES}
+        return {name: limit for name, limit in limits.items() if 0 < limit != usual[name]}
+
+    @staticmethod
+    def read_row(row: re.Match[str], details: Mapping[str, Any]) -> Listed:
+        link = re.fullmatch(COPY_LINK, row["name"].strip())
+        cells = link["name"] if link else row["name"], row["category"], row["description"]
+        name, category, description = (re.sub(r"\\(\W|_)", r"\1", cell.strip()) for cell in cells)
+        if not link:
+            return Listed(name, category, description, row["origin"])
+        more, stem = details.get(link["copy"], {}), Path(link["copy"]).stem
+        folder = f"{category}/{name if re.fullmatch(PLAIN_NAME, name) else stem}".lstrip("/")
+        return Listed(
+            *(name, category, description, row["origin"], link["copy"]),
+            folder=str(more.get("folder", folder)),
+            files=list(map(str, more.get("files", ()))),
+            executable=list(map(str, more.get("executable", ()))),
+            left_out={str(file): str(why) for file, why in more.get("left_out", {}).items()},
+        )
+
+    def copies(self) -> set[str]:
+        return {copy for skill in self.skills for copy in skill.copies().values()}
+
+    def body(self, absent: Sequence[Listed] = ()) -> str:
+        """Return the page. `absent` are further skills, which the profile does not have now."""
+        rows, skills = [], [*self.skills, *absent]
+        for number, skill in enumerate(skills):
+            name = (
+                f"⭐ [{as_text(skill.name)}]({skill.copy})" if skill.copy else as_text(skill.name)
+            )
+            origin = skill.origin + (", not in Hermes now" if number >= len(self.skills) else "")
+            rows.append([name, as_text(skill.category), as_text(skill.description), origin])
+        custom = sum(bool(skill.copy) for skill in self.skills)
+        sections = [
+            "# Skills",
+            f"{count(len(self.skills), 'skill')} installed, {custom} of them custom (⭐). "
+            "This page and the copies are generated, and a sync replaces edits to them.",
+            table(["Skill", "Category", "Description", "Origin"], *rows),
+        ]
+        left_out = [[s.name, file, why] for s in skills for file, why in s.left_out.items()]
+        if left_out:
+            rows = [list(map(as_text, row)) for row in left_out]
+            sections += ["## Files that have no copy", table(["Skill", "File", "Why"], *rows)]
+        if self.limits or any(skill.copy for skill in skills):
+            sections += ["## For restore and rebuild", f"```json\n{self.details(skills)}\n```"]
+        return "\n\n".join(sections)
+
+    def details(self, skills: Iterable[Listed]) -> str:
+        """Return JSON with one line for each copy, in which no plugin finds anything to run."""
+        lines = []
+        for skill in (skill for skill in skills if skill.copy):
+            fields = Listed._fields[Listed._fields.index("folder") :]
+            more = {field: value for field in fields if (value := getattr(skill, field))}
+            lines.append(f"\n  {json.dumps(skill.copy)}: {json.dumps(more)}")
+        text = f'{{"limits": {json.dumps(self.limits)}, "skills": {{{",".join(lines)}\n}}}}'
+        return re.sub("[`<%|]", lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 class Staged(NamedTuple):
@@ -2422,6 +2559,9 @@ class PageRecord(NamedTuple):
     skills: str = ""  # The fingerprints of those pages at the last sync.
     overview: str = ""
     skill_files: str = ""  # Their signature, if all the copies were then up to date.
+    custom_skills: Sequence[str] = ()  # Their folders.
+    scanner: str = ""  # The release that has searched all the copies for credentials.
+    had: Sequence[str] = ()  # The limits and hub skills that this home has ever listed.
     latest: Sequence[Sequence[str]] = ()  # Rows of `Recent`, newest first.
     fullness: Mapping[str, Sequence[int]] = {}  # For each day, USER's and MEMORY's percentage.
 
@@ -2479,7 +2619,8 @@ def name_copies(skills: list[Skill]) -> dict[Skill, str]:
     """Name each custom skill's copy, so that no two clash even where letter case is ignored."""
     custom = [skill for skill in skills if skill.origin == "custom"]
     plain = [re.sub(r"[^\w.-]+", "-", skill.name).strip(".-")[:60] or "skill" for skill in custom]
-    plain = [re.sub(WINDOWS_DEVICE, r"\g<0>_", name) for name in plain]
+    # The folder of a skill's other files must not have the name of a copy.
+    plain = [re.sub(rf"(?i)^{WINDOWS_DEVICE}|\.md$", r"\g<0>_", name) for name in plain]
     uses = Counter(map(str.casefold, plain))
     taken, names = Counter[str](), {}
     for skill, name in zip(custom, plain):
@@ -2489,18 +2630,6 @@ def name_copies(skills: list[Skill]) -> dict[Skill, str]:
         number = taken[name.casefold()]
         names[skill] = f"skills/{name}+{number}.md" if number > 1 else f"skills/{name}.md"
     return names
-
-
-def skills_index(skills: list[Skill], copies: Mapping[Skill, str]) -> str:
-    rows = []
-    for skill in skills:
-        name = as_text(skill.name)
-        link = f"⭐ [{name}]({copies[skill]})" if skill in copies else name
-        rows.append([link, as_text(skill.category), as_text(skill.description), skill.origin])
-    return (
-        f"# Skills\n\n{count(len(skills), 'skill')} installed, {len(copies)} of them custom (⭐). "
-        "This page and the copies are generated, and edits to them never reach the agent.\n\n"
-    ) + table(["Skill", "Category", "Description", "Origin"], *rows)
 
 
 class Overview:
@@ -2630,11 +2759,11 @@ class Overview:
 # ==================================================================================================
 
 
-def merge_file(name: str, base: bytes, ours: bytes, theirs: bytes, index: bytes) -> bytes | None:
+def merge_file(name: str, base: bytes, ours: bytes, theirs: bytes, is_copy: bool) -> bytes | None:
     """Merge a file in our folder that two branches changed. Returns None to leave it to git.
 
-    A deleted file is empty here, and loses to a change. `index` is the skills index that would
-    list the file if it is a skill's copy. Raises if a note is damaged.
+    A deleted file is empty here, and loses to a change. `is_copy` says that it is one of a skill's
+    files. Raises if a note is damaged.
     """
     if not ours.strip() or not theirs.strip():
         return ours if ours.strip() else theirs
@@ -2642,7 +2771,6 @@ def merge_file(name: str, base: bytes, ours: bytes, theirs: bytes, index: bytes)
     kinds = {Page.split(decode_leniently(data)).properties().get("type") for data in versions}
     if (store := Store.named(path.stem, STORES)) and store.name.lower() in kinds:
         return NoteMerge(store, name, *versions).result()
-    is_copy = f"{path.parent.name}/{path.name}" in re.findall(COPY_LINK, decode_leniently(index))
     if is_copy or (path.name in (OVERVIEW, SKILLS_INDEX) and path.stem in kinds):
         stamps = {data: Stamp.read(data) for data in (ours, theirs)}
         return max(stamps, key=lambda data: (stamps[data].edition, stamps[data].intact))
@@ -2751,6 +2879,8 @@ class NoteMerge:
 
 WINDOWS = os.name == "nt"
 TEMPORARY = ".memory-sync-tmp-"
+# What a carrier, an editor or a killed run of ours keeps while it writes the real file.
+IN_TRANSIT = rf"{re.escape(TEMPORARY)}.*|[.~].*\.(tmp|swp)|.*\.(icloud|crswap|partial|!sync)"
 BACKUPS_KEPT = 50
 BACKUP_STAMP = "%Y%m%dT%H%M%S"
 HERMES_LOCK_WAIT = 10  # All time limits are in seconds.
@@ -2815,6 +2945,17 @@ def list_folder(folder: Path) -> list[str]:
         return sorted(os.listdir(folder))
     except FileNotFoundError:
         return []
+
+
+def stat_signature(files: Iterable[str]) -> str:
+    """Return what changes whenever one of these files does, without reading them."""
+    facts = []
+    for file in files:
+        facts.append(file)
+        with suppress(OSError):
+            s = os.stat(file)
+            facts.append(f"{s.st_ino} {s.st_size} {s.st_mtime_ns} {s.st_ctime_ns}")
+    return digest(facts)
 
 
 def is_root() -> bool:
@@ -3192,7 +3333,7 @@ class Profile:
         self.root, self.name, self.is_default = root, name, name == "default"
         self.home = root if self.is_default else root / "profiles" / name
         self.records = self.home / "memory-sync"
-        self.saved_masks: Mapping[str, str] = {}
+        self.saved_masks: Mapping[str, str] = {}  # What the record is known to hold.
 
     @staticmethod
     def default_root() -> Path:
@@ -3201,12 +3342,19 @@ class Profile:
         return real_home() / ".hermes"
 
     @staticmethod
+    def locate(home: str | None) -> Profile:
+        """Return the profile whose home this is, whether or not it exists."""
+        given = home or os.environ.get("HERMES_HOME")
+        path = Path(os.path.abspath(expand(given))) if given else Profile.default_root()
+        return (
+            Profile(path.parents[1], path.name) if path.parent.name == "profiles" else Profile(path)
+        )
+
+    @staticmethod
     def choose(home: str | None, name: str | None) -> Profile:
         """Choose as Hermes does: the name, a home under `profiles`, `active_profile`, the root."""
-        given = home or os.environ.get("HERMES_HOME")
-        root = Path(os.path.abspath(expand(given))) if given else Profile.default_root()
-        if root.parent.name == "profiles":
-            root, name = root.parent.parent, name or root.name
+        located = Profile.locate(home)
+        root, name = located.root, name or ("" if located.is_default else located.name)
         if not root.is_dir():
             remedy = "Pass --hermes-home, or try the demo command."
             raise SyncError(root, "no Hermes home here", remedy)
@@ -3242,6 +3390,11 @@ class Profile:
     def hermes_command(self, *arguments: str) -> str:
         named = ["-p", self.name] if self.name_in_commands else []
         return command_line("hermes", *named, *arguments)
+
+    def run_hermes(self, *arguments: str) -> Finished:
+        environment = {**os.environ, "HERMES_HOME": str(self.root), "NO_COLOR": "1"}
+        command = [which("hermes") or "hermes", "-p", self.name, *arguments]
+        return run_process(command, f"hermes {arguments[0]}", env=environment)
 
     def folder_in(self, top: Path) -> Path:
         return top if self.is_default else top / "profiles" / self.name
@@ -3314,7 +3467,8 @@ class Profile:
         with suppress(SyncError, OSError):
             if (os.environ.get(SECRETS_KEY) or self.recorded(SECRETS_KEY)).lower() == "keep":
                 salt = ""
-        return Masks(dict(self.secrets().get(SecretsRecord).values), salt)
+        self.saved_masks = self.secrets().get(SecretsRecord).values
+        return Masks(dict(self.saved_masks), salt)
 
     def secrets(self) -> RecordFile:
         return RecordFile(self.records / "secrets.json")
@@ -3377,7 +3531,17 @@ question, answer = json.load(sys.stdin), None
     SCAN = """
 if has_scanner:
     from tools.threat_patterns import scan_for_threats
-    answer = [scan_for_threats(text, scope=question[0]) for text in question[1]]
+    def scan(text):  # The scanner reads only the first 65,536 characters.
+        parts = (text[start : start + 60000] for start in range(0, len(text), 50000))
+        return sorted({hit for part in parts for hit in scan_for_threats(part, scope=question[0])})
+    answer = list(map(scan, question[1]))
+"""
+    STOCK = """
+import runpy
+if (top / "hermes_cli/default_soul.py").exists():
+    souls = runpy.run_path(str(top / "hermes_cli/default_soul.py"))
+    stock = [souls.get("DEFAULT_SOUL_MD", ""), *souls.get("_LEGACY_TEMPLATE_SOULS", ())]
+    answer = question in map(str.strip, stock)
 """
     PARSE = """
 try:
@@ -3410,6 +3574,10 @@ for file in filter(pathlib.Path.exists, [top / "hermes_cli/__init__.py", top / "
         """Return the patterns for which Hermes blocks each text, or None without a scanner."""
         patterns: list[list[str]] | None = self.ask(self.SCAN, [store.scan_scope, texts])
         return patterns
+
+    def is_stock(self, soul: str) -> bool:
+        """Tell whether this is a SOUL.md that Hermes writes by itself."""
+        return bool(self.ask(self.STOCK, soul))
 
     def parses(self, text: str) -> bool | None:
         """Ask Hermes's YAML reader. Returns None where its bare Python cannot load that."""
@@ -3478,6 +3646,16 @@ class InstalledSkills:
         r"\.(hub|archive|git|github|venv|tox|nox|\w+_cache|curator_backups|locks|hermes-dist)"
         r"|venv|node_modules|site-packages|__pycache__"
     )
+    LITTER = re.compile(rf"{IN_TRANSIT}|\.DS_Store")
+    KEY_FILE = re.compile(
+        r"""(?xi) (?!.*\.(example|sample|template|pub)$)
+        ( .*\.(env|pem|key|p8|p12|pfx|ppk|jks|keystore|kdbx) | \.env(rc|\..*)?
+        | \.(netrc|npmrc|pypirc|pgpass|git-credentials|ssh|aws|gnupg)
+        | id_(rsa|dsa|ecdsa|ed25519).* | cookies\.(txt|json)
+        | (.*[._-])? (credentials|tokens?|secrets?|auth) \.(json|pickle|ya?ml) | credentials
+        | (client_secret|service.account).*\.json )"""
+    )
+    UNREADABLE = "cannot be read"
 
     def __init__(self, profile: Profile) -> None:
         self.own = (profile.home / "skills").resolve()  # Only this has bundled and hub skills.
@@ -3507,7 +3685,7 @@ class InstalledSkills:
             return
         if inode and inode in above:
             return
-        is_skill = "SKILL.md" in entries
+        is_skill = SKILL_FILE in entries
         if is_skill:
             yield folder
         for name, entry in sorted(entries.items()):
@@ -3515,15 +3693,51 @@ class InstalledSkills:
             if not skipped and (os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()):
                 yield from self.walk(entry.path, (*above, inode))
 
+    def support_files(
+        self, folder: str, inside: str = "", above: tuple[str, ...] = ()
+    ) -> Iterator[tuple[str, str]]:
+        """Yield the name of each other file of a skill, and why it gets no copy, or ""."""
+        try:
+            entries = sorted(os.scandir(f"{folder}/{inside}"), key=lambda entry: entry.name)
+        except OSError:
+            yield inside.rstrip("/"), self.UNREADABLE
+            return
+        for entry in entries:
+            name, target = inside + entry.name, ""
+            if name == SKILL_FILE or os.path.join(folder, *name.split("/")) in self.tops:
+                continue
+            if entry.is_symlink():
+                target = os.path.relpath(os.path.realpath(entry), os.path.realpath(folder))
+            if why := self.why_left_out(entry.name, *Path(target).parts if target else ()):
+                yield name, why
+            elif target and (not os.path.exists(entry) or target in (".", *above)):
+                yield name, "a link to nothing, or in a circle"
+            elif entry.is_dir():
+                yield from self.support_files(folder, f"{name}/", (*above, target or name))
+            else:
+                yield name, "" if entry.is_file() else "not a regular file"
+
+    @classmethod
+    def why_left_out(cls, *parts: str) -> str:
+        """Return why a path with these parts is neither copied nor restored, or ""."""
+        for part in parts:
+            if part == "..":
+                return "a link that leaves the skill"
+            if cls.SKIPPED.fullmatch(part.lower()) or cls.LITTER.fullmatch(part):
+                return "a tool's own file or folder"
+            if cls.KEY_FILE.fullmatch(part):
+                return "may hold keys"
+        return ""
+
     def signature(self) -> str:
         """Return what changes whenever `read` would give something else, without reading."""
-        facts: list[object] = [__version__, unique(map(str, self.tops.values()))]
-        for file in [str(self.manifest), str(self.hub_lock), *(f"{f}/SKILL.md" for f in self.tops)]:
-            facts.append(file)
-            with suppress(OSError):
-                status = os.stat(file)
-                facts += [status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
-        return digest(facts)
+        files = [str(self.manifest), str(self.hub_lock), *(f"{f}/{SKILL_FILE}" for f in self.tops)]
+        return digest([unique(map(str, self.tops.values())), stat_signature(files)])
+
+    def support_signature(self, folders: Iterable[str]) -> str:
+        """Return what changes whenever another file of these skills does."""
+        files = {f"{f}/{name}": why for f in folders for name, why in self.support_files(f)}
+        return digest([files, stat_signature(file for file, why in files.items() if not why)])
 
     def bundled(self) -> set[str]:
         manifest = decode_leniently(read_file(self.manifest))
@@ -3537,7 +3751,7 @@ class InstalledSkills:
         skills = []
         for folder, top in self.tops.items():
             try:
-                data = read_file(Path(folder, "SKILL.md")) or b""
+                data = read_file(Path(folder, SKILL_FILE)) or b""
             except (SyncError, OSError) as error:
                 self.unseen.append(SyncError.of(error))
                 continue
@@ -4200,7 +4414,7 @@ class Pull:
                 repo.require_filters([path])
                 old, one, other = (repo.show(side, path) or b"" for side in (base, ours, theirs))
                 try:
-                    merged = merge_file(name, old, one, other, index_above(path))
+                    merged = merge_file(name, old, one, other, is_skill_copy(path))
                 except SyncError as damage:
                     subject = f"{self.remote.name}/{self.remote.branch}:{damage.where}"
                     raise SyncError(
@@ -4216,8 +4430,14 @@ class Pull:
         return SyncError(self.repo.top, cause, f"Run {pull}")
 
 
-def index_above(path: Path) -> bytes:
-    return read_file(path.parent.with_name(SKILLS_INDEX)) or b""
+def is_skill_copy(path: Path) -> bool:
+    """Tell whether a skills index above this file lists it."""
+    for folder in (skills.parent for skills in path.parents if skills.name == "skills"):
+        with suppress(ValueError):
+            copies = Inventory.parse(read_file(folder / SKILLS_INDEX)).copies()
+            if path.relative_to(folder).as_posix() in copies:
+                return True
+    return False
 
 
 def install_driver(repo: Repo, folders: Iterable[Path]) -> None:
@@ -4228,7 +4448,7 @@ def install_driver(repo: Repo, folders: Iterable[Path]) -> None:
     lines = os.fsdecode(read_file(path) or b"").splitlines()
     for folder in folders:
         top = re.sub(r"[\s*?\[\\]", "?", repo.relative(folder))
-        names = [*(f"{store}.md" for store in STORES), OVERVIEW, SKILLS_INDEX, "skills/*.md"]
+        names = [*(f"{store}.md" for store in STORES), OVERVIEW, SKILLS_INDEX, "skills/**"]
         rules = [f"/{top}/**/{name} merge={SYNC_PROGRAM}" for name in names]
         lines += [rule for rule in rules if rule not in lines]
     write_file(path, os.fsencode("\n".join([*lines, ""])))
@@ -4318,8 +4538,6 @@ CONFLICT_COPY = rf"""(?xi) {OUR_NAMES}
     | [ -]+copy.*                          # A file manager
     ) \.md
 """
-# What a carrier, an editor or a killed run of ours keeps while it writes the real file.
-IN_TRANSIT = rf"{re.escape(TEMPORARY)}.*|[.~].*\.(tmp|swp)|.*\.(icloud|crswap|partial|!sync)"
 
 
 class OurWrite(NamedTuple):
@@ -4418,8 +4636,8 @@ class Place:
     def note(self, store: Store) -> Path:
         return self.folder / f"{store}.md"
 
-    def label(self, store: Store) -> str:
-        return store.name if self.profile.is_default else f"{self.profile.name}/{store}"
+    def label(self, store: Store | str) -> str:
+        return str(store) if self.profile.is_default else f"{self.profile.name}/{store}"
 
     def command(self, *arguments: object, program: str = SYNC_PROGRAM) -> str:
         return command_line(program, *arguments, **self.options)
@@ -4431,13 +4649,12 @@ class Place:
             usual.update(vault=self.profile.find_vault(), folder=self.profile.find_folder())
         return {name: value for name, value in self.options.items() if value != usual.get(name)}
 
-    def own_folders(self) -> set[Path]:
-        """Return every folder in which a sync writes files."""
+    def home_folders(self) -> set[Path]:
+        """Return every folder of the home in which a sync writes files."""
         files = [self.profile.memory_file(store) for store in STORES]
         in_home = {path.parent for file in files for path in (file, file.resolve())}
         in_home |= {self.profile.records, self.revisions, self.profile.records / "notes"}
-        in_home.add(Backlog(self).folder)
-        return {*in_home, self.folder, self.folder / "skills", self.archive}
+        return {*in_home, Backlog(self).folder}
 
     def other_profiles(self) -> list[str]:
         """Return the names of the other profiles that have notes in this vault."""
@@ -4462,7 +4679,10 @@ class Place:
     def read(self, store: Store, memory_only: bool = False) -> Snapshot:
         memory, note = self.profile.memory_file(store), self.note(store)
         if memory_only:
-            return Snapshot(store, memory, read_file(memory), note)
+            snapshot = Snapshot(store, memory, read_file(memory), note)
+            with suppress(SyncError):  # A repair needs no limit.
+                snapshot = snapshot._replace(limit=self.profile.limit(store))
+            return snapshot
         limit, note_data = self.profile.limit(store), read_vault_file(note)
         name = Page.parse(note_data, note).properties().get("revision", "")
         last = self.record.get(Last, store.name)
@@ -4487,6 +4707,21 @@ class Place:
             masks=self.profile.masks,
             purged={key for key, names in purged.items() if f"{store}-{name}" in names},
         )
+
+    def read_inside(self, name: str) -> bytes | None:
+        """Return a file below our folder. No link may lead from there to anywhere else."""
+        path = self.folder / name
+        if "/" in name and os.path.realpath(path.parent) != str(path.parent):
+            raise SyncError(path.parent, "is reached through a link", "Make it a plain folder.")
+        return read_vault_file(path)
+
+    def inventory(self, read: Callable[[str], bytes | None] | None = None) -> Inventory:
+        """Return what the skills index lists, now or as `read` gives it."""
+        try:
+            return Inventory.parse(*map(read or self.read_inside, (SKILLS_INDEX, OVERVIEW)))
+        except ValueError:
+            remedy = "Put back an earlier version of it with git, or delete its last section."
+            raise SyncError(self.folder / SKILLS_INDEX, "its JSON is damaged", remedy) from None
 
     def is_unchanged(self, snapshot: Snapshot, memory_only: bool = False) -> bool:
         """Tell whether both files still are as a snapshot has them."""
@@ -4737,7 +4972,6 @@ PAUSE_WORDING: dict[str, str] = {
     Pause.CUT_OFF: "a note cut off in mid-entry",
 }
 REPLACE_CREDENTIAL = "Remove it from the note, run import, and replace the credential."
-STILL_IN_GIT = "Git's history still has the value, so replace the credential."
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -4979,6 +5213,19 @@ class StoreNotices:
                 notice = self.notice(Kind.CREDENTIAL, Level.ADVICE, problem, REPLACE_CREDENTIAL)
                 yield notice._replace(key=digest(sorted(credentials)))
 
+    def newly_masked(self) -> Iterator[Notice]:
+        """It is an alert if the owner typed the value. Of Hermes's own, format 1 has told them."""
+        masks, shown = self.sides.snapshot.masks, "\n".join(self.sides.note.shown)
+        values = {value for value in masks.values.values() if value in shown}
+        if values and masks.salt and not masks.agree_with(shown):
+            is_news = not all(value in "\n".join(self.sides.base) for value in values)
+            problem = "a credential in the note now has a mark in its place."
+            remedy = "Git's history still has the value, so replace the credential."
+            level = Level.ADVICE if is_news else Level.INFO
+            yield self.notice(Kind.CREDENTIAL, level, problem, remedy)._replace(
+                key=digest(sorted(values))
+            )
+
     def note_state(self) -> Iterator[Notice]:
         """Yield what the owner should know about the version of the note that we found."""
         sides, last = self.sides, self.sides.snapshot.last
@@ -4987,13 +5234,7 @@ class StoreNotices:
             remedy = "Their text goes back, into verbatim fences, where you can still edit it."
             name = sides.snapshot.revision_name
             yield self.notice(Kind.REFORMATTED, Level.ADVICE, problem, remedy, facts=name)
-        masks, shown = sides.snapshot.masks, "\n".join(sides.note.shown)
-        if (
-            masks.salt
-            and not masks.agree_with(shown)
-            and any(v in shown for v in masks.values.values())
-        ):
-            yield self.info("a credential in the note gets a mark in its place.", STILL_IN_GIT)
+        yield from self.newly_masked()
         if pins := sides.dropped_pins:
             problem = f"the agent removed {count(len(pins), 'pinned entry')}, which the note keeps."
             remedy = f"Unless --two-way does it, put that back with: {self.import_command()}"
@@ -5048,10 +5289,8 @@ class StoreNotices:
             summary = ", ".join(filter(None, [tally(verdict.applied), moved]))
             yield self.notice(Kind.APPLIED, Level.INFO, f"{verb} {summary}", "", verdict.applied)
         if not verdict.scanned and any(change.new for change in verdict.applied):
-            problem = "new text went unscanned: Hermes's scanner was not found."
-            doctor = command_line(SYNC_PROGRAM, "doctor", **self.place.needed_options())
-            remedy = f"See why: {doctor}"
-            yield self.notice(Kind.UNSCANNED, Level.ADVICE, problem, remedy, facts=verdict.entries)
+            key = f"{Kind.UNSCANNED.value} {self.store} {digest([[], verdict.entries])}"
+            yield unscanned(self.place, self.place.label(self.store))._replace(key=key)
         for pair in filter(set(verdict.entries).issuperset, self.sides.conflicts):
             yield self.conflict(pair, "Hermes gets both.")
 
@@ -5081,6 +5320,12 @@ class StoreNotices:
         restore = self.place.command("restore", self.store, "--from", backup.name, "--keep")
         remedy = f"To put them back: {restore}"
         return self.notice(Kind.AGENT_REMOVAL, Level.ATTENTION, problem, remedy, facts=backup.name)
+
+
+def unscanned(place: Place, subject: str) -> Notice:
+    problem = "new text went unscanned: Hermes's scanner was not found."
+    doctor = command_line(SYNC_PROGRAM, "doctor", **place.needed_options())
+    return Notice(Kind.UNSCANNED, Level.ADVICE, problem, f"See why: {doctor}", subject)
 
 
 def make_room(places: Sequence[Place], *store: Store) -> str:
@@ -5249,6 +5494,7 @@ class Committer:
     ) -> None:
         self.place, self.repo, self.report = place, repo, report
         self.stores = stores  # The transaction keeps these up to date.
+        self.source = "agent"  # Of generated files that are committed alone.
         self.written: set[Path] = set()  # Since the last whole commit.
         self.in_head: dict[Path, bytes] = {}  # What `preserve` found there, for the next commit.
         self.overtaken: dict[Path, bytes | None] = {}  # Notes that `catch_up` has gone on from.
@@ -5263,7 +5509,8 @@ class Committer:
             pending = {path: status for path, status in changed.items() if path not in skip}
             for source, summaries in self.by_source(repo, pending).items():
                 subject = self.subject(source, summaries)
-                if repo.commit({path: pending[path] for path in summaries}, subject, source):
+                files = {path: pending[path] for path in summaries}
+                if repo.commit(files, subject, source, slow=len(files) > 100):
                     self.report.info(f"Committed: {subject}")
 
     @contextmanager
@@ -5323,18 +5570,22 @@ class Committer:
                     raise SyncError(path, "is git-ignored, so it would have no history", UNIGNORE)
                 groups[credit.source][path] = credit.summary
         generated = groups.pop("", {})
-        order = sorted(groups, key=lambda source: source != "vault") or ["agent"]
+        order = sorted(groups, key=lambda source: source != "vault") or [self.source]
         groups[order[-1]].update(generated)
         return {source: groups[source] for source in order if groups[source]}
 
     def credit(self, repo: Repo, path: Path, status: str) -> Credit | None:
         """Return None for a file that is not to be committed."""
         name, record = path.relative_to(self.place.folder).as_posix(), self.place.page_record()
-        top, ours = name.split("/")[0], name in (*record.generated, OVERVIEW, SKILLS_INDEX)
+        top, ours = name.split("/")[0], name in record.generated or name in (OVERVIEW, SKILLS_INDEX)
         if re.fullmatch(IN_TRANSIT, path.name) or top == "profiles":
             return None
         if store := next((store for store in STORES if path == self.place.note(store)), None):
             return self.credit_note(repo, store)
+        if status == IGNORED and ours and name.count("/") > 1:  # As `*.png` or `*.log` would.
+            problem = "git-ignored, so a clone would lack this part of a skill."
+            self.report.add(Notice(Kind.FILE, Level.ADVICE, problem, UNIGNORE, str(path), name))
+            return None
         if status == IGNORED and not ours and not (top == "archive" and path.suffix == ".md"):
             return None
         if top == "archive" and "M" not in status:
@@ -5405,7 +5656,7 @@ class Committer:
 
 
 class PageWriter:
-    """Keeps the overview, the skills index and the copies of skills up to date."""
+    """Writes the generated files, and keeps the overview up to date."""
 
     def __init__(self, place: Place, committer: Committer, report: Report) -> None:
         self.place, self.committer, self.report = place, committer, report
@@ -5418,51 +5669,6 @@ class PageWriter:
         day, masks, newest = timestamp(time.time())[:10], self.place.profile.masks, changes[::-1]
         rows = [Recent(day, store.name, source, c.kind, c.gist(masks)) for c in newest[:SHOWN]]
         self.record(latest=[*rows, *self.place.page_record().latest][:SHOWN])
-
-    def update_skills(self) -> None:
-        installed, record = InstalledSkills(self.place.profile), self.place.page_record()
-        ours = {name for name in record.generated if name.startswith(("skills/", SKILLS_INDEX))}
-        signature = installed.signature()
-        if installed.unseen or signature != record.skill_files or not self.are_as_written(ours):
-            skills = installed.read()
-            complete = self.write_skills(skills, None if installed.unseen else ours)
-            self.record(skill_files=signature if complete and not installed.unseen else "")
-        for error in installed.unseen:
-            notice = Notice.of(error)._replace(level=Level.ADVICE, key=error.where)
-            self.report.add(notice._replace(subject=f"Skills: {error.where}"))
-
-    def are_as_written(self, names: Iterable[str]) -> bool:
-        digests = self.place.page_record().generated
-        with suppress(SyncError, OSError):
-            found = {name: read_vault_file(self.place.folder / name) for name in names}
-            return all([digest(data)] == digests[name] for name, data in found.items())
-        return False
-
-    def write_skills(self, skills: list[Skill], removable: set[str] | None) -> bool:
-        """Write the copies and the index. Returns whether they all are up to date.
-
-        `removable` are the files that we wrote, or None if some skills are out of sight.
-        """
-        copies, folder = name_copies(skills), self.place.folder
-        body = skills_index(skills, copies)
-        files = {name: skill.data for skill, name in copies.items()}
-        fingerprint = f"s{digest([body, *map(digest, files.values())])}"
-        index = read_vault_file(folder / SKILLS_INDEX) or b""
-        found = Stamp.read(index)
-        last = self.place.page_record().skills
-        stamp = self.next_stamp(SKILLS_INDEX, found, fingerprint, last)
-        # Without records, the index's links still tell which copies were generated.
-        linked = set(re.findall(COPY_LINK, decode_leniently(index))) if found.intact else set()
-        if stamp:
-            files[SKILLS_INDEX] = index if stamp == found else stamp.render(SKILLS_INDEX, body)
-            if removable is not None and 0 < found.edition < stamp.edition and fingerprint == last:
-                removable |= linked  # They came back with an earlier index.
-            names = [*sorted((removable or set()) - set(files)), *files]
-        else:  # The copies are the other home's too.
-            names = [name for name in files if not (folder / name).exists()]
-        done = self.report.each(names, lambda n: self.write(n, files.get(n), ours=n in linked))
-        self.record(skills=fingerprint)
-        return stamp is not None and done.count(True) == len(names)
 
     def update_overview(self, stores: Mapping[Store, Comparison]) -> None:
         """An edit of the owner's stays until the facts change."""
@@ -5481,7 +5687,7 @@ class PageWriter:
             past = record._replace(fullness={d: days[d] for d in days if year_ago < d <= today})
             wrote: dict[Store, float | None] = {s: place.agent_wrote(s) for s in MEMORIES}
             body = overview.body(place.profile.name, wrote, past)
-            self.write(OVERVIEW, stamp.render(OVERVIEW, body))
+            self.write({OVERVIEW: stamp.render(OVERVIEW, body)})
         self.record(overview=fingerprint)
 
     def next_stamp(self, name: str, found: Stamp, fingerprint: str, last: str) -> Stamp | None:
@@ -5503,34 +5709,52 @@ class PageWriter:
         self.record(editions={**editions, name: max(edition, ours)})
         return Stamp(fingerprint, edition)
 
-    def write(self, name: str, new: bytes | None, ours: bool = False) -> bool:
-        """Bring one file up to date, if we may. `ours` vouches for one that the record lacks."""
+    def write(self, files: Mapping[str, bytes | None], ours: Collection[str] = ()) -> bool:
+        """Bring files up to date, or remove them for None. Returns whether they all are so now.
+
+        `ours` vouches for files that the record lacks.
+        """
+        found = self.report.each(files, lambda name: self.look_at(name, files[name], name in ours))
+        old = {name: data for name, data, may_replace in found if may_replace}
+        digests = dict(self.place.page_record().generated)
+        if due := [name for name in old if old[name] != files[name]]:
+            # Recorded first, so that after a kill either version is known as ours.
+            digests |= {n: [digest(old[n] or b""), digest(files[n] or b"")] for n in due}
+            self.record(generated=dict(digests))
+            self.place.record.save()
+
+        def replace(name: str) -> bool:
+            path, new = self.place.folder / name, files[name]
+            if old[name] != new and not self.committer.replace(path, old[name], new):
+                return False
+            digests[name] = [digest(new or b"")]
+            if new is None:
+                del digests[name]
+                with suppress(OSError):
+                    os.removedirs(path.parent)
+            return True
+
+        done = self.report.each(old, replace)
+        self.record(generated=digests)
+        return done.count(True) == len(files)
+
+    def look_at(self, name: str, new: bytes | None, ours: bool) -> tuple[str, bytes | None, bool]:
+        """Return the name, the present text and whether we may replace it. An edit is preserved."""
         path, record = self.place.folder / name, self.place.page_record()
-        old, known = read_vault_file(path), name in record.generated
+        old, known = self.place.read_inside(name), name in record.generated
         if old is not None and old != new and not record.is_unedited(name, old):
             notice = partial(Notice, Kind.FILE, subject=str(path))
             if not (ours or known or Stamp.read(old).ours):
                 problem = "not made by us, so left alone."
                 remedy = "Move it away to have it generated."
                 self.report.add(notice(Level.ATTENTION, problem, remedy, key=name))
-                return False
+                return name, old, False
             problem = "this file is generated, so your edit was replaced."
             remedy = f"It is kept in {self.committer.preserve(path, old) or 'git'}."
             is_news = known and not self.is_reformatted(name, old)
             level = Level.ADVICE if is_news else Level.INFO
             self.report.add(notice(level, problem, remedy, key=digest(old)))
-        files = dict(record.generated)
-        if old != new:
-            # Recorded first, so that after a kill either version is known as ours.
-            self.record(generated={**files, name: [digest(old or b""), digest(new or b"")]})
-            self.place.record.save()
-            if not self.committer.replace(path, old, new):
-                return False
-        files[name] = [digest(new or b"")]
-        if new is None:
-            del files[name]
-        self.record(generated=files)
-        return True
+        return name, old, True
 
     def is_reformatted(self, name: str, data: bytes) -> bool:
         """Tell whether a file still has the words with which we generated it."""
@@ -5544,6 +5768,154 @@ class PageWriter:
             if earlier and digest(earlier) in record.generated[name]:
                 return letters(earlier) == letters(data)
         return False
+
+
+class SkillCopier:
+    """Keeps the copies of a profile's custom skills, and their index, up to date."""
+
+    def __init__(self, pages: PageWriter) -> None:
+        self.pages, self.place, self.report = pages, pages.place, pages.report
+        self.installed, self.masks = InstalledSkills(self.place.profile), self.place.profile.masks
+        self.record = self.place.page_record()
+        self.ours = {name for name in self.record.generated if name.startswith("skills/")}
+        self.scanner = __version__ if self.masks.salt else ""
+
+    def update(self) -> None:
+        installed, limits = self.installed, self.limits()
+        facts = [limits, installed.signature()]
+        support = installed.support_signature(self.record.custom_skills)
+        if installed.unseen or self.signature(facts, support) != self.record.skill_files:
+            skills = installed.read()
+            custom = [skill.folder for skill in skills if skill.origin == "custom"]
+            support = installed.support_signature(custom)
+            complete = self.write(skills, limits) and not installed.unseen
+            signature = self.signature(facts, support) if complete else ""
+            self.pages.record(skill_files=signature, custom_skills=custom)
+        for error in installed.unseen:
+            notice = Notice.of(error)._replace(level=Level.ADVICE, key=error.where)
+            self.report.add(notice._replace(subject=f"Skills: {error.where}"))
+
+    def limits(self) -> dict[str, int] | None:
+        with suppress(SyncError):  # The store has reported that.
+            return Inventory.unusual({s.name: self.place.profile.limit(s) for s in MEMORIES})
+        return None
+
+    def signature(self, *facts: object) -> str:
+        """Return what changes whenever there may be work, without reading any skill or copy."""
+        generated = sorted(set(self.place.page_record().generated) - {OVERVIEW})
+        in_vault = stat_signature(f"{self.place.folder}/{name}" for name in generated)
+        return digest([__version__, self.scanner, len(self.masks.values), facts, in_vault])
+
+    def write(self, skills: list[Skill], limits: Mapping[str, int] | None) -> bool:
+        """Write the copies and the index. Returns whether they all are up to date."""
+        pages, last = self.pages, self.record.skills
+        index = read_vault_file(self.place.folder / SKILLS_INDEX) or b""
+        found, earlier = Stamp.read(index), Inventory()
+        with suppress(SyncError):
+            earlier = self.place.inventory()
+        listed, files = self.gather(skills, earlier)
+        own = Inventory(listed, earlier.limits if limits is None else limits)
+        fingerprint = f"s{digest([own.body(), *map(digest, files.values())])}"
+        stamp = pages.next_stamp(SKILLS_INDEX, found, fingerprint, last)
+        # Without records, the index still tells which copies were generated.
+        linked = earlier.copies() if found.intact else set()
+        for folder in {name.rpartition("/")[0] for name in [*files, *self.ours]}:
+            with suppress(OSError):
+                clear_temporaries(self.place.folder / folder)
+        if stamp is None:  # The copies are the other home's too.
+            pages.write({n: files[n] for n in files if not (self.place.folder / n).exists()})
+            pages.record(skills=fingerprint)
+            return False
+        stale = set(self.ours)
+        if 0 < found.edition < stamp.edition and fingerprint == last:
+            stale |= linked  # They came back with an earlier index.
+        stale = set() if self.installed.unseen else stale - set(files)
+        done = pages.write(dict.fromkeys(sorted(stale)), linked)
+        page = index if stamp == found else stamp.render(SKILLS_INDEX, self.page(own, earlier))
+        done = pages.write({**files, SKILLS_INDEX: page}, linked) and done
+        had = {*self.record.had, *own.limits, *(s.key for s in listed if s.origin == "hub")}
+        pages.record(skills=fingerprint, had=sorted(had), scanner=self.scanner if done else "")
+        return done
+
+    def page(self, own: Inventory, earlier: Inventory) -> str:
+        """Return the index, with all that it had and that this home has not given up.
+
+        So a sync on a new home leaves what `rebuild` needs.
+        """
+        known = {*self.record.had, *(skill.key for skill in own.skills)}
+        absent = [
+            skill
+            for skill in earlier.skills
+            if skill.key not in known and skill.origin != "bundled"
+            if not skill.copy or (self.place.folder / skill.copy).exists()
+        ]
+        limits = {name: limit for name, limit in earlier.limits.items() if name not in known}
+        if absent and not self.record.skills:
+            rebuild = command_line(SYNC_PROGRAM, "rebuild", **self.place.options)
+            lacking = f"The vault lists {count(len(absent), 'skill')} that this home lacks."
+            self.report.info(f"{lacking} To fill a new home from the vault: {rebuild}")
+        return own._replace(limits={**limits, **own.limits}).body(absent)
+
+    def gather(
+        self, skills: list[Skill], earlier: Inventory
+    ) -> tuple[list[Listed], dict[str, bytes]]:
+        """Return the skills as the index is to list them, and the masked text of each copy."""
+        copies, before = name_copies(skills), {skill.copy: skill for skill in earlier.skills}
+        listed, texts = [], dict[str, bytes]()
+        for skill in skills:
+            row = Listed(skill.name, skill.category, skill.description, skill.origin)
+            if skill in copies:
+                row, data = self.read(skill, row._replace(copy=copies[skill]), before)
+                texts |= {copy: data[name] for name, copy in row.copies().items() if name in data}
+            listed.append(row)
+        for name, text in texts.items():  # Finding them is slow, so only in a text that is new.
+            if self.scanner != self.record.scanner or not self.is_copied(name, text):
+                self.masks.learn([bytes_as_text(text)])
+        listed = [row._replace(description=self.masks.blank(row.description)) for row in listed]
+        return listed, {name: self.masked(text) for name, text in texts.items()}
+
+    def masked(self, data: bytes) -> bytes:
+        return text_as_bytes(self.masks.hide(bytes_as_text(data)))
+
+    def is_copied(self, name: str, data: bytes) -> bool:
+        return digest(self.masked(data)) in self.record.generated.get(name, ())
+
+    def read(
+        self, skill: Skill, row: Listed, before: Mapping[str, Listed]
+    ) -> tuple[Listed, dict[str, bytes]]:
+        """Return a custom skill's row, and its files. One that cannot be read keeps its copy."""
+        is_nested = skill.folder != str(self.installed.tops[skill.folder])
+        names = dict(self.installed.support_files(skill.folder)) if is_nested else {}
+        data = {SKILL_FILE: skill.data}
+        if self.cannot_be_masked(skill.data):
+            data[SKILL_FILE] = decode_leniently(skill.data).encode()
+        for name in [name for name in names if not names[name]]:
+            names[name] = self.installed.UNREADABLE
+            with suppress(OSError), open(f"{skill.folder}/{name}", "rb") as file:
+                data[name], names[name] = file.read(MAX_SKILL_FILE + 1), ""
+                if len(data[name]) > MAX_SKILL_FILE:
+                    names[name] = "larger than 1 MiB"
+                elif self.cannot_be_masked(data[name]):
+                    names[name] = "holds a credential, and is not UTF-8 text"
+        files = [name for name, why in names.items() if not why]
+        runs = [n for n in [SKILL_FILE, *files] if os.stat(f"{skill.folder}/{n}").st_mode & 0o100]
+        for name in (name for name, why in names.items() if why == self.installed.UNREADABLE):
+            remedy = "Check its owner and permissions."
+            self.installed.unseen.append(SyncError(Path(skill.folder, name), names[name], remedy))
+            old = before.get(row.copy, row)
+            files += [file for file in old.files if Path(file).is_relative_to(name)]
+            runs += [file for file in old.executable if Path(file).is_relative_to(name)]
+        folder = os.path.basename(skill.folder) if is_nested else Path(row.copy).stem
+        return row._replace(
+            folder=f"{skill.category}/{folder}".lstrip("/"),
+            files=files,
+            executable=runs,
+            left_out={name: why for name, why in names.items() if why and name not in files},
+        ), data
+
+    def cannot_be_masked(self, data: bytes) -> bool:
+        """A mark would break a binary file, and would not be found in UTF-16."""
+        return b"\0" in data and self.masks.blank(text := decode_leniently(data)) != text
 
 
 class Transaction:
@@ -5572,7 +5944,7 @@ class Transaction:
         with place.profile.take_turn():
             place.record = RecordFile(place.record.path)  # Another run may have changed them.
             vars(place.profile).pop("masks", None)
-            for folder in place.own_folders():
+            for folder in [*place.home_folders(), place.folder, place.archive]:
                 clear_temporaries(folder)
             report.add(*repository_notices(place, repo) if repo else ())
             yield Transaction(place, repo if commit else None, report)
@@ -5735,7 +6107,7 @@ class Transaction:
         """Generate the other files, commit, and return how the stores stand."""
         stores = {store: self.stores[store] for store in self.usable(STORES)}
         with self.report.guard():
-            self.pages.update_skills()
+            SkillCopier(self.pages).update()
         with self.report.guard():
             if len(stores) == len(STORES):
                 self.pages.update_overview(stores)
@@ -5777,6 +6149,327 @@ def open_vault(places: Sequence[Place], commit: bool = True) -> Iterator[Repo | 
         yield repo
         if repo and commit:
             repo.tidy()
+
+
+# ==================================================================================================
+# Backup
+# ==================================================================================================
+
+INLINE_SHELL = r"!`[^`\n]+`"  # In a skill, Hermes may run this.
+PROFILE_NAME = r"[a-z0-9][a-z0-9_-]{0,63}"  # Hermes's rule.
+
+
+class SkillVersion(NamedTuple):
+    """A skill as the vault has it, now or in a commit. Nothing in it is trusted."""
+
+    place: Place
+    listed: Listed
+    read: Callable[[str], bytes | None]  # Gives a file, by its name in our folder.
+
+    @staticmethod
+    def all_at(place: Place, repo: Repo | None = None, commit: str = "") -> list[SkillVersion]:
+        def read(name: str) -> bytes | None:
+            if repo is None:
+                return place.read_inside(name)
+            repo.require_filters([place.folder / name])
+            return repo.show(commit, place.folder / name)
+
+        return [SkillVersion(place, s, read) for s in place.inventory(read).skills if s.copy]
+
+    @staticmethod
+    def find(place: Place, name: str, version: str | None) -> SkillVersion:
+        """Without a version, return the present copy, or else the last that there was."""
+        names: set[str] = set()
+        for skills in SkillVersion.candidates(place, name, version):
+            by_copy = {Path(skill.listed.copy).stem: skill for skill in skills}
+            same = [key for key in by_copy if by_copy[key].listed.name.lower() == name.lower()]
+            if name in by_copy or len(same) == 1:
+                return by_copy[name if name in by_copy else same[0]]
+            if same:
+                cause = f"is the name of {len(same)} skills"
+                raise SyncError(name, cause, f"Give one of: {', '.join(same)}.")
+            names.update(by_copy)
+        remedy = (
+            f"Give one of: {excerpt(', '.join(sorted(names)), 600)}." if names else "It has none."
+        )
+        where = f"version {version}" if version else "the vault"
+        raise SyncError(name, f"is no custom skill in {where}", remedy)
+
+    @staticmethod
+    def candidates(place: Place, name: str, version: str | None) -> Iterator[list[SkillVersion]]:
+        if version:
+            repo = place.require_repo()
+            yield SkillVersion.all_at(place, repo, place.find_commit(repo, version, name))
+            return
+        yield SkillVersion.all_at(place)
+        if found := place.find_repo():
+            removals = found.versions([place.folder / "skills"], "--no-merges", "--diff-filter=D")
+            for commit in unique(removal.commit for removal in removals):
+                yield SkillVersion.all_at(place, found, f"{commit}^")
+
+    def files(self, report: Report) -> dict[str, bytes]:
+        """Return each file's bytes, with the credentials that we know. SKILL.md is the last."""
+        masks, files = self.place.profile.masks, {}
+        if not self.is_safe(self.listed.folder) or re.search(r"(^|/)\.", self.listed.folder):
+            raise self.unsafe(self.listed.folder)
+        for name, copy in self.listed.copies().items():
+            if not self.is_safe(name) or InstalledSkills.why_left_out(*name.split("/")):
+                raise self.unsafe(name)
+            if (data := self.read(copy)) is not None:
+                files[name] = text_as_bytes(masks.reveal(bytes_as_text(data)))
+            elif name == SKILL_FILE:
+                raise SyncError(self.place.folder / copy, "is missing", "Put it back with git.")
+            else:
+                report.point_out(f"{self.place.folder / copy} is missing, so the skill lacks it.")
+        return files
+
+    @staticmethod
+    def is_safe(path: str) -> bool:
+        """Tell whether a path goes only down, and through no folder that Hermes skips."""
+        unsafe = r"\.{0,2}|.*[\\:\0].*" if WINDOWS else r"\.{0,2}|.*\0.*"
+        parts, skipped = path.split("/"), InstalledSkills.SKIPPED
+        return not any(re.fullmatch(unsafe, p, re.S) or skipped.fullmatch(p) for p in parts)
+
+    def unsafe(self, path: object) -> SyncError:
+        cause = f"{self.listed.name} was not restored: we never write to {str(path)!r}"
+        return SyncError(
+            self.place.folder / SKILLS_INDEX, cause, "Mend that line, or copy by hand."
+        )
+
+
+class SkillRestore:
+    """One skill's way back into Hermes, whole or not at all. Raises if it may not go there."""
+
+    def __init__(
+        self, version: SkillVersion, installed: InstalledSkills, skills: list[Skill], report: Report
+    ) -> None:
+        self.version, self.listed, self.place = version, version.listed, version.place
+        self.installed, self.report, self.files = installed, report, version.files(report)
+        self.label = self.place.label(f"skill {self.listed.name}")
+        named = [
+            skill.folder for skill, copy in name_copies(skills).items() if copy == self.listed.copy
+        ]
+        self.folder = installed.own / self.listed.folder
+        if named and str(self.folder) not in installed.tops:  # Hermes has it in another place.
+            self.folder = Path(named[0])
+        self.exists = str(self.folder) in installed.tops
+        self.backups = self.place.profile.records / "skills" / Path(self.listed.copy).stem
+        self.others = {Path(skill.folder) for skill in skills if skill.origin != "custom"}
+        others = installed.support_files(str(self.folder)) if self.exists else ()
+        present = [n for n, why in others if not why and self.is_small(self.folder / n)]
+        self.old = {name: read_file(self.folder / name) for name in [*present, *self.files]}
+        self.due = [name for name in self.old if self.is_due(name)]
+
+    @staticmethod
+    def is_small(path: Path) -> bool:
+        return path.stat().st_size <= MAX_SKILL_FILE
+
+    def is_due(self, name: str) -> bool:
+        if name not in self.files:  # What that version only left out, it did not lack.
+            return name not in self.listed.files and name not in self.listed.left_out
+        if self.old[name] != self.files[name]:
+            return True
+        runs = bool((self.folder / name).stat().st_mode & stat.S_IXUSR)
+        return runs != (name in self.listed.executable) and not WINDOWS
+
+    def require_own_folder(self) -> None:
+        """Raise unless every write stays in this skill's folder, and that in the profile's."""
+        inside = Path(os.path.realpath(self.folder))
+        if not {self.installed.own, self.installed.for_new}.intersection(inside.parents):
+            cause = f"is outside the profile's own skills, so {self.listed.name} was not restored"
+            raise SyncError(inside, cause, "Copy the files there by hand.")
+        for name in self.due:
+            path = Path(os.path.realpath(self.folder / name))
+            if inside not in path.parents or self.others.intersection(path.parents):
+                cause = "belongs to a bundled or hub skill, or is outside this one"
+                raise SyncError(path, cause, f"Move it away to restore {self.listed.name}.")
+            if not self.exists and self.old[name] not in (None, self.files[name]):
+                raise SyncError(path, "is in the way of a skill", "Move it away, then run again.")
+
+    def holds(self, trust: bool) -> Iterator[tuple[str, Hold]]:
+        """Yield each file that may not reach Hermes. Only its new lines are screened."""
+        texts = {}
+        for name in (name for name in self.due if name in self.files):
+            old, new = map(decode_leniently, (self.old[name], self.files[name]))
+            if unresolved_marks([new], [old]):
+                yield name, UNRESOLVED
+            is_text = "\0" not in new or name.lower().endswith(".md")
+            if is_text and not trust:
+                texts[name] = SOUL.texts_to_scan(Change((old,), (new,)))[-1]
+        patterns = self.place.profile.hermes.scan(SOUL, list(texts.values())) if texts else []
+        if patterns is None:
+            self.report.add(unscanned(self.place, self.label))
+        for (name, text), found in zip(texts.items(), patterns or repeat([])):
+            is_prose = name.lower().endswith(".md")  # In a template, a comment hides nothing.
+            reasons = hidden_text(text if is_prose else text.replace("<!--", ""))
+            reasons += [f"Hermes's scanner finds {pattern}" for pattern in found]
+            if name.endswith(SKILL_FILE) and re.search(INLINE_SHELL, text):
+                reasons.append("Hermes may run !`...` as a command")
+            if reasons:
+                yield name, Hold("screened", ", ".join(reasons), READ_AND_TRUST)
+
+    def is_allowed(self, trust: bool) -> bool:
+        self.require_own_folder()
+        holds = list(self.holds(trust))
+        for name, hold in holds:
+            problem = f"held for {self.listed.copies()[name]}: {hold.cause}."
+            self.report.add(
+                Notice(Kind.HELD, Level.ATTENTION, problem, f"{hold.remedy}.", self.label)
+            )
+        return not holds
+
+    def write(self) -> None:
+        """SKILL.md comes last, so Hermes sees no half of a new skill."""
+        for name in self.due:
+            if (old := self.old[name]) is not None:
+                back_up(self.backups / name, old)
+        for name in sorted(self.due, key=lambda name: name == SKILL_FILE):
+            path = self.folder / name
+            clear_temporaries(path.parent)
+            if name in self.files:
+                write_file(path, self.files[name], self.mode(name))
+            else:
+                path.unlink()
+
+    def mode(self, name: str) -> int:
+        mode, text = (
+            0o755 if name in self.listed.executable else 0o644,
+            bytes_as_text(self.files[name]),
+        )
+        return mode if self.place.profile.masks.hide(text) == text else mode & 0o700
+
+    def command(self, *options: str) -> str:
+        return self.place.command("restore", "--skill", self.backups.name, *options)
+
+    def notice(self, verb: str) -> Notice:
+        removed = [name for name in self.due if name not in self.files]
+        problem = f"{verb} {count(len(self.due) - len(removed), 'file')} in {self.folder}"
+        problem += f", less {', '.join(removed)}" if removed else ""
+        lacking = [name for name in self.listed.left_out if not (self.folder / name).exists()]
+        remedy = f"(The vault has no copy of {', '.join(lacking)}.)" if lacking else ""
+        return Notice(Kind.APPLIED, Level.INFO, problem, remedy, self.label)
+
+
+def restore_skill(place: Place, options: argparse.Namespace) -> Report:
+    report, installed = Report(), InstalledSkills(place.profile)
+    place.require_ready(place.find_repo())
+    version = SkillVersion.find(place, options.skill, getattr(options, "from"))
+    restore = SkillRestore(version, installed, installed.read(), report)
+    if not restore.due or not restore.is_allowed(options.trust):
+        return report.conclude("Hermes already has that. For an earlier version, add --from.")
+    if options.dry_run:
+        report.add(restore.notice("would restore"))
+        return report
+    with report.guard(), open_vault([place]) as repo, Transaction.open(place, repo, report) as sync:
+        report.each(STORES, sync.sync)
+        sync.finish()  # So git has the skill as it is now.
+        undo = f"take the old files from {restore.backups}"
+        if not restore.exists:
+            undo = f"delete {restore.folder}"
+        elif sync.committer.repo and restore.listed.copy in place.page_record().generated:
+            undo = restore.command("--from", sync.committer.repo.resolve("HEAD"))
+        restore.write()
+        report.add(restore.notice("restored"))
+        report.add(Notice(Kind.UNDO, Level.INFO, f"To undo: {undo}"))
+        sync.committer.source = "restore"
+        sync.finish()
+    return report.conclude()
+
+
+class Rebuild:
+    """Fills one profile from its folder in a vault. It only adds, and only reads the vault."""
+
+    def __init__(self, place: Place, options: argparse.Namespace, report: Report) -> None:
+        self.place, self.profile, self.report = place, place.profile, report
+        self.dry_run, self.trust = options.dry_run, options.trust
+        self.verb = "would add" if self.dry_run else "added"
+
+    def run(self) -> None:
+        place, profile = self.place, self.profile
+        place.require_folder()
+        inventory = place.inventory()
+        if not profile.home.is_dir() and not profile.is_default:
+            self.hermes(Profile(profile.root), "profile", "create", profile.name, "--no-alias")
+            if not profile.home.is_dir() and not self.dry_run:
+                return
+        limits = {store: self.set_limit(store, inventory) for store in STORES}
+        with nullcontext() if self.dry_run else profile.take_turn():
+            for folder in () if self.dry_run else place.home_folders():
+                clear_temporaries(folder)
+            self.report.each(STORES, lambda store: self.fill(store, limits[store]))
+            self.add_skills()
+        if hub := [skill.name for skill in inventory.skills if skill.origin == "hub"]:
+            install = profile.hermes_command("skills", "install", "NAME")
+            self.report.info(
+                f"{place.label('Hub skills')} to install with {install}: {', '.join(hub)}"
+            )
+
+    def hermes(self, profile: Profile, *arguments: str) -> None:
+        """Run a command of Hermes, or else print it."""
+        command = profile.hermes_command(*arguments)
+        if self.dry_run:
+            self.report.info(f"Would run: {command}")
+        elif not which("hermes"):
+            self.report.point_out(f"hermes was not found. Run this, then rebuild again: {command}")
+        elif (result := profile.run_hermes(*arguments)).code:
+            raise SyncError(command, result.complaint, "Mend that, then run rebuild again.")
+        else:
+            self.report.info(f"Ran: {command}")
+
+    def set_limit(self, store: Store, inventory: Inventory) -> int:
+        """Return the limit that holds from now on. One that the home sets itself is only raised."""
+        profile, present = self.profile, self.profile.limit(store)
+        wanted = inventory.limits.get(store.name, present)
+        size = store.size(store.parse(read_file(path := profile.memory_file(store)), path))
+        if wanted > present or (size <= wanted < present == store.default_limit):
+            self.hermes(profile, "config", "set", f"memory.{store.limit_key}", str(wanted))
+            vars(profile).pop("configs", None)
+            return wanted if self.dry_run else profile.limit(store)
+        return present
+
+    def fill(self, store: Store, limit: int) -> None:
+        place = self.place
+        sides = place.compare(store, importing=True)
+        added = {change.new[0] for change in sides.waiting if not change.old}
+        wanted = [entry for entry in sides.merged if entry in added or entry in sides.hermes]
+        is_stock = store is SOUL and sides.hermes and self.profile.hermes.is_stock(sides.hermes[0])
+        if is_stock:
+            wanted = sides.note.entries
+        elif sides.collided:
+            self.report.add(*StoreNotices(place, sides).decisions())
+        if not set(wanted).difference(sides.hermes):
+            return
+        request = Refill(wanted, keep=store.has_entries, trust=self.trust)
+        sides = compare(place.read(store, memory_only=True)._replace(limit=limit))
+        plan = place.plan(sides, request)
+        if not self.dry_run:
+            plan = Transaction(place, None, Report()).carry_out(plan)
+        notices, verdict = StoreNotices(place, sides), plan.verdict
+        if verdict.applied:
+            what = count(len(verdict.applied), "entry") if store.has_entries else "its text"
+            self.report.add(notices.notice(Kind.APPLIED, Level.INFO, f"{self.verb} {what}"))
+            self.report.add(*[] if verdict.scanned else [unscanned(place, place.label(store))])
+        self.report.add(*notices.held(verdict, "It stays in the note."))
+
+    def add_skills(self) -> None:
+        """Add the custom skills that the profile lacks. `init` writes the one that is ours."""
+        installed = InstalledSkills(self.profile)
+        skills = installed.read()
+
+        def add(version: SkillVersion) -> None:
+            restore = SkillRestore(version, installed, skills, self.report)
+            if restore.exists and restore.due:
+                remedy = f"To take the vault's: {restore.command()}"
+                self.report.info(
+                    f"{restore.label}: Hermes has another version, which stays. {remedy}"
+                )
+            elif restore.due and restore.is_allowed(self.trust):
+                if not self.dry_run:
+                    restore.write()
+                self.report.add(restore.notice(self.verb))
+
+        versions = SkillVersion.all_at(self.place)
+        self.report.each((v for v in versions if v.listed.name != AGENT_SKILL_NAME), add)
 
 
 # ==================================================================================================
@@ -6038,6 +6731,12 @@ def restore_request(place: Place, sides: Comparison, options: argparse.Namespace
 
 def restore_command(options: argparse.Namespace) -> Report:
     store = options.store
+    if options.skill and (store or options.entry or options.keep):
+        raise UsageError("--skill goes with no store, --entry or --keep")
+    if options.skill:
+        return restore_skill(Selection.of(options).one_place(), options)
+    if not store:
+        raise UsageError("name a store, or give --skill")
     if not (getattr(options, "from") or options.entry):
         raise UsageError("give --from, --entry or both")
     if (options.entry or options.keep) and not store.has_entries:
@@ -6056,6 +6755,37 @@ def restore_command(options: argparse.Namespace) -> Report:
         with report.guard(), Transaction.between_syncs(place, store, report) as transaction:
             transaction.change(store, request, if_held)
     return report.conclude("Hermes already holds that.")
+
+
+def rebuild_command(options: argparse.Namespace) -> Report:
+    report, home = Report(), Profile(Profile.locate(options.hermes_home).root)
+    selection = Selection.of(options)._replace(vault=options.path or options.vault)
+    first = selection.place_of(home)
+    others = [
+        name for name in list_folder(first.top / "profiles") if re.fullmatch(PROFILE_NAME, name)
+    ]
+    names = [options.profile.lower()] if options.profile else unique(["default", *others])
+    places = [selection.place_of(Profile(home.root, name)) for name in names]
+    places = [place for place in places if any(os.path.lexists(place.note(s)) for s in STORES)]
+    if not places or not re.fullmatch(PROFILE_NAME, names[0]):
+        cause = f"has no notes of {f'the profile {names[0]}' if options.profile else 'any profile'}"
+        raise SyncError(first.top, cause, "Check the vault's path, --folder and --profile.")
+    if not options.dry_run:
+        make_folder(home.root)
+    for place in places:
+        place.options = {**place.options, "profile": place.profile.name if others else ""}
+        with report.guard():
+            Rebuild(place, options, report).run()
+    if not report.notices:
+        report.info("This home already has all that the vault holds.")
+    scope = ["--all-profiles"] if len(places) > 1 else []
+    where = {**places[0].options, "vault": "", **({"profile": ""} if scope else {})}
+    init = command_line(SYNC_PROGRAM, "init", first.vault, *scope, **where)
+    report.info(
+        "A vault never holds keys (.env), sessions, cron jobs, other settings or hub skills."
+    )
+    report.info(f"Set those up again, then run: {init}")
+    return report
 
 
 def mark_words(old: str, new: str) -> str:
@@ -6265,16 +6995,20 @@ def diff_command(options: argparse.Namespace) -> Report:
     return report_on_places(options, partial(describe_diff, options), nothing)
 
 
+def is_in_period(seconds: int, options: argparse.Namespace) -> bool:
+    since, until = options.since, options.until
+    return not (since and seconds < since.start) and not (until and seconds > until.end)
+
+
 def find_events(place: Place, options: argparse.Namespace) -> list[Event]:
     stores, text = Store.split_off(options.words, STORES)
     since = options.since.start if options.since else 0
-    until = options.until.end if options.until else float("inf")
     piece, events = fold(text), list[Event]()
     for event in place.history(stores).events():
         change = event.change
         if len(events) == options.n or event.version.seconds < since - DAY:  # Clocks differ.
             break
-        if not since <= event.version.seconds <= until:
+        if not is_in_period(event.version.seconds, options):
             continue
         if options.removed:
             change = Change(tuple(forgotten([change])), ())
@@ -6284,17 +7018,56 @@ def find_events(place: Place, options: argparse.Namespace) -> list[Event]:
     return events
 
 
+class SkillEvent(NamedTuple):
+    """What one commit did to the copy of one skill. The names are JSON keys."""
+
+    commit: str
+    time: str
+    source: str
+    skill: str
+    change: str
+    files: list[str]
+
+
+def skill_events(place: Place, options: argparse.Namespace) -> list[SkillEvent]:
+    stores, text = Store.split_off(options.words, STORES)
+    repo, top = place.require_repo(), place.folder / "skills"
+    by_skill = defaultdict(list)
+    for version in repo.versions([top], "--no-merges") if stores == STORES else ():
+        name, _, file = version.path.removeprefix(f"{repo.relative(top)}/").partition("/")
+        skill = name if file else name.removesuffix(".md")
+        if fold(text) in fold(skill) and is_in_period(version.seconds, options):
+            by_skill[version.commit, skill].append((file or SKILL_FILE, version))
+    events = []
+    for (commit, skill), files in by_skill.items():
+        main, version = dict(files).get(SKILL_FILE), files[0][1]
+        change = (
+            "edited" if not main or (main.old and main.new) else "added" if main.new else "removed"
+        )
+        if change == "removed" or not options.removed:
+            when, source = timestamp(version.seconds), version.source or "vault"
+            events.append(SkillEvent(commit, when, source, skill, change, list(dict(files))))
+    return events[: options.n]
+
+
 def describe_log(options: argparse.Namespace, place: Place, report: Report) -> dict[str, object]:
-    rows = []
-    events = groupby(find_events(place, options), lambda e: (e.version, e.store, e.source))
-    for (version, store, source), of_commit in events:
-        when, changes = timestamp(version.seconds), [event.change for event in of_commit]
+    rows, shown, skills = [], [], skill_events(place, options)
+    for version, store, source, change in find_events(place, options):
+        when = timestamp(version.seconds)
         row = {"commit": version.commit, "time": when, "store": store.name, "source": source}
-        rows += [{**row, **change_json(change)} for change in changes]
-        if not options.json:
-            heading = f"{version.commit}  {place.label(store)}, {by_whom(source)}"
-            report.lines += [f"{when[:16].replace('T', ' ')}  {heading}", *change_lines(*changes)]
-    return {"events": rows}
+        rows.append({**row, **change_json(change)})
+        lines = [] if options.json else list(change_lines(change))
+        shown.append((when, f"{version.commit}  {place.label(store)}, {by_whom(source)}", lines))
+    for event in skills:
+        files = f" ({excerpt(', '.join(event.files))})" if event.change == "edited" else ""
+        heading = f"{event.commit}  {place.label('skills')}, {by_whom(event.source)}"
+        shown.append((event.time, heading, [f"  {SIGNS[event.change]} {event.skill}{files}"]))
+    entries, others = shown[: len(rows)], shown[len(rows) :]
+    shown = list(heapq.merge(entries, others, key=lambda row: row[0], reverse=True))[: options.n]
+    for (when, heading), of_commit in groupby(shown, lambda row: row[:2]):
+        report.lines.append(f"{when[:16].replace('T', ' ')}  {heading}")
+        report.lines += [line for *_, lines in of_commit for line in lines]
+    return {"events": rows, "skills": [event._asdict() for event in skills]}
 
 
 def log_command(options: argparse.Namespace) -> Report:
@@ -6320,7 +7093,7 @@ def merge_for_git(base: Path, ours: Path, theirs: Path, name: str) -> None:
 
     old, one, other = map(read, (base, ours, theirs))
     try:
-        merged = merge_file(name, old, one, other, index_above(path))
+        merged = merge_file(name, old, one, other, is_skill_copy(path))
     except SyncError:
         write(b"<<<<<<< ours\n%b\n=======\n%b\n>>>>>>> theirs\n" % (one, other))
         raise
@@ -6389,7 +7162,6 @@ ARCHIVE = os.path.join(sys.path[0], "{ARCHIVE_PROGRAM}.py")
 PLACE = [word for word in ARGUMENTS if word.startswith({{place}})]
 subprocess.run([sys.executable, ARCHIVE, "rescue", "--defer-alerts", *PLACE], capture_output=True)
 """
-AGENT_SKILL_NAME = "memory-archive"
 AGENT_SKILL = """\
 ---
 name: {name}
@@ -6542,9 +7314,7 @@ class Job:
         action += ["--no-agent", f"--script={self.wrapper.name}"]
         if deliver:
             action.append(f"--deliver={deliver}")
-        environment = {**os.environ, "HERMES_HOME": str(self.profile.root), "NO_COLOR": "1"}
-        command = [which("hermes") or "hermes", "-p", self.profile.name, "cron", *action]
-        result = run_process(command, "hermes cron", env=environment)
+        result = self.profile.run_hermes("cron", *action)
         job, failure = self.listed(), re.search(rb"Failed to .*", result.output)
         if job is None or failure or result.code:
             why = failure[0].decode(errors="replace").rstrip(":. ") if failure else result.complaint
@@ -7050,7 +7820,7 @@ PROVIDER_WORDS = r"""(?xi)
 """
 CHAT_LENGTH = 145  # Of a failed job's message.
 NO_OPTION = "\0"  # Marks a word that came after `--`.
-ARCHIVE_COMMANDS = ("archive", "search", "list", "promote", "suggest", "rescue", "why")
+ARCHIVE_COMMANDS = ("archive", "search", "list", "promote", "suggest", "rescue", "why", "forget")
 
 
 def text_lines(report: Report) -> Iterator[str]:
@@ -7358,7 +8128,7 @@ COMMANDS = {
     ),
     "log": Command(
         log_command,
-        "show when entries were added, edited and removed",
+        "show when entries and skills were added, edited and removed",
         [
             Option(
                 "words",
@@ -7379,16 +8149,31 @@ COMMANDS = {
     ),
     "restore": Command(
         restore_command,
-        "bring back one entry, or a whole version",
+        "bring back one entry, a whole version, or a skill",
         [
-            Option.store(STORES),
+            Option.store(STORES, nargs="?"),
+            Option.value("--skill", "NAME", "a custom skill, instead of a store"),
             Option.value("--entry", "TEXT", "a unique piece of the entry, or its id"),
             Option.value("--from", "VERSION", "a commit, a date or a backup file"),
             Option.switch("--keep", "with --from: add that version's entries, and remove none"),
             Option.dry_run(),
             Option.trust(),
         ],
-        ["restore USER --entry coffee", "restore MEMORY --from 2026-06-28 --dry-run"],
+        [
+            "restore USER --entry coffee",
+            "restore MEMORY --from 2026-06-28 --dry-run",
+            "restore --skill deploy-blog --from yesterday",
+        ],
+    ),
+    "rebuild": Command(
+        rebuild_command,
+        "fill a new Hermes home from the vault",
+        [
+            Option.value("path", "VAULT", "the vault, or a clone of it", nargs="?"),
+            Option.dry_run(),
+            Option.trust(),
+        ],
+        ["rebuild ~/Notes", "rebuild ~/Notes --profile work --dry-run"],
     ),
     "init": Command(
         init_command,

@@ -42,7 +42,7 @@ def test_the_index_lists_what_hermes_finds(world):
         ["scrape", "web", "Folded text", "hub"],
     ]
     assert (world.folder / "skills/bare.md").read_bytes() == bare.read_bytes()
-    assert len(list(world.folder.glob("skills/*"))) == 4
+    assert len(list(world.folder.glob("skills/*.md"))) == 4
     world.assert_idle()
 
 
