@@ -70,6 +70,7 @@ from hermes_memory_sync import (
     Program,
     RecordFile,
     Remote,
+    Repo,
     Report,
     SecretsRecord,
     Selection,
@@ -786,7 +787,7 @@ class TargetSkill:
         self.old, self.description = read_file(self.path), description
         text = decode(self.old, self.path, "utf-8")
         if self.old is None:
-            about = json.dumps(description or excerpt(entries[0], 60), ensure_ascii=False)
+            about = self.quoted(description or self.made_up(profile, entries[0]))
             text = f'---\nname: "{name}"\ndescription: {about}\n---\n\n# {name}\n'
         added = "".join(f"\n{entry}\n" for entry in entries if f"\n{entry}\n" not in text)
         added = added if text.endswith("\n") else f"\n{added}"
@@ -795,6 +796,15 @@ class TargetSkill:
             raise SyncError(self.path, cause, "Choose another skill.")
         start = text.encode() if self.old is None else self.old
         self.new = start + added.replace("\n", "\r\n" if b"\r\n" in start else "\n").encode()
+
+    @staticmethod
+    def quoted(description: str) -> str:
+        return json.dumps(description, ensure_ascii=False)
+
+    @staticmethod
+    def made_up(profile: Profile, entry: str) -> str:
+        """Return a description. The cut could leave half a credential, which nothing would mask."""
+        return excerpt(profile.masks.blank(entry), 60)
 
     @staticmethod
     def find(installed: InstalledSkills, name: str) -> Path:
@@ -1919,29 +1929,31 @@ class Traces:
 
     def __init__(self, texts: Collection[str], others: Iterable[str], masks: Masks) -> None:
         self.values = {v for v in masks.values.values() if any(v in text for text in texts)}
-        self.whole = self.squeezed([*texts, *map(masks.hide, texts)])
-        self.starts = self.squeezed(self.starts_of(texts, masks))
-        # An entry that stays may contain one that goes.
-        staying = self.squeezed(form for o in others for form in (o, masks.hide(o))) - self.whole
-        self.staying = [other for other in staying if any(text in other for text in self.whole)]
+        self.whole = {self.words(form) for text in texts for form in (text, masks.hide(text))}
+        self.starts = {self.start(form) for text in texts for form in (text, masks.blank(text))}
+        # An entry that stays may contain one that goes, or start like it.
+        forms = (f for o in others for f in (o, masks.hide(o), excerpt(masks.blank(o))))
+        staying = set(map(self.words, forms)) - self.whole
+        sought = self.whole | self.starts
+        self.staying = [other for other in staying if any(each in other for each in sought)]
 
     @staticmethod
-    def starts_of(texts: Collection[str], masks: Masks) -> list[str]:
-        """Return as much of each text as a page surely shows."""
-        return [
-            excerpt(form, 43).removesuffix("...") for t in texts for form in (t, masks.blank(t))
-        ]
+    def words(text: str) -> str:
+        found = re.findall(rf"[{UNSPACED}]|[^\W_{UNSPACED}]+|[\U0001f300-\U0001faff]", fold(text))
+        return f" {'  '.join(found)} "
 
     @staticmethod
-    def squeezed(texts: Iterable[str]) -> set[str]:
-        return {re.sub(r"[\W_]", "", fold(text)) or text for text in texts}
+    def start(text: str) -> str:
+        """Return as much of a text as a page surely shows. That may end within a word."""
+        line = " ".join(text.split())
+        return Traces.words(line) if len(line) <= 50 else Traces.words(line[:50]).rstrip()
 
     def are_in(self, text: str, is_excerpt: bool = False) -> bool:
-        [letters] = self.squeezed([text])
+        words = self.words(text)
         for other in self.staying:
-            letters = letters.replace(other, " ")
-        sought = self.starts if is_excerpt else self.whole
-        return any(each in letters for each in sought) or any(v in text for v in self.values)
+            words = words.replace(other, " | ")
+        sought = (each for each in (self.starts if is_excerpt else self.whole) if each.strip())
+        return any(each in words for each in sought) or any(v in text for v in self.values)
 
 
 class Forgetting:
@@ -2015,8 +2027,9 @@ class Forgetting:
         for text in self.texts:
             for ending in ("\n", "\r\n"):
                 new = new.replace(f"\n{text}\n".replace("\n", ending).encode(), b"")
-            about = json.dumps(excerpt(text, 60), ensure_ascii=False)
-            new = new.replace(f"description: {about}".encode(), f'description: "{name}"'.encode())
+            for start in (excerpt(text, 60), TargetSkill.made_up(self.profile, text)):
+                line = f"description: {TargetSkill.quoted(start)}"
+                new = new.replace(line.encode(), f'description: "{name}"'.encode())
         if new != old:
             write_file(path, new)
 
@@ -2080,7 +2093,11 @@ class Forgetting:
         """Yield the copies that are not ours to change."""
         place, home = self.place, self.profile.home
         left = partial(Notice, Kind.FILE, Level.ATTENTION, "still has it.", "Take it out by hand.")
-        folders = place.top, home / "memories", self.profile.records / "notes"
+        folders = (
+            place.top,
+            home / "memories",
+            *(self.profile.records / n for n in ("notes", "skills")),
+        )
         for path in sorted(path for folder in folders for path in folder.rglob("*")):
             with suppress(SyncError, OSError):
                 if self.has_trace(path, read_file(path)):
@@ -2095,43 +2112,54 @@ class Forgetting:
             )
 
 
-def purge_recipe(place: Place, forgettings: list[Forgetting]) -> Iterator[str]:
-    """List the versions in git that have a trace, and yield how to take just those out."""
-    files = list(committed_files(place, place.folder))
-    blobs = {
-        blob for path, blob, data in files if any(f.has_trace(path, data) for f in forgettings)
+def blobs_with_traces(place: Place, forgettings: list[Forgetting]) -> set[str]:
+    """Return the earlier versions that have a trace. Those of a file that still has one can wait."""
+    found = defaultdict(set)
+    for path, blob, data in committed_files(place, place.folder):
+        if any(each.has_trace(path, data) for each in forgettings):
+            found[path].add(blob)
+    return {
+        blob
+        for path, blobs in found.items()
+        if not any(each.has_trace(path, read_file(path)) for each in forgettings)
+        for blob in blobs
     }
-    repo = place.find_repo()
-    if not repo or not (blobs := blobs.difference(repo.ask("ls-tree", "-r", "HEAD").split())):
-        yield "No earlier version in git has it."
-        return
+
+
+def purge_recipe(repo: Repo, blobs: set[str]) -> str:
+    """Return the commands that take these versions out of git, and leave all else as it is."""
     listed = repo.git_dir / "hermes-memory-sync/forgotten-blobs"
     earlier = decode_leniently(read_file(listed)).split()  # That recipe may not have been run.
-    write_file(listed, "".join(f"{blob}\n" for blob in sorted(blobs.union(earlier))).encode())
+    ids = blobs.union(earlier).difference(repo.ask("ls-tree", "-r", "HEAD").split())
+    write_file(listed, "".join(f"{blob}\n" for blob in sorted(ids)).encode())
+    strip = command_line("git", "filter-repo", "--force", "--strip-blobs-with-ids", listed)
+    refs = "$(git for-each-ref --format='%(refname)' refs/heads refs/tags)"
     steps = [
         command_line("cd", repo.top),
+        # git-filter-repo discards what is not committed.
         '{ git diff --quiet HEAD || git commit -am "Vault: before forgetting"; }',
-        command_line("git", "filter-repo", "--force", "--strip-blobs-with-ids", listed)
-        + " \\\n      --replace-refs delete-no-add"
-        + " --refs $(git for-each-ref --format='%(refname)' refs/heads refs/tags)",
+        f"{strip} \\\n    --replace-refs delete-no-add --refs {refs}",
     ]
-    if remotes := repo.ask("remote").split():
-        with suppress(SyncError):
-            remote = Remote(repo)
-            if repo.resolve(remote.upstream):
-                push = "push", "--force-with-lease", remote.name, f"HEAD:{remote.branch}"
-                steps.append(command_line("git", *push))
+    with suppress(SyncError):  # There may be no remote.
+        if repo.resolve((remote := Remote(repo)).upstream):
+            target = remote.name, f"HEAD:{remote.branch}"
+            steps.append(command_line("git", "push", "--force-with-lease", *target))
     steps.append("git -c gc.reflogExpire=now -c gc.reflogExpireUnreachable=now gc -q --prune=now")
-    yield (
-        f"Git's history still has it, in {count(len(blobs), 'version')} of our files. "
-        "To take those out and keep the history of your own notes, install git-filter-repo and run:"
-    )
-    yield "  " + " &&\n  ".join([*steps, command_line("rm", listed)])
-    if remotes:
+    return "  " + " &&\n  ".join([*steps, command_line("rm", listed)])
+
+
+def history_lines(place: Place, forgettings: list[Forgetting]) -> Iterator[str]:
+    repo, blobs = place.find_repo(), blobs_with_traces(place, forgettings)
+    if repo and blobs:
         yield (
-            f"A remote ({', '.join(remotes)}) keeps old commits until it prunes them or you make it "
-            "anew. Replace every clone, or it will push them back."
+            f"Git's history still has it, in {count(len(blobs), 'version')} of our files. "
+            "This takes out those versions, with any old entry that only they have, and keeps the "
+            "history of your own notes. It needs git-filter-repo:"
         )
+        yield purge_recipe(repo, blobs)
+        if remotes := ", ".join(repo.ask("remote").split()):
+            yield f"A remote ({remotes}) keeps the old commits until it prunes them or is made anew."
+            yield "Replace every clone, or it will push them back."
 
 
 def is_confirmed(plan: Sequence[str]) -> bool:
@@ -2161,7 +2189,8 @@ def forget_command(options: argparse.Namespace) -> Report:
         report.info("Forgotten. Start a new session (/new): a running one still knows it.")
         report.add(*(notice for forgetting in forgettings for notice in forgetting.remaining()))
         report.info(ALWAYS_REMAINS)
-        report.info("\n".join(purge_recipe(place, forgettings)))
+        for line in history_lines(place, forgettings):
+            report.info(line)
     return report
 
 

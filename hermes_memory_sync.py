@@ -51,7 +51,6 @@ from __future__ import annotations
 import argparse
 import errno
 import hashlib
-import heapq
 import json
 import os
 import re
@@ -87,7 +86,7 @@ ARCHIVE_INTERFACE = (
     *("InstalledSkills", "Yaml", "Dotenv", "RecordFile", "read_memory_call"),
     *("read_file", "read_json", "read_vault_file", "real_home", "AGENT_SKILL_NAME", "INLINE_SHELL"),
     # To forget
-    *("SecretsRecord", "Remote", "OVERVIEW", "print_safely"),
+    *("SecretsRecord", "Repo", "Remote", "OVERVIEW", "print_safely"),
     # To change something
     *("Transaction", "Move", "preview", "open_vault"),
     *("write_file", "clear_temporaries", "run_process"),
@@ -5851,7 +5850,8 @@ class SkillCopier:
         ]
         limits = {name: limit for name, limit in earlier.limits.items() if name not in known}
         if absent and not self.record.skills:
-            rebuild = command_line(SYNC_PROGRAM, "rebuild", **self.place.options)
+            options = {**self.place.needed_options(), "profile": ""}
+            rebuild = command_line(SYNC_PROGRAM, "rebuild", **options)
             lacking = f"The vault lists {count(len(absent), 'skill')} that this home lacks."
             self.report.info(f"{lacking} To fill a new home from the vault: {rebuild}")
         return own._replace(limits={**limits, **own.limits}).body(absent)
@@ -7057,15 +7057,18 @@ def describe_log(options: argparse.Namespace, place: Place, report: Report) -> d
         row = {"commit": version.commit, "time": when, "store": store.name, "source": source}
         rows.append({**row, **change_json(change)})
         lines = [] if options.json else list(change_lines(change))
-        shown.append((when, f"{version.commit}  {place.label(store)}, {by_whom(source)}", lines))
+        shown.append((when, version.commit, f"{place.label(store)}, {by_whom(source)}", lines))
     for event in skills:
         files = f" ({excerpt(', '.join(event.files))})" if event.change == "edited" else ""
-        heading = f"{event.commit}  {place.label('skills')}, {by_whom(event.source)}"
-        shown.append((event.time, heading, [f"  {SIGNS[event.change]} {event.skill}{files}"]))
-    entries, others = shown[: len(rows)], shown[len(rows) :]
-    shown = list(heapq.merge(entries, others, key=lambda row: row[0], reverse=True))[: options.n]
-    for (when, heading), of_commit in groupby(shown, lambda row: row[:2]):
-        report.lines.append(f"{when[:16].replace('T', ' ')}  {heading}")
+        what = f"{place.label('skills')}, {by_whom(event.source)}"
+        lines = [f"  {SIGNS[event.change]} {event.skill}{files}"]
+        shown.append((event.time, event.commit, what, lines))
+    if rows and skills:
+        commits = place.require_repo().log("%H", "--date-order").split()
+        position = {commit[:8]: number for number, commit in enumerate(commits)}
+        shown.sort(key=lambda row: position.get(row[1], 0))
+    for (when, commit, what), of_commit in groupby(shown[: options.n], lambda row: row[:3]):
+        report.lines.append(f"{when[:16].replace('T', ' ')}  {commit}  {what}")
         report.lines += [line for *_, lines in of_commit for line in lines]
     return {"events": rows, "skills": [event._asdict() for event in skills]}
 

@@ -6,21 +6,6 @@ import hermes_memory_sync as engine
 
 
 @pytest.mark.parametrize(
-    ("text", "found"),
-    [
-        ("key sk-" + "a1" * 15, True),
-        ("ghp_" + "A" * 36, True),
-        ("postgres://me:s3cret@db/x", True),
-        ("API key = Zx81kkqp09", True),
-        ("The token is in $BOT_TOKEN; password: see the safe", False),
-        ("token: <your-token-1>, and task-management-for-the-whole-team", False),
-    ],
-)
-def test_what_counts_as_a_credential(text, found):
-    assert bool(engine.find_credentials(text)) == found
-
-
-@pytest.mark.parametrize(
     ("url", "address"),
     [
         ("git@host.invalid:me/vault.git", "https://host.invalid/me/vault.git"),

@@ -12,6 +12,11 @@ import hermes_memory_sync as engine
 from support.programs import ARCHIVE, SYNC, call, git, shell
 
 FOUR = ["Prefers short answers", "Lives in Surabaya", "Drinks black coffee", "Plays chess"]
+FILES = {
+    "references/api.md": "# API\r\nCaf\xe9\r\n".encode("latin-1"),
+    "scripts/run.sh": b"#!/bin/sh\necho shipped\n",
+    "assets/logo.png": bytes(range(256)),
+}
 
 
 def snapshot(*folders):
@@ -25,6 +30,24 @@ def add_skill(top, folder, frontmatter=None, body="Do it.\n"):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(body if frontmatter is None else f"---\n{frontmatter}\n---\n{body}")
     return path
+
+
+def add_whole_skill(top, folder, name):
+    """Add a skill with a reference, a script and a binary, and return its folder."""
+    folder = add_skill(top, folder, f"name: {name}\ndescription: Ship | it").parent
+    for file, data in FILES.items():
+        (folder / file).parent.mkdir()
+        (folder / file).write_bytes(data)
+    (folder / "scripts/run.sh").chmod(0o755)
+    return folder
+
+
+def tree(folder):
+    """Return the bytes of each file below a folder, and whether it can be run."""
+    return {
+        path.relative_to(folder).as_posix(): (data, bool(path.stat().st_mode & 0o100))
+        for path, data in snapshot(folder).items()
+    }
 
 
 def backups(path):

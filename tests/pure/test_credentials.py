@@ -1,0 +1,91 @@
+"""What counts as a credential, and the marks that stand for them."""
+
+import pytest
+from support.credentials import ENTRIES, KINDS
+
+from hermes_memory_sync import Masks, find_credentials
+
+
+@pytest.mark.parametrize(("text", "value"), KINDS, ids=[text for text, _ in KINDS])
+def test_the_whole_value_is_found_and_no_more(text, value):
+    assert find_credentials(text.format(value)) == {value}
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("key {}", "sk-" + "a1" * 15),
+        ("{}", "ghp_" + "A" * 36),
+        ("postgres://me:{}@db/x", "s3cret"),
+        ("API key = {}", "Zx81kkqp09"),
+        ("Kata sandi database: {}", "Tr0ub4dor9"),
+        ("数据库密码\uff1a{}", "Tr0ub4dor9"),
+        ("Guest wifi password {}", "hunter2000"),
+        ("mysql --password={} -h db", "Xk3(9!aQ"),
+        ("Token bot Telegram: {}", "a1b2c3d4e5f6g7h8"),
+        ('"key": "{}\\n"', "-----BEGIN PRIVATE KEY-----\\n" + "Ab1" * 20),
+    ],
+)
+def test_other_ways_to_write_one(text, value):
+    assert find_credentials(text.format(value)) == {value}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"token": "<YOUR_TOKEN_1>"}',
+        "API key: 1a2b...c3",
+        "Get a token: `/auth/v2/issue`",
+        "API_KEY=your_32_char_key",
+        "sk-" + "x" * 24,
+        "token = enc.to_id(words[0])",
+        "The token is in $BOT_TOKEN; password: see the safe",
+        "token: <your-token-1>, and task-management-for-the-whole-team",
+        "Uses sk-learn-compatible-estimators-only",
+        "password: ${DB_PASSWORD_2}, or password=$PASS1",
+        "password = os.environ['P4SS']",
+        "secret: my-tls-cert-2024",
+        "Password manager: KeePassXC2, and the password is in 1Password",
+        "Password hashing: argon2id. Password changed: 2026-01-01",
+        "tokenizer: cl100k_base, max_tokens=1000000, token limit: 128000tokens",
+        "password: ~/.secrets/db1.txt or pwd=C:\\Users\\me2",
+        "postgres://user:password@localhost:5432/db and https://me:${PASS}@host",
+        "Authorization: Bearer YOUR_API_KEY_2",
+        "Starts with -----BEGIN RSA PRIVATE KEY----- and so on",
+        "密码保存在1Password里",
+        "API key: AWS_S3_KEY; password: ********",
+    ],
+)
+def test_placeholders_paths_and_code_are_none(text):
+    assert find_credentials(text) == set()
+
+
+def masks_for(*texts, salt="one"):
+    masks = Masks({}, salt)
+    masks.learn(texts)
+    return masks
+
+
+def test_hidden_text_has_no_credential_and_comes_back_whole():
+    masks = masks_for(*ENTRIES)
+    hidden = list(map(masks.hide, ENTRIES))
+    assert find_credentials("\n".join(hidden + list(map(masks.blank, ENTRIES)))) == set()
+    assert list(map(masks.reveal, hidden)) == ENTRIES
+
+
+def test_a_mark_does_not_follow_from_the_value():
+    text = "pwd=hunter2000"
+    assert masks_for(text).hide(text) != masks_for(text, salt="other").hide(text)
+
+
+def test_a_known_value_is_masked_without_its_label_but_a_word_only_alone():
+    masks = masks_for("pwd=hunter2000", "ftp://me:dragon@host")
+    assert masks.blank("-phunter2000, dragon, snapdragons") == (
+        "-p⟦credential⟧, ⟦credential⟧, snapdragons"
+    )
+
+
+def test_a_mark_that_the_agent_wrote_stays_its_text():
+    masks = masks_for("pwd=hunter2000")
+    quoted = f"The vault says {masks.hide('hunter2000')}"
+    assert masks.reveal(masks.hide(quoted)) == quoted
