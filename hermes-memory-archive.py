@@ -2113,7 +2113,7 @@ class Forgetting:
 
 
 def blobs_with_traces(place: Place, forgettings: list[Forgetting]) -> set[str]:
-    """Return the earlier versions that have a trace. Those of a file that still has one can wait."""
+    """Return the earlier versions that have a trace, unless their file still has one."""
     found = defaultdict(set)
     for path, blob, data in committed_files(place, place.folder):
         if any(each.has_trace(path, data) for each in forgettings):
@@ -2121,7 +2121,7 @@ def blobs_with_traces(place: Place, forgettings: list[Forgetting]) -> set[str]:
     return {
         blob
         for path, blobs in found.items()
-        if not any(each.has_trace(path, read_file(path)) for each in forgettings)
+        if not (path.is_file() and any(f.has_trace(path, path.read_bytes()) for f in forgettings))
         for blob in blobs
     }
 
@@ -2158,7 +2158,7 @@ def history_lines(place: Place, forgettings: list[Forgetting]) -> Iterator[str]:
         )
         yield purge_recipe(repo, blobs)
         if remotes := ", ".join(repo.ask("remote").split()):
-            yield f"A remote ({remotes}) keeps the old commits until it prunes them or is made anew."
+            yield f"A remote ({remotes}) keeps old commits until it prunes them or is made anew."
             yield "Replace every clone, or it will push them back."
 
 

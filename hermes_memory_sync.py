@@ -429,7 +429,8 @@ LABELLED = r"""(?xi) (?=[abckmpst密口пパ비令秘т])
       | 令牌 | [密秘]钥 | токен | bearer(?=[ ]) | basic(?<=authorization:[ ]basic) )
     (?= (?P<purpose> (?: [ ]\(? [^\W\d][\w.@'-]{0,30} \)? ){0,4}? ) \\?["'*`]{0,3}
         (?P<sign> [ \t]{0,20} (?: :?=>? | [:\uff1a是为為は] (?:\r?\n)? )
-                | [ ](?:is|was|adalah|ist|est?|[-\u2013\u2014]):?[ ] | [ ] | (?<![ -~]) )
+                | [ ](?:is|was|adalah|ist|est?|[-\u2013\u2014]):?[ ]
+                | (?: [ ] | (?<![ -~]) ) (?= [^\s:=]{0,99}\d (?!\S{0,30}[:=\uff1a][ ]) ) )
         (?:\*\*[ ])? [ \t]{0,20} \\?["'*`\u201c\u300c]{0,3}
         (?P<value> (?: (?![;&,]\w{1,30}= | \\["n] | </)
                        [^\s"'`\u201d\u3000-\u9fff\uff00-\uffff\udc80-\udcff⟦] ){6,4000} ) )
@@ -446,14 +447,14 @@ PLACEHOLDER = r"""(?x)
 """
 CODE_OR_PATH = r"""(?x) ^ (?:
       [\\(] | (?: ~ | \.{0,2} ) / | [A-Z]:[\\/] | \w+:// | [\w./-]+ \. (?:json|ya?ml|txt|env|md|py)$
-    | \w* (?: [a-z_]{3} ) [\w.]* [(\[]                                       # A call
+    | [\w.]{0,99} [a-z_]{3} \w{0,99} [(\[]                                   # A call
     | (?: self | this | args | config | settings | os | process | env ) \.
     | [A-Z][A-Z\d]* (?: _[A-Z\d]+ )* _[A-Z]+ \d? (?:_\d)? $                  # A constant
     | [a-z\d_.]+ [_.] (?: key | token | secret | password | id ) _?\d? $
     | [\w.+-]+ @ [\w.-]+ \. [a-z]{2,6} $
     | (?i: 1password | argon2 | pbkdf2 | ed25519 | base64 | (?:sha|aes|rsa|hmac|oauth)-?\d )
 )"""
-USUAL_IN_URL = r"(?i)(my|db|user)?_?(pass(word|wd)?|pwd|secret|token|postgres|(api_?)?key)|[A-Z_]+"
+USUAL_IN_URL = r"(?i:(my|db|user)?_?(pass(word|wd)?|pwd|secret|token|postgres|(api_?)?key))|[A-Z_]+"
 MASK = "⟦credential{}⟧"
 # One that has lost a part to an edit still counts, so that it is held.
 ANY_MASK = r"⟦credential-[0-9a-f]{1,8}⟧?|credential-[0-9a-f]{8}⟧"
@@ -4712,7 +4713,9 @@ class Place:
         path = self.folder / name
         if "/" in name and os.path.realpath(path.parent) != str(path.parent):
             raise SyncError(path.parent, "is reached through a link", "Make it a plain folder.")
-        return read_vault_file(path)
+        with suppress(NotADirectoryError):  # A skill's folder may have become a file.
+            return read_vault_file(path)
+        return None
 
     def inventory(self, read: Callable[[str], bytes | None] | None = None) -> Inventory:
         """Return what the skills index lists, now or as `read` gives it."""
@@ -5591,7 +5594,7 @@ class Committer:
             return Credit("archive", "")
         if ours or top == "skills":
             with suppress(SyncError):
-                data = read_vault_file(path)
+                data = None if path.is_dir() else self.place.read_inside(name)
                 if data is None or record.is_unedited(name, data):
                     return Credit("", "overview" if name == OVERVIEW else "skills")
         return Credit("vault", top)
@@ -6114,6 +6117,7 @@ class Transaction:
             if self.committer.repo:
                 self.place.record.put(HistoryRecord(committed=True))
             self.place.record.save()
+            self.place.profile.save_masks()
             os.utime(self.place.record.path)  # For `status`: the time of the last sync.
         self.committer.commit()
         self.report.each(STORES, self.keep_version)

@@ -5,6 +5,7 @@ Usage, after tests/run has made .venv:  .venv/bin/python tests/benchmark.py
 
 import os
 import random
+import shutil
 import sqlite3
 import statistics
 import subprocess
@@ -19,7 +20,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 from support.chats import chatting
 from support.inputs import awkward
 from support.programs import ARCHIVE, SYNC, archive_script, shell
-from support.world import World, add_skill
+from support.world import World, add_skill, add_whole_skill
 
 import hermes_memory_sync as engine
 
@@ -180,6 +181,19 @@ def conversation_rows(root):
     print(f"| Peak memory there: first `rescue`, next `rescue`, `why` | {shown} MB | 50 |")
 
 
+def idle_time_with_skills(root, number):
+    """Each skill is custom, and has five files."""
+    world = usual_world(root, f"skills{number}")
+    shutil.rmtree(world.home / "skills")
+    for index, text in enumerate(sentences(number)):
+        folder = add_whole_skill(world.home / "skills", f"c{index % 9}/s{index}", f"s{index}")
+        (folder / "references/more.md").write_text(text * 150)
+    world.run("sync")
+    time.sleep(1.1)
+    world.git("status")  # Git re-reads files that are as new as its index.
+    return seconds([SYNC, "sync"])[0]
+
+
 def row(name, measured, reference, unit, target):
     times = f"{measured * 1000:,.0f} ms against {reference * 1000:,.0f} ms"
     print(f"| {name} | {measured / reference:.1f} times {unit} ({times}) | {target} |", flush=True)
@@ -201,6 +215,8 @@ def main(root):
     )
     change_one(world)
     print(f"| Peak memory of that | {peak_megabytes(SYNC, 'sync'):.0f} MB | 30 |")
+    many, few = (idle_time_with_skills(root, number) for number in (500, 50))
+    row("Idle `sync`, 500 custom skills of five files", many, few, "50's", 4)
     row("`import`, 5,000 entries", import_time(root, 5000), import_time(root, 500), "500's", 10)
     large, small = (first_commit_time(root, number) for number in (50_000, 5000))
     row("First `--whole-vault` commit, 50,000 files", large, small, "5,000's", 12)

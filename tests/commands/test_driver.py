@@ -66,8 +66,11 @@ def test_rival_edits_stay_side_by_side_until_the_owner_chooses(synced, laptop, m
 
 def test_generated_files_never_conflict(synced, laptop, meet):
     skill = add_skill(synced.home / "skills", "mine", body="One\n")
+    skill.with_name("more.txt").write_text("One\n")
     meet()
-    skill.write_text("Two\n")
+    for path in skill.parent.iterdir():
+        path.write_text("Two\n")
+    write(laptop, {"_hermes/skills/mine/more.txt": "My own words\n"})
     synced.learn("Owns a cat")
     write(
         laptop, dict.fromkeys(["_hermes/overview.md", "_hermes/skills/mine.md"], "My own words\n")
@@ -75,7 +78,8 @@ def test_generated_files_never_conflict(synced, laptop, meet):
     laptop.edit("state: ", "tags: x\nstate: x", "skills-index")
     meet()
     assert "Owns a cat" in (laptop.folder / "overview.md").read_text()
-    assert (laptop.folder / "skills/mine.md").read_text() == "Two\n"
+    for name in ("mine.md", "mine/more.txt"):
+        assert (laptop.folder / "skills" / name).read_text() == "Two\n"
 
 
 def test_a_formatter_on_the_laptop_is_no_rival_of_the_agent(synced, laptop, meet):

@@ -91,6 +91,20 @@ def test_any_text_arrives_whole_and_only_once(world):
     assert texts_in(bank) == [text]
 
 
+def test_forget_deletes_what_we_sent_even_after_it_was_promoted(synced):
+    bank = connect(synced)
+    synced.archive("archive", "USER", "chess", "coffee", "--hindsight")
+    synced.archive("promote", "USER", "chess")
+    connect(synced, apiKey="wrong")
+    assert "refused the key" in synced.archive("forget", "chess", "--yes", code=1).stderr
+    assert FOUR[3] in synced.memory() and len(texts_in(bank)) == 2
+    connect(synced)
+    for _ in range(2):
+        assert f"bank {bank}" in synced.archive("forget", "chess", "--yes").stdout
+    output = synced.archive("forget", "coffee", "--yes", "--no-hindsight").stdout
+    assert "Hindsight still has it" in output and list(texts_in(bank)) == [FOUR[2]]
+
+
 def test_bank_overrides_the_profiles_own(synced):
     other = f"{connect(synced)}-other"
     synced.archive("archive", "USER", "chess", "--bank", other)

@@ -84,7 +84,8 @@ def new(shared):
     """An empty home. `old` is the one that the vault is from."""
     old = shared(lived_in)
     new = old.but(home="new")
-    new.old, new.limits = old, {"USER": 4000, "MEMORY": 2200}
+    new.old = old
+    new.limits = old.limits = {"USER": 4000, "MEMORY": 2200}
     return new
 
 

@@ -51,7 +51,11 @@ def test_copies_follow_every_change_and_log_tells(world, skill):
     assert copies(world) == {"references/api.md", "scripts/run.sh", "assets"}
     assert (world.folder / "skills/deploy/references/api.md").read_text() == "Changed"
     world.learn("Plays chess")
+    (skill / "assets").unlink()
+    (skill / "assets").mkdir()
+    (skill / "assets/a").write_text("A folder again")
     world.run("sync")
+    assert "assets/a" in copies(world) and not any("Vault" in s for s in world.subjects())
     shutil.rmtree(skill)
     world.run("sync")
     assert not (world.folder / "skills").exists()
@@ -59,6 +63,7 @@ def test_copies_follow_every_change_and_log_tells(world, skill):
     assert [line.split(" (")[0] for line in lines] == [
         "  - deploy",
         "  + Plays chess",
+        "  ~ deploy",
         "  ~ deploy",
         "  + deploy",
     ]

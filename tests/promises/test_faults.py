@@ -1,6 +1,7 @@
 """Fail the Nth I/O call of each writing command, for every N, as a full disk and as a kill."""
 
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,7 @@ from support.chats import chatting
 from support.faults import KILLED, count_fault_points, run_with_fault
 from support.programs import ARCHIVE, SYNC, call
 from support.pulls import JOB, check_recovery, prepare_pull
-from support.world import FOUR, add_skill, backups, snapshot
+from support.world import FOUR, add_skill, add_whole_skill, backups, snapshot, tree
 
 import hermes_memory_sync as engine
 
@@ -92,15 +93,13 @@ def state_of(world):
     return named, world.git("ls-files", "--stage"), (world.vault / ".git/index.lock").exists()
 
 
-def sweep(world, saved, name, mode):
+def sweep(world, saved, mode, command, check):
     """Fail each call in turn, always from the same start. Returns how many there are.
 
     Neighbouring faults often leave the very same bytes behind, which need checking only once.
     """
-    command, final = COMMANDS[name]
-    points = count_fault_points(*command)
-    assert world.memory() == final
-    checked = []
+    world.save(saved)
+    points, checked = count_fault_points(*command), []
     for nth in range(points, 0, -1):
         world.load(saved)
         done = run_with_fault(mode, nth, *command)
@@ -109,19 +108,79 @@ def sweep(world, saved, name, mode):
             assert done == KILLED
         else:
             assert done.returncode == 1 and "No space left" in done.stderr
-        if (state := state_of(world)) in checked:
-            continue
-        checked.append(state)
-        check_next_run(world, name)
-        check_finished(world, name)
+        if (state := state_of(world)) not in checked:
+            checked.append(state)
+            check()
     return points
 
 
-@pytest.mark.parametrize("mode", ["error", "kill"])
+@pytest.fixture(params=["error", "kill"])
+def at_every_fault(request, world, tmp_path, record_property):
+    def run(command, check):
+        points = sweep(world, tmp_path / "saved", request.param, command, check)
+        record_property("fault_points", points)
+
+    return run
+
+
 @pytest.mark.parametrize("name", COMMANDS)
-def test_every_fault_point(shared, tmp_path, name, mode, record_property):
+def test_every_fault_point(shared, at_every_fault, name):
     world = shared(prepare)
-    record_property("fault_points", sweep(world, world.save(tmp_path / "saved"), name, mode))
+
+    def check():
+        check_next_run(world, name)
+        check_finished(world, name)
+
+    at_every_fault(COMMANDS[name][0], check)
+
+
+def test_a_rebuild_is_mended_by_running_it_again(synced, at_every_fault):
+    synced.memory_file("SOUL").write_text("Be brief.\n")
+    add_whole_skill(synced.home / "skills", "ops/deploy", "deploy")
+    synced.run("sync")
+
+    def holdings():
+        skills = tree(synced.home / "skills")
+        return skills, [synced.memory_file(name).read_text() for name in ("USER", "MEMORY", "SOUL")]
+
+    def check():
+        call(*command)
+        assert holdings() == before and not temporaries(synced)
+
+    before, command = holdings(), [SYNC, "rebuild", "--trust"]
+    shutil.rmtree(synced.home)
+    at_every_fault(command, check)
+
+
+def test_a_skill_with_a_credential_is_restored_by_running_it_again(synced, at_every_fault):
+    skill = add_skill(synced.home / "skills", "api", body="pwd=hunter2000")
+    synced.run("sync")
+    before, command = tree(skill.parent), [SYNC, "restore", "--skill", "api", "--trust"]
+    command += ["--from", synced.head()]
+    skill.write_text("pwd=walrus3000")
+    (skill.parent / "new.md").write_text("Never synced")
+
+    def check():
+        assert b"Never synced" in snapshot(synced.home).values()
+        call(*command)
+        assert "your edit" not in synced.run("sync").stdout
+        assert tree(skill.parent) == before and synced.git("status", "--porcelain") == ""
+        assert not re.search(b"hunter|walrus", synced.git_objects())
+
+    at_every_fault(command, check)
+
+
+def test_forget_loses_no_other_entry_and_finishes_when_run_again(shared, at_every_fault):
+    world, command = shared(prepare), [ARCHIVE, "forget", "Dutch", "--yes"]
+    world.learn(OLD)
+    world.run("sync")
+
+    def check():
+        call(*command)
+        assert world.memory() == AGENTS and set(world.entries()) == set(MERGED)
+        assert not any(b"Dutch" in data for data in snapshot(world.home, world.folder).values())
+
+    at_every_fault(command, check)
 
 
 def test_a_write_that_the_faults_cannot_reach_is_noticed(shared, monkeypatch):

@@ -17,7 +17,7 @@ from support.programs import (
     printed_command,
     shell,
 )
-from support.world import FOUR, World, snapshot
+from support.world import FOUR, World, snapshot, tree
 
 SAMPLE = PROJECT / "tests/samples/format-1"
 ROOT = Path("/tmp/hermes-memory-sync-format-1")
@@ -53,11 +53,15 @@ def job():
 
 def test_the_job_says_what_was_left_unsaid_and_nothing_twice(old):
     watched = [old.folder, *old.home.rglob("memories")]
-    before = old.head(), snapshot(*watched)
+    before = snapshot(*watched)
     [alert] = job().splitlines()
     assert alert.startswith("play/MEMORY: mass removal: the agent dropped 3 of 3 entries")
+    migrated, head = snapshot(*watched), old.head()
+    changed = {path for path in {*before, *migrated} if before.get(path) != migrated.get(path)}
+    indexes = set(old.folder.rglob("skills-index.md"))
+    assert changed == {old.note("MEMORY"), old.folder / "overview.md", *indexes}
     assert job() == ""
-    assert (old.head(), snapshot(*watched)) == before
+    assert (old.head(), snapshot(*watched)) == (head, migrated)
     shell("sh", "-c", printed_command(alert, "To put them back"))
     restored = old.but(profile="play").memory("MEMORY")
     assert sorted(restored) == ["Grows tomatoes", "Owns a kayak", "Reads poetry", "Sails"]
@@ -76,7 +80,7 @@ def test_waiting_edits_wait_for_an_import_and_then_arrive(old):
     job()
     assert old.memory() == ["Plays chess"]
     assert "waits for an import after the agent's mass removal" in old.run("status").stdout
-    old.edit("Guest wifi password: hunter2000", "", "MEMORY")
+    old.edit(re.search("Guest wifi password.*", old.text("MEMORY"))[0], "", "MEMORY")
     old.run("import", "--trust", code=3)  # The conflict copy is still there.
     assert old.memory() == ["Plays chess", "Swims on Sundays"] and "%%rated 1500%%" in old.text()
     assert old.memory("MEMORY")[1:] == [
@@ -85,6 +89,34 @@ def test_waiting_edits_wait_for_an_import_and_then_arrive(old):
         "Likes\u200b tea",
     ]
     assert old.memory_file("SOUL").read_text() == "Be bold.\n\nBe brief.\n"
+
+
+def test_a_credential_is_masked_which_is_no_edit_and_doctor_finds_it_in_history(old):
+    before = old.memory("MEMORY"), old.json("diff")["stores"], old.json("log")["events"]
+    assert (
+        b"hunter2000" in old.note("MEMORY").read_bytes()
+        and len(before[1]["MEMORY"]["waiting"]) == 1
+    )
+    assert "now has a mark" in old.run("sync", "--two-way", code=3).stdout
+    assert b"hunter2000" not in b"".join(snapshot(old.folder).values())
+    assert (old.memory("MEMORY"), old.json("diff")["stores"]) == before[:2]
+    assert len(old.json("log")["events"]) == len(before[2])
+    findings = old.run("doctor", code=3).stdout
+    assert "history still has a credential: _hermes/MEMORY.md" in findings
+    assert "hunter" not in findings
+
+
+@pytest.mark.parametrize("synced_first", [False, True])
+def test_a_new_home_is_rebuilt_from_it(old, synced_first):
+    new = old.but(home="new")
+    if synced_first:
+        new.run("sync", code=3)
+    assert "invisible character" in new.run("rebuild", code=3).stdout
+    assert new.memory() == old.entries() and new.memory("MEMORY") == old.memory("MEMORY")
+    assert "memory_char_limit: 130" in (new.home / "config.yaml").read_text()
+    assert new.memory_file("SOUL").read_text() == "Be bold.\n\nBe brief.\n"
+    assert tree(new.home / "skills/garden") == tree(old.home / "skills/garden")
+    assert new.but(profile="work").memory() == old.but(profile="work").entries()
 
 
 def test_our_import_still_does_not_count_as_the_agent_writing(old):

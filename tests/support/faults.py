@@ -136,6 +136,7 @@ def count_fault_points(*command):
         return faults.calls, audited
 
     reached, audited = forked(work)
-    assert reached["fsync"] >= reached["write"] > 0 and reached["git"] > 0, reached
+    assert reached["fsync"] >= reached["write"] > 0, reached
+    assert reached["git"] > 0 or "rebuild" in command, reached  # That only reads the vault.
     assert reached == Counter(audited, fsync=reached["fsync"]), "a call got past the faults"
     return reached.total()
