@@ -1875,13 +1875,14 @@ class Past(Lives):
                 self.ever_archived.append(read_archived(place, path, data))
         self.ever_archived = [each for each in self.ever_archived if each.store is store]
         texts = [archived.text for archived in self.ever_archived]
-        for path in self.backups():
-            with suppress(SyncError):
-                texts += store.parse(read_file(path), path)
+        texts += [entry for path in self.backups() for entry in self.entries_in(path)]
         heard = rescue_file(place.profile).get(RescueRecord).heard
         facts = (Fact(*row[: len(Fact._fields)]) for row in heard)
         texts += [fact.text for fact in facts if fact.store == store.name]
         self.states = dict.fromkeys(texts, "gone") | self.states
+
+    def entries_in(self, backup: Path) -> list[str]:
+        return self.store.parse(decode_leniently(read_file(backup)).encode(), backup)
 
     def backups(self) -> list[Path]:
         """Return our copies of the memory file. Hermes's own have no T in their date."""
@@ -2035,10 +2036,9 @@ class Forgetting:
 
     def clear_backups(self) -> None:
         for path in self.past.backups():
-            with suppress(SyncError):  # What cannot be read is listed as remaining.
-                entries = self.store.parse(read_file(path), path)
-                if kept := set(entries).intersection(self.texts):
-                    write_file(path, self.store.render([e for e in entries if e not in kept]))
+            entries = self.past.entries_in(path)
+            if set(entries).intersection(self.texts):
+                write_file(path, self.store.render([e for e in entries if e not in self.texts]))
         records = self.profile.records
         for path in [*records.glob("notes/*"), *records.glob("skills/**/*.bak.*")]:
             old = text = decode_leniently(read_file(path))
@@ -2140,10 +2140,10 @@ def purge_recipe(repo: Repo, blobs: set[str]) -> str:
         '{ git diff --quiet HEAD || git commit -am "Vault: before forgetting"; }',
         f"{strip} \\\n    --replace-refs delete-no-add --refs {refs}",
     ]
-    with suppress(SyncError):  # There may be no remote.
-        if repo.resolve((remote := Remote(repo)).upstream):
-            target = remote.name, f"HEAD:{remote.branch}"
-            steps.append(command_line("git", "push", "--force-with-lease", *target))
+    # `sync --pull` would fetch the old history back from there.
+    if Remote.name_for(repo) and repo.resolve((remote := Remote(repo)).upstream):
+        target = remote.name, f"HEAD:{remote.branch}"
+        steps.append(command_line("git", "push", "--force-with-lease", *target))
     steps.append("git -c gc.reflogExpire=now -c gc.reflogExpireUnreachable=now gc -q --prune=now")
     return "  " + " &&\n  ".join([*steps, command_line("rm", listed)])
 

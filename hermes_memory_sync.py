@@ -4462,15 +4462,20 @@ class Remote:
     """The remote, and the branch on it, that a repository's current branch goes with."""
 
     def __init__(self, repo: Repo) -> None:
-        remotes = repo.ask("remote").split()
-        usual = remotes[0] if len(remotes) == 1 else "origin"
-        self.repo, self.name = repo, repo.config.get(f"branch.{repo.branch}.remote", usual)
-        if self.name not in remotes:
+        self.repo, self.name = repo, self.name_for(repo)
+        if not self.name:
             remedy = "Add a private one: git remote add origin URL"
             raise SyncError(repo.top, "the repository has no remote to use", remedy)
         branch = repo.config.get(f"branch.{repo.branch}.merge", repo.branch)
         self.branch = branch.removeprefix("refs/heads/")
         self.upstream = f"refs/remotes/{self.name}/{self.branch}"
+
+    @staticmethod
+    def name_for(repo: Repo) -> str:
+        remotes = repo.ask("remote").split()
+        usual = remotes[0] if len(remotes) == 1 else "origin"
+        name = repo.config.get(f"branch.{repo.branch}.remote", usual)
+        return name if name in remotes else ""
 
     def push(self, folders: Iterable[Path]) -> bool:
         """Push, unless that would publish these folders. Returns whether there was anything."""
