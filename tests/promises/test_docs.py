@@ -15,7 +15,7 @@ from support.programs import (
     script,
     shell,
 )
-from support.world import FOUR, snapshot
+from support.world import FOUR, add_skill, snapshot
 
 import hermes_memory_sync as engine
 
@@ -48,7 +48,7 @@ def test_links_lead_somewhere_and_the_readme_lists_every_page():
     for page in PAGES:
         for target, anchor in re.findall(r"\]\(([\w./]*)#?([\w-]*)\)", page.read_text()):
             text = (page.parent / target if target else page).read_text()
-            titles = re.findall(r"(?m)^#+ (.*)", re.sub("[?,]", "", text))
+            titles = re.findall(r"(?m)^#+ (.*)", re.sub("[?,']", "", text))
             headings = [title.lower().replace(" ", "-") for title in titles]
             assert not anchor or anchor in headings, (page, target, anchor)
     assert all(f"(docs/{page.name})" in PAGES[0].read_text() for page in PAGES[1:])
@@ -182,9 +182,31 @@ def test_encryption(reader, tool):
 
 
 def test_really_forgetting(user):
-    user.edit("Plays chess", "")
-    user.run("import")
-    follow("docs/security.md", "Really forgetting")
-    everything = [*snapshot(user.home, user.vault).values(), user.git_objects()]
-    assert not any(b"Plays chess" in data for data in everything)
+    assert "git filter-repo" in follow("docs/security.md", "Really forgetting")
+    assert not any(b"Plays chess" in data for data in snapshot(user.home, user.folder).values())
     assert "Owns a cat" in user.entries()
+
+
+@needs("git-filter-repo")
+@pytest.mark.parametrize("days", [0, 2])
+def test_starting_our_folders_history_again(user, days):
+    for day in range(days):
+        (user.vault / "Diary.md").write_text(f"Day {day}")
+        user.commit_all()
+    user.forget("chess")
+    user.edit("Surabaya", "Bandung")
+    user.run("sync")
+    follow("docs/security.md", "Starting our folder's history again")
+    assert b"Plays chess" not in user.git_objects() and user.waiting() == 1
+    assert len(user.git("log", "--oneline", "--", "Diary.md").splitlines()) == days
+    user.assert_idle()
+
+
+def test_getting_a_skill_back_and_rebuilding(user):
+    skill = add_skill(user.home / "skills", "garden/water-plants")
+    user.run("sync")
+    shutil.rmtree(skill.parent)
+    assert "+ water-plants" in follow("docs/backup.md", "Getting a skill back")
+    shutil.rmtree(user.home)
+    follow("docs/backup.md", "Rebuilding a dead server")
+    assert user.memory() == [*FOUR, "Owns a cat"] and skill.exists() and len(user.jobs()) == 1
