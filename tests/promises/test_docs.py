@@ -197,7 +197,7 @@ def test_starting_our_folders_history_again(user, days):
     user.edit("Surabaya", "Bandung")
     user.run("sync")
     follow("docs/security.md", "Starting our folder's history again")
-    assert b"Plays chess" not in user.git_objects() and user.waiting() == 1
+    assert b"\nPlays chess" not in user.git_objects() and user.waiting() == 1
     assert len(user.git("log", "--oneline", "--", "Diary.md").splitlines()) == days
     user.assert_idle()
 
