@@ -68,11 +68,11 @@ from hermes_memory_sync import (
     Place,
     Profile,
     Program,
+    PurgeRecord,
     RecordFile,
     Remote,
     Repo,
     Report,
-    SecretsRecord,
     Selection,
     Store,
     SyncError,
@@ -80,6 +80,7 @@ from hermes_memory_sync import (
     UsageError,
     Yaml,
     by_whom,
+    bytes_as_text,
     change_json,
     clear_temporaries,
     command_line,
@@ -90,6 +91,7 @@ from hermes_memory_sync import (
     entry_id,
     excerpt,
     fold,
+    forgotten,
     hidden_text,
     matching,
     open_vault,
@@ -102,6 +104,7 @@ from hermes_memory_sync import (
     real_home,
     run_process,
     select,
+    text_as_bytes,
     timestamp,
     write_file,
 )
@@ -1778,7 +1781,7 @@ def conversations(
                     saved.add(step)
                     found[step] = call
                 found.setdefault(step, call)
-        masks = Masks(profile.masks.values, salt="even where the vault keeps credentials")
+        masks = profile.masks._replace(salt="on")  # Even where the vault keeps credentials.
         return {step: database.conversation(call, masks) for step, call in found.items()}
 
 
@@ -1868,6 +1871,9 @@ class Past(Lives):
 
     def __init__(self, place: Place, store: Store) -> None:
         super().__init__(place, store)
+        # What replaced an entry in quite other words may be another fact.
+        self.steps = [step for step in self.steps if not forgotten([step.change])]
+        self.waiting = [change for change in self.waiting if not forgotten([change])]
         self.archive = read_archive(place, [store], Report())
         self.ever_archived = list(self.archive)
         for path, _, data in committed_files(place, place.archive):
@@ -1929,7 +1935,8 @@ class Traces:
     """Recognises some texts in a file, however a note, a page or a formatter has spelled them."""
 
     def __init__(self, texts: Collection[str], others: Iterable[str], masks: Masks) -> None:
-        self.values = {v for v in masks.values.values() if any(v in text for text in texts)}
+        self.secrets = {value for text in texts for value in masks.values.values() if value in text}
+        self.values = {value for value in self.secrets if not value.isalpha()}  # Those to look for.
         self.whole = {self.words(form) for text in texts for form in (text, masks.hide(text))}
         self.starts = {self.start(form) for text in texts for form in (text, masks.blank(text))}
         # An entry that stays may contain one that goes, or start like it.
@@ -1982,7 +1989,7 @@ class Forgetting:
         places = ["Hermes, the note, the overview, and our backups and records"]
         places += [str(archived.path) for archived in self.files]
         places += [*(f"the skill {name}" for name in self.skills), *map(str, self.servers)]
-        yield f"It leaves {'; '.join(places)}."
+        yield f"It is removed from {'; '.join(places)}."
 
     def run(self, report: Report) -> None:
         """What tells us where the copies are goes last, so that a second run can finish."""
@@ -2009,11 +2016,11 @@ class Forgetting:
 
     def keep_out(self) -> None:
         """See that neither `rescue` nor a note from before now brings it back."""
-        file, place = self.profile.secrets(), self.place
-        record, names = file.get(SecretsRecord), place.revisions.glob(f"{self.store}-*.json")
+        file, place = self.profile.purges(), self.place
+        record, names = file.get(PurgeRecord), place.revisions.glob(f"{self.store}-*.json")
         earlier = [path.stem for path in names]
         barred = {k: sorted({*record.purged.get(k, ()), *earlier}) for k in map(digest, self.forms)}
-        file.put(record._replace(purged={**record.purged, **barred}))
+        file.put(PurgeRecord({**record.purged, **barred}))
         file.save()
         file = rescue_file(self.profile)
         rescued = file.get(RescueRecord)
@@ -2041,13 +2048,9 @@ class Forgetting:
                 write_file(path, self.store.render([e for e in entries if e not in self.texts]))
         records = self.profile.records
         for path in [*records.glob("notes/*"), *records.glob("skills/**/*.bak.*")]:
-            old = text = decode_leniently(read_file(path))
-            for form in self.forms:  # A block id or a comment may follow it.
-                text = re.sub(rf"(?m)^{re.escape(form)}(?=[ \t]*(?:$|\^|%%))", "", text)
-            if OVERVIEW in path.name:
-                text = "\n".join(x for x in text.split("\n") if not self.traces.are_in(x, True))
-            if text != old:
-                write_file(path, text.encode())
+            data = read_file(path) or b""
+            if (cleaned := self.cleaned(path, data)) != data:
+                write_file(path, cleaned)
 
     def clear_records(self) -> None:
         """Another store may have the same text, and keeps its records of it."""
@@ -2074,34 +2077,58 @@ class Forgetting:
 
     def clear_masks(self) -> None:
         """Drop each credential of these texts for which the vault has no mark left."""
-        masks = self.profile.masks
+        masks, unused = self.profile.masks, set(self.traces.secrets)
         files = (path for path in self.place.folder.rglob("*") if path.is_file())
-        paths = [*files, *map(self.profile.memory_file, MEMORIES)] if self.traces.values else []
-        for path in paths:
+        for path in [*files, *map(self.profile.memory_file, MEMORIES)] if unused else ():
             with suppress(SyncError):
-                text = masks.reveal(decode_leniently(read_file(path)))
-                self.traces.values -= {value for value in self.traces.values if value in text}
-        for mark in [mark for mark, value in masks.values.items() if value in self.traces.values]:
+                shown = masks.hide(masks.reveal(decode_leniently(read_file(path))))
+                unused -= {value for mark, value in masks.values.items() if mark in shown}
+        for mark in [mark for mark, value in masks.values.items() if value in unused]:
             del masks.values[mark]
+        self.traces.values &= unused
         self.profile.save_masks()
 
     def has_trace(self, path: Path, data: bytes | None) -> bool:
-        is_page = path.name.startswith(("overview", "skills-index"))
+        is_page = OVERVIEW in path.name or path.name == "skills-index.md"
         return self.traces.are_in(decode_leniently(data), is_page)
 
+    def cleaned(self, path: Path, data: bytes) -> bytes:
+        """Return a version of a note, a page or a skill without the texts and their credentials."""
+        text = bytes_as_text(data)
+        for form in self.forms:  # A block id or a comment may follow it.
+            lines = r"\r?\n".join(map(re.escape, form.split("\n")))
+            text = re.sub(rf"(?m)^{lines}(?=[ \t\r]*(?:$|\^|%%))", "", text)
+        if OVERVIEW in path.name:
+            text = "\n".join(x for x in text.split("\n") if not self.traces.are_in(x, True))
+        for value in self.traces.values:
+            text = text.replace(value, "⟦credential-0⟧")
+        return text_as_bytes(text)
+
+    def is_ours(self, path: Path, data: bytes) -> bool:
+        """Tell whether we may have put it in this file. Others may merely have the same words."""
+        top = path.relative_to(self.place.folder).parts[0]
+        if top.startswith("skills"):
+            names = "index", *self.skills
+            has_value = any(value.encode() in data for value in self.traces.values)
+            return has_value or any(name in path.stem.lower() for name in names if self.skills)
+        return top.startswith((self.store.name, "overview", "archive"))
+
     def remaining(self) -> Iterator[Notice]:
-        """Yield the copies that are not ours to change."""
-        place, home = self.place, self.profile.home
-        left = partial(Notice, Kind.FILE, Level.ATTENTION, "still has it.", "Take it out by hand.")
-        folders = (
-            place.top,
-            home / "memories",
-            *(self.profile.records / n for n in ("notes", "skills")),
-        )
-        for path in sorted(path for folder in folders for path in folder.rglob("*")):
+        """Yield the copies that are not ours to change. For a skill, that is Hermes's own file."""
+        place, records, skills = self.place, self.profile.records, InstalledSkills(self.profile)
+        folders = place.top, self.profile.home / "memories", records / "notes", records / "skills"
+        copies = {place.folder / name for name in place.page_record().generated if "/" in name}
+        paths = {path for folder in folders for path in folder.rglob("*")} - copies
+        for folder in (skill.folder for skill in skills.read() if skill.origin == "custom"):
+            names = [name for name, why in skills.support_files(folder) if not why]
+            paths.update(Path(folder, name) for name in ["SKILL.md", *names])
+        for path in sorted(paths):
             with suppress(SyncError, OSError):
                 if self.has_trace(path, read_file(path)):
-                    yield left(str(path))
+                    remedy = "If that is a copy, take it out by hand."
+                    yield Notice(
+                        Kind.FILE, Level.ATTENTION, "has the same words.", remedy, str(path)
+                    )
         say = partial(Notice, Kind.PROGRESS, Level.INFO)
         if self.banks and not self.servers:
             yield say(f"Hindsight still has it, in the bank {', '.join(self.banks)}.")
@@ -2112,54 +2139,78 @@ class Forgetting:
             )
 
 
-def blobs_with_traces(place: Place, forgettings: list[Forgetting]) -> set[str]:
-    """Return the earlier versions that have a trace, unless their file still has one."""
-    found = defaultdict(set)
-    for path, blob, data in committed_files(place, place.folder):
-        if any(each.has_trace(path, data) for each in forgettings):
-            found[path].add(blob)
-    return {
-        blob
-        for path, blobs in found.items()
-        if not (path.is_file() and any(f.has_trace(path, path.read_bytes()) for f in forgettings))
-        for blob in blobs
-    }
+class Purge:
+    """Prepares what git-filter-repo needs to take forgotten texts out of a place's history.
 
+    Each version that has one gets a blob without it, so that other entries keep their history.
+    """
 
-def purge_recipe(repo: Repo, blobs: set[str]) -> str:
-    """Return the commands that take these versions out of git, and leave all else as it is."""
-    listed = repo.git_dir / "hermes-memory-sync/forgotten-blobs"
-    earlier = decode_leniently(read_file(listed)).split()  # That recipe may not have been run.
-    ids = blobs.union(earlier).difference(repo.ask("ls-tree", "-r", "HEAD").split())
-    write_file(listed, "".join(f"{blob}\n" for blob in sorted(ids)).encode())
-    strip = command_line("git", "filter-repo", "--force", "--strip-blobs-with-ids", listed)
-    refs = "$(git for-each-ref --format='%(refname)' refs/heads refs/tags)"
-    steps = [
-        command_line("cd", repo.top),
-        # git-filter-repo discards what is not committed.
-        '{ git diff --quiet HEAD || git commit -am "Vault: before forgetting"; }',
-        f"{strip} \\\n    --replace-refs delete-no-add --refs {refs}",
-    ]
-    # `sync --pull` would fetch the old history back from there.
-    if Remote.name_for(repo) and repo.resolve((remote := Remote(repo)).upstream):
-        target = remote.name, f"HEAD:{remote.branch}"
-        steps.append(command_line("git", "push", "--force-with-lease", *target))
-    steps.append("git -c gc.reflogExpire=now -c gc.reflogExpireUnreachable=now gc -q --prune=now")
-    return "  " + " &&\n  ".join([*steps, command_line("rm", listed)])
+    CALLBACK = """
+    new = dict(line.split() for line in open({}, "rb"))
+    for c in commit.file_changes: c.blob_id = new.get(c.blob_id, c.blob_id)
+    commit.file_changes = [c for c in commit.file_changes if c.blob_id != b"-"]"""
 
+    def __init__(self, repo: Repo, place: Place, forgettings: list[Forgetting]) -> None:
+        self.repo, self.place, self.forgettings = repo, place, forgettings
+        self.blobs = repo.purged_blobs()  # An earlier recipe may not have been run yet.
 
-def history_lines(place: Place, forgettings: list[Forgetting]) -> Iterator[str]:
-    repo, blobs = place.find_repo(), blobs_with_traces(place, forgettings)
-    if repo and blobs:
-        yield (
-            f"Git's history still has it, in {count(len(blobs), 'version')} of our files. "
-            "This takes out those versions, with any old entry that only they have, and keeps the "
-            "history of your own notes. It needs git-filter-repo:"
-        )
-        yield purge_recipe(repo, blobs)
-        if remotes := ", ".join(repo.ask("remote").split()):
-            yield f"A remote ({remotes}) keeps old commits until it prunes them or is made anew."
-            yield "Replace every clone, or it will push them back."
+    def prepare(self) -> int:
+        """Returns how many versions have a trace. The present ones are the owner's to mend."""
+        present, found = set(self.repo.ask("ls-tree", "-r", "HEAD").split()), 0
+        for path, blob, data in committed_files(self.place, self.place.folder):
+            due = [f for f in self.forgettings if f.is_ours(path, data) and f.has_trace(path, data)]
+            if due and blob not in present:
+                self.blobs[blob], found = self.replacement(path, blob, data, due), found + 1
+        if found:
+            lines = "".join(f"{old} {new}\n" for old, new in self.blobs.items())
+            write_file(self.repo.purge_list, lines.encode())
+        return found
+
+    def replacement(self, path: Path, blob: str, data: bytes, due: list[Forgetting]) -> str:
+        """Return the blob that takes another's place, or "-" if that version has to go."""
+        repo, earlier = self.repo, self.blobs.get(blob)
+        if earlier == "-" or path.parent == self.place.archive:
+            return "-"
+        if earlier and repo.blobs([earlier])[earlier]:
+            data = repo.decrypt(repo.relative(path), earlier)
+        for forgetting in due:
+            data = forgetting.cleaned(path, data)
+        if any(forgetting.has_trace(path, data) for forgetting in due):
+            return "-"
+        return repo.store(path, data).split()[1]
+
+    def recipe(self) -> str:
+        repo, git = self.repo, partial(command_line, "git")
+        callback = self.CALLBACK.format(json.dumps(str(repo.purge_list), ensure_ascii=False))
+        refs = "--refs $(git for-each-ref --format='%(refname)' refs/heads refs/tags)"
+        steps = [
+            # git-filter-repo discards what is not committed.
+            '{ git diff --quiet HEAD || git commit -am "Vault: before forgetting"; }',
+            f"git filter-repo --force --replace-refs delete-no-add {refs} \\\n    "
+            + command_line("--commit-callback", callback),
+            "git -c gc.reflogExpire=now -c gc.reflogExpireUnreachable=now gc -q --prune=now",
+        ]
+        if Remote.name_for(repo) and repo.resolve((remote := Remote(repo)).upstream):
+            # The push would destroy what the remote has got since now.
+            known = git("merge-base", "--is-ancestor", remote.upstream, repo.resolve("HEAD"))
+            stop = "echo 'The remote has moved on: sync --pull, then forget again.'; false;"
+            steps[:0] = [git("fetch", "-q", remote.name), f"{{ {known} || {{ {stop} }}; }}"]
+            steps.insert(
+                -1, git("push", "--force-with-lease", remote.name, f"HEAD:{remote.branch}")
+            )
+        return "  " + " &&\n  ".join([command_line("cd", repo.top), *steps])
+
+    def lines(self) -> Iterator[str]:
+        if found := self.prepare():
+            yield (
+                f"Git's history still has it, in {count(found, 'version')} of our files. This takes "
+                "it out, and keeps the history of all else. It needs git-filter-repo:"
+            )
+            yield self.recipe()
+            yield "Then run forget again. If it still finds the entry, a stash or a remote has it."
+            if remotes := ", ".join(self.repo.ask("remote").split()):
+                yield f"A remote ({remotes}) keeps old commits until it prunes them or is made anew."
+                yield "Replace every clone, or it will push them back."
 
 
 def is_confirmed(plan: Sequence[str]) -> bool:
@@ -2189,8 +2240,9 @@ def forget_command(options: argparse.Namespace) -> Report:
         report.info("Forgotten. Start a new session (/new): a running one still knows it.")
         report.add(*(notice for forgetting in forgettings for notice in forgetting.remaining()))
         report.info(ALWAYS_REMAINS)
-        for line in history_lines(place, forgettings):
-            report.info(line)
+        if repo := place.find_repo():
+            for line in Purge(repo, place, forgettings).lines():
+                report.info(line)
     return report
 
 

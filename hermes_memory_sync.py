@@ -86,7 +86,16 @@ ARCHIVE_INTERFACE = (
     *("InstalledSkills", "Yaml", "Dotenv", "RecordFile", "read_memory_call"),
     *("read_file", "read_json", "read_vault_file", "real_home", "AGENT_SKILL_NAME", "INLINE_SHELL"),
     # To forget
-    *("SecretsRecord", "Repo", "Remote", "OVERVIEW", "print_safely"),
+    *(
+        "PurgeRecord",
+        "Repo",
+        "Remote",
+        "forgotten",
+        "bytes_as_text",
+        "text_as_bytes",
+        "OVERVIEW",
+        "print_safely",
+    ),
     # To change something
     *("Transaction", "Move", "preview", "open_vault"),
     *("write_file", "clear_temporaries", "run_process"),
@@ -401,15 +410,16 @@ class Dotenv:
 # Credentials
 # ==================================================================================================
 
-# What is a credential by its shape alone.
-KEY_FORMAT = r"""(?xa) (?=[\dAeghnprstx]) (?:
+# What is a credential by its shape alone. The first look at a letter only makes the search quick.
+KEY_FORMAT = r"""(?xa) (?=[\dAeghnprstwx]) (?:
     (?<![A-Za-z\d]) (?:
-        sk-(?=[\w-]{0,99}[A-Z\d])[\w-]{20} | [sr]k_live_\w{16}          # OpenAI, Stripe
+        sk-(?=[\w-]{0,99}[A-Z\d])(?=[\w-]{0,99}[^\W_]{12})[\w-]{20}     # OpenAI, Anthropic
+      | [sr]k_live_\w{16} | xox[abprs]-[\w-]{10}                        # Stripe, Slack
       | gh[pousr]_\w{30} | github_pat_\w{20} | glpat-[\w-]{20}          # GitHub, GitLab
       | AKIA[A-Z\d]{16} | AIza[\w-]{30} | AQ\.[\w-]{40}                 # AWS, Google
-      | (?: hf_ | gsk_ | npm_ | ntn_ | xai- | pplx- | tvly- (?:dev-)? ) [A-Za-z\d]{30}
-      | xox[abprs]-[\w-]{10}                                            # Slack
+      | (?: hf_ | gsk_ | npm_ | ntn_ | whsec_ | xai- | pplx- | tvly- (?:dev-)? ) [A-Za-z\d]{30}
       | eyJ[\w-]{10,999} \. eyJ[\w-]{1,9999} \.?                        # A JSON web token
+      | hooks\.slack\.com/services/\w+/\w+/\w{20} | webhooks/\d{17,20}/[\w-]{30}
     ) | (?<!\d) \d{8,10}:AA[\w-]{30}                                    # Telegram
 ) [\w-]*
 """
@@ -419,45 +429,59 @@ PRIVATE_KEY = r"""(?x)
     (?: (?:[\s>]|\\[rn]){0,99} [A-Za-z\d+/=]{16,} )+
     (?: [\s>\\A-Za-z\d+/=]{0,99} -----END[A-Z ]{0,40}----- )?             # It may be cut off.
 """
-IN_URL = r"""://(?P<user>[^\s/:@]{0,99}):(?P<value>[^\s/"'`]{4,99})@(?=[\w\[])"""
+# The user and the password in a URL, or in a command.
+LOGINS = (
+    r"""://([^\s/:@]{0,99}):([^\s/"'`]{4,99})@(?=[\w\[])""",
+    r"""curl .{0,200}?(?:-u|--user) ["']?([^\s:]{1,99}):([^\s"'`]{4,99})""",
+    r"""(sshpass -p ?|mysql.{0,80}? -p)["']?([^\s"'`]{4,99})""",
+)
+USUAL_LOGIN = r"""(?x) [A-Z_]+ | (?i: (?:my|db|user|app)?_? (?: pass(?:word|wd)? | pwd | secret
+    | (?:api_?)? (?:key|token) | postgres | root | test | admin | guest ) )"""
 # A label, what it is for, a sign or a word for "is", and the value, which may be in quotes.
-LABELLED = r"""(?xi) (?=[abckmpst密口пパ비令秘т])
-    (?: (?P<password> passw(?:or[dt]|d)(?:nya)? | passphrase | passcode | (?<=_)pass
-            | (?<![a-z]) (?: pwd? | sandi(?:nya)? | senha ) | contraseña | mot[ ]de[ ]passe
-            | 密[码碼] | 口令 | пароль | パスワード | 비밀번호 )
+LABELLED = r"""(?xi) (?=[abckmpst密口授пパ비令秘т])
+    (?: (?P<password> passw(?:or[dt]|d)(?:nya)? | passphrase | passcode | (?-i:(?<=_)PASS|\bPIN)
+            | (?<=[,;/][ ])pass(?=:) | (?<=db_)pass | (?<![a-z]) (?: pwd? | senha ) | contraseña
+            | (?: kata[ ] | (?<![a-z]) (?<![a-z][ ]) ) sandi(?:nya)? | mot[ ]de[ ]passe
+            | 密[码碼] | 口令 | 授权码 | пароль | パスワード | 비밀번호 )
       | (?: api | secret | access | private ) [ _-]? key | secret | token(?:nya)? | kunci[ ]api
-      | 令牌 | [密秘]钥 | токен | bearer(?=[ ]) | basic(?<=authorization:[ ]basic) )
-    (?= (?P<purpose> (?: [ ]\(? [^\W\d][\w.@'-]{0,30} \)? ){0,4}? ) \\?["'*`]{0,3}
-        (?P<sign> [ \t]{0,20} (?: :?=>? | [:\uff1a是为為は] (?:\r?\n)? )
-                | [ ](?:is|was|adalah|ist|est?|[-\u2013\u2014]):?[ ]
+      | (?-i: (?<=_)(?<!PUBLIC_)KEY ) | (?<=[?&])key | key(?=\uff1a) | 令牌 | [密秘]钥 | токен
+      | bearer(?=[ ]) | basic(?<=authorization:[ ]basic) )
+    (?= (?P<purpose> (?: [ ]\(? \w[\w.@'-]{0,30} \)? | \uff08\w{1,9}\uff09 ){0,5}? )
+        \\?["'*`]{0,3} \]? (?: :[ ]str )?
+        (?P<sign> [ \t]{0,20} (?: :?=>? | (?: [:\uff1a是为為は] | 已?[改设][为成] ) (?:\r?\n)? )
+                | [ ] (?: is[ ]now | is | was | adalah | yaitu | ist | est? | [-\u2013\u2014]
+                        | (?:was[ ])? (?:changed|reset|set) [ ]to ) :? [ ]
                 | (?: [ ] | (?<![ -~]) ) (?= [^\s:=]{0,99}\d (?!\S{0,30}[:=\uff1a][ ]) ) )
         (?:\*\*[ ])? [ \t]{0,20} \\?["'*`\u201c\u300c]{0,3}
-        (?P<value> (?: (?![;&,]\w{1,30}= | \\["n] | </)
+        (?P<value> (?<=") [^\s"\\⟦]{6,99} (?: [ ][^\s"\\⟦]{1,30} ){1,6} (?=")  # A phrase
+                 | (?: (?![;&,]\w{2,30}= | \\["n] | </)
                        [^\s"'`\u201d\u3000-\u9fff\uff00-\uffff\udc80-\udcff⟦] ){6,4000} ) )
 """
 # After these, a label names a subject and not a credential.
-NO_PURPOSE = r"""(?xi) \b(?: manager | hash | polic | length | field | file | path | name | type
-    | format | algorithm | reset | rotat | expir | limit | count | stored | kept | in\b | id\b
-    | via\b | with\b | use[sd]?\b | di\b | ada\b | and\b | or\b )"""
+NO_PURPOSE = r"""(?xi) \b (?: manager | vault | hash | encrypt | polic | length | field | file
+    | path | name | type | format | algorithm | reset | rotat | expir | changed | limit | count
+    | stored | kept | minimum | requir | encod | auth | \w+abled | contract | address | docs | disimpan
+    | (?: in | id | via | with | use[sd]? | ada | and | or ) \b )"""
 PLACEHOLDER = r"""(?x)
-    \.\.\. | \u2026 | [*\u2022]{3} | [xX]{5} | (?<![A-Za-z\d])[xX]{3} | 0{12}    # Masked
+    \.\.\. | \u2026 | [*\u2022]{3} | [xX]{5} | (?<![A-Za-z\d])[xX]{3} | 0{12} | ⟦  # Masked
     | (?i: example | placeholder | change_?me | redacted )
     | (?: ^|[_-] ) (?: your | YOUR | dummy | fake | sample | here$ | HERE$ )
-    | ^ (?: < | \{ | \[.*\]?$ | \$[{(] | \$\w+(?:[/:]|$) | %[\w(]+[%)] )         # A variable
+    | ^ (?: < | \{ | \[.*\]?$ | \$[{(] | \$\w+(?:[/:]|$) | %[\w(]+[%)] | ![a-z]+$ )  # A variable
 """
 CODE_OR_PATH = r"""(?x) ^ (?:
-      [\\(] | (?: ~ | \.{0,2} ) / | [A-Z]:[\\/] | \w+:// | [\w./-]+ \. (?:json|ya?ml|txt|env|md|py)$
+      [\\(] | (?: ~ | \.{0,2} ) / | [A-Z]:[\\/] | \w+:// | id_[a-z]
+    | [\w./-]+ \. (?: json | ya?ml | txt | env | md | py | pem | key | pub ) $
     | [\w.]{0,99} [a-z_]{3} \w{0,99} [(\[]                                   # A call
     | (?: self | this | args | config | settings | os | process | env ) \.
     | [A-Z][A-Z\d]* (?: _[A-Z\d]+ )* _[A-Z]+ \d? (?:_\d)? $                  # A constant
-    | [a-z\d_.]+ [_.] (?: key | token | secret | password | id ) _?\d? $
-    | [\w.+-]+ @ [\w.-]+ \. [a-z]{2,6} $
+    | [a-z][a-z\d_.]+ (?: [_.] (?:key|token|secret|password|id) | Key | Token | Secret ) _?\d? $
+    | (?: [\w.+-]+ @ | [a-z\d-]+ \. ) [a-z\d.-]+ \. [a-z]{2,6} $             # An address or host
+    | \d{1,2} - [A-Za-z]+ (?:-\d{4})? $                                      # 12-digit, a date
     | (?i: 1password | argon2 | pbkdf2 | ed25519 | base64 | (?:sha|aes|rsa|hmac|oauth)-?\d )
 )"""
-USUAL_IN_URL = r"(?i:(my|db|user)?_?(pass(word|wd)?|pwd|secret|token|postgres|(api_?)?key))|[A-Z_]+"
 MASK = "⟦credential{}⟧"
 # One that has lost a part to an edit still counts, so that it is held.
-ANY_MASK = r"⟦credential-[0-9a-f]{1,8}⟧?|credential-[0-9a-f]{8}⟧"
+ANY_MASK = r"⟦?credential-[0-9a-f]{8}\b⟧?|⟦credential-[0-9a-f]{1,7}⟧?"
 
 
 def labelled_value(found: re.Match[str]) -> str:
@@ -467,25 +491,26 @@ def labelled_value(found: re.Match[str]) -> str:
     """
     value, is_direct = found["value"].rstrip(".,;:)]}>*|"), not found["purpose"]
     is_stated = bool(found["sign"].strip())
-    if re.search(NO_PURPOSE, found["purpose"]) or re.search(CODE_OR_PATH, found["value"]):
+    if re.search(NO_PURPOSE, found["purpose"]) or not (is_direct or is_stated):
         return ""
-    if re.search(PLACEHOLDER, found["value"]) or not (is_direct or is_stated):
+    if re.search(CODE_OR_PATH, value) or any(
+        re.search(PLACEHOLDER, v) for v in (value, found["value"])
+    ):
         return ""
     if found["password"]:
         is_mixed = re.search(r"[^\W\d_]", value) and re.search(r"\d|[!@#$%^&*].", value)
         is_secret = len(value) >= (6 if is_stated else 8) and is_mixed
         return value if is_secret or (is_stated and re.fullmatch(r"\d{6,}", value)) else ""
-    runs = re.findall(rf"[A-Za-z\d+/]{{{7 if is_direct and is_stated else 12},}}", value)
+    runs = re.findall(rf"[A-Za-z\d+/]{{{8 if is_direct and is_stated else 12},}}", value)
     return value if any(re.search(r"\d[A-Za-z]|[A-Za-z]\d", run) for run in runs) else ""
 
 
 def find_credentials(text: str) -> set[str]:
     """Return the values. A false match is costly, so placeholders, paths and code are none."""
     keys = re.findall(KEY_FORMAT, text)
-    if "://" in text:
-        pairs = re.findall(IN_URL, text)
-        keys += [v for user, v in pairs if v != user and not re.fullmatch(USUAL_IN_URL, v)]
-    values = {key for key in keys if not re.search(PLACEHOLDER, key) and "⟦" not in key}
+    logins = (login for pattern in LOGINS for login in re.findall(pattern, text))
+    keys += [key for user, key in logins if key != user and not re.fullmatch(USUAL_LOGIN, key)]
+    values = {key for key in keys if not re.search(PLACEHOLDER, key)}
     values.update(re.findall(PRIVATE_KEY, text) if "PRIVATE KEY" in text else ())
     return values.union(map(labelled_value, re.finditer(LABELLED, text))) - {""}
 
@@ -504,6 +529,7 @@ class Masks(NamedTuple):
     """
 
     values: dict[str, str]  # By their marks. Another home may have given one a second.
+    revealed: set[str]  # The texts in which this run has put values back.
     salt: str = ""  # For new marks. It is random and never stored. Without it, masking is off.
 
     def mark(self, value: str) -> str:
@@ -527,6 +553,14 @@ class Masks(NamedTuple):
             patterns.append(pattern.format(re.escape(value)))
         return re.sub("|".join(patterns), lambda found: mark(found[0]), text)
 
+    def values_in(self, text: str) -> list[str]:
+        """A plain word counts only as a password, or in a text that the vault had with a mark."""
+        values = [value for value in self.values.values() if value in text] if self.salt else []
+        if any(map(str.isalpha, values)) and text not in self.revealed:
+            found = find_credentials(text)
+            return [value for value in values if value in found or not value.isalpha()]
+        return values
+
     def hide(self, text: str) -> str:
         """Return text for the vault. Even one of our marks gets a mark, if Hermes's text has it."""
 
@@ -534,11 +568,14 @@ class Masks(NamedTuple):
             is_foreign = found not in self.values and re.fullmatch(ANY_MASK, found)
             return found if is_foreign else self.mark(found)
 
-        values = list(self.values.values()) if self.salt else []
-        return self.replace(text, values, mark) if self.values else text
+        return self.replace(text, self.values_in(text), mark) if self.values else text
 
-    def reveal(self, text: str) -> str:
-        return self.replace(text, (), lambda m: self.values.get(m, m)) if self.values else text
+    def reveal(self, shown: str) -> str:
+        if not self.values or "⟦" not in shown:
+            return shown
+        text = self.replace(shown, (), lambda mark: self.values.get(mark, mark))
+        self.revealed.add(text)
+        return text
 
     def agree_with(self, shown: str) -> bool:
         """Tell whether a text in the vault is masked as we would mask it."""
@@ -546,7 +583,7 @@ class Masks(NamedTuple):
 
     def blank(self, text: str) -> str:
         """Return text that is only shown, so its marks need not be told apart."""
-        values = [*self.values.values(), *find_credentials(text)] if self.salt else []
+        values = [*self.values_in(text), *find_credentials(text)] if self.salt else []
         return self.replace(text, values, lambda _: MASK.format(""))
 
     def recognise(self, shown: Iterable[str], entries: Collection[str]) -> None:
@@ -554,11 +591,12 @@ class Masks(NamedTuple):
         for text in shown:
             marks = re.findall(ANY_MASK, text) if "⟦" in text and text not in entries else []
             if set(marks) - set(self.values):
-                around = re.split(ANY_MASK, text)
-                same = [own for own in map(self.hide, entries) if re.split(ANY_MASK, own) == around]
-                own = re.findall(ANY_MASK, same[0]) if len(same) == 1 else []
-                twins = {mark: self.values[o] for mark, o in zip(marks, own) if o in self.values}
-                self.values.update(twins | self.values)
+                value = rf"({ANY_MASK}|(?=\S*\d)[^\s⟦]{{6,}})"
+                pattern = value.join(map(re.escape, re.split(ANY_MASK, text)))
+                same = list(filter(None, (re.fullmatch(pattern, self.hide(e)) for e in entries)))
+                for mark, own in zip(marks, same[0].groups() if len(same) == 1 else ()):
+                    if own in self.values or not re.fullmatch(ANY_MASK, own):
+                        self.values.setdefault(mark, self.values.get(own, own))
 
 
 # ==================================================================================================
@@ -1890,7 +1928,7 @@ class Snapshot(NamedTuple):
     revision: Revision | None = None  # The note's, or the last one if the note names none.
     last: Last = Last()
     last_revision: Revision | None = None
-    masks: Masks = Masks({})
+    masks: Masks = Masks({}, set())
     purged: Collection[str] = ()  # Digests of texts that `forget` took since the note was written.
 
 
@@ -2405,7 +2443,19 @@ class Listed(NamedTuple):
     folder: str = ""  # Where it belongs, from Hermes's `skills`.
     files: Sequence[str] = ()  # Its other files.
     executable: Sequence[str] = ()
+    crlf: Sequence[str] = ()  # Those whose lines end so. Git may convert the copies.
     left_out: Mapping[str, str] = {}  # For each file that has no copy, the reason.
+
+    @property
+    def stem(self) -> str:
+        return Path(self.copy).stem
+
+    def with_line_ends(self, name: str, data: bytes) -> bytes:
+        if b"\0" in data:
+            return data
+        if name in self.crlf:
+            return data if b"\r\n" in data else data.replace(b"\n", b"\r\n")
+        return data.replace(b"\r\n", b"\n")
 
     @property
     def key(self) -> str:
@@ -2413,10 +2463,12 @@ class Listed(NamedTuple):
 
     def copies(self) -> dict[str, str]:
         """Return where each file is in our folder. No name there may mean something to git."""
-        unsafe = rf'^\.(?=git)|[<>:"\\|?*\x00-\x1f]|[. ]$|^(?={WINDOWS_DEVICE}).'
+        unsafe = rf"""(?xi) ^\.(?=git) | (?<=^git)~ | [<>:"\\|?*\x00-\x1f] | %(?=[\da-f]{{2}})
+            | [. ]$ | ^(?={WINDOWS_DEVICE})."""
 
         def escaped(part: str) -> str:
-            return re.sub(unsafe, lambda found: f"%{ord(found[0]):02X}", part, flags=re.I)
+            name = re.sub(unsafe, lambda found: f"%{ord(found[0]):02X}", part)
+            return name if len(name.encode(errors="replace")) <= 255 else digest(part)
 
         top = self.copy.removesuffix(".md")
         others = {name: "/".join([top, *map(escaped, name.split("/"))]) for name in self.files}
@@ -2449,13 +2501,17 @@ class Inventory(NamedTuple):
     @staticmethod
     def unusual(limits: Mapping[str, int]) -> dict[str, int]:
         usual = {store.name: store.default_limit for store in MEMORIES}
-        return {name: limit for name, limit in limits.items() if 0 < limit != usual[name]}
+        return {
+            name: limit
+            for name, limit in limits.items()
+            if 0 < limit < 10**15 and limit != usual[name]
+        }
 
     @staticmethod
     def read_row(row: re.Match[str], details: Mapping[str, Any]) -> Listed:
         link = re.fullmatch(COPY_LINK, row["name"].strip())
         cells = link["name"] if link else row["name"], row["category"], row["description"]
-        name, category, description = (re.sub(r"\\(\W|_)", r"\1", cell.strip()) for cell in cells)
+        name, category, description = (from_text(cell.strip()) for cell in cells)
         if not link:
             return Listed(name, category, description, row["origin"])
         more, stem = details.get(link["copy"], {}), Path(link["copy"]).stem
@@ -2465,6 +2521,7 @@ class Inventory(NamedTuple):
             folder=str(more.get("folder", folder)),
             files=list(map(str, more.get("files", ()))),
             executable=list(map(str, more.get("executable", ()))),
+            crlf=list(map(str, more.get("crlf", ()))),
             left_out={str(file): str(why) for file, why in more.get("left_out", {}).items()},
         )
 
@@ -2601,6 +2658,11 @@ def as_text(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|%$#~^&=]", r"\\\g<0>", " ".join(text.split()))
 
 
+def from_text(markdown: str) -> str:
+    """Undo `as_text`."""
+    return re.sub(r"\\(\W|_)", r"\1", markdown)
+
+
 def table(*rows: Sequence[str]) -> str:
     lines = [rows[0], ["---"] * len(rows[0]), *rows[1:]]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
@@ -2615,20 +2677,30 @@ def by_whom(source: str) -> str:
     return {"agent": "by the agent", "vault": "in the vault"}.get(source, f"by {source}")
 
 
-def name_copies(skills: list[Skill]) -> dict[Skill, str]:
-    """Name each custom skill's copy, so that no two clash even where letter case is ignored."""
+def name_copies(skills: list[Skill], earlier: Sequence[Listed], free: set[str]) -> dict[Skill, str]:
+    """Name each custom skill's copy, so that no two clash even where letter case is ignored.
+
+    A skill keeps the name that it had. Of the other `earlier` names, only `free` ones are used.
+    """
+    had, names = defaultdict(list), {}
+    for listed in (listed for listed in earlier if listed.copy):
+        had[listed.category, listed.name].append(listed.copy)
     custom = [skill for skill in skills if skill.origin == "custom"]
-    plain = [re.sub(r"[^\w.-]+", "-", skill.name).strip(".-")[:60] or "skill" for skill in custom]
-    # The folder of a skill's other files must not have the name of a copy.
-    plain = [re.sub(rf"(?i)^{WINDOWS_DEVICE}|\.md$", r"\g<0>_", name) for name in plain]
-    uses = Counter(map(str.casefold, plain))
-    taken, names = Counter[str](), {}
-    for skill, name in zip(custom, plain):
-        if uses[name.casefold()] > 1 and skill.category:
-            name = re.sub(r"[^\w-]+", "-", skill.category)[:20] + f"-{name}"
-        taken[name.casefold()] += 1
-        number = taken[name.casefold()]
-        names[skill] = f"skills/{name}+{number}.md" if number > 1 else f"skills/{name}.md"
+    for skill in (skill for skill in custom if had[skill.category, skill.name]):
+        names[skill] = had[skill.category, skill.name].pop(0)
+    taken = {name.casefold() for name in {*names.values(), *set(chain(*had.values())) - free}}
+    uses = Counter(skill.name.casefold() for skill in custom)
+    for skill in (skill for skill in custom if skill not in names):
+        plain = re.sub(r"[^\w.-]+", "-", skill.name).strip(".-")[:60] or "skill"
+        # The folder of a skill's other files must not have the name of a copy.
+        plain = re.sub(rf"(?i)^{WINDOWS_DEVICE}|\.md$", r"\g<0>_", plain)
+        clashes = uses[skill.name.casefold()] > 1 or f"skills/{plain}.md".casefold() in taken
+        if clashes and skill.category:
+            plain = re.sub(r"[^\w-]+", "-", skill.category)[:20] + f"-{plain}"
+        numbered = (f"skills/{plain}+{number}.md" for number in range(2, len(taken) + 3))
+        choices = chain([f"skills/{plain}.md"], numbered)
+        names[skill] = next(name for name in choices if name.casefold() not in taken)
+        taken.add(names[skill].casefold())
     return names
 
 
@@ -2889,6 +2961,7 @@ INDEX_LOCK_WAIT = 5
 PROCESS_LIMIT = 30
 SLOW_PROCESS_LIMIT = 90
 SYNC_PROGRAM, ARCHIVE_PROGRAM = "hermes-memory-sync", "hermes-memory-archive"
+MARK = b"Part of hermes-memory-sync"  # In each file that `init` installs.
 
 Record = TypeVar("Record", bound=NamedTuple)
 
@@ -3323,6 +3396,9 @@ class Config:
 
 class SecretsRecord(NamedTuple):
     values: Mapping[str, str] = {}  # The credential for each mark.
+
+
+class PurgeRecord(NamedTuple):
     purged: Mapping[str, Sequence[str]] = {}  # For a text's digest, the revisions before `forget`.
 
 
@@ -3468,16 +3544,19 @@ class Profile:
             if (os.environ.get(SECRETS_KEY) or self.recorded(SECRETS_KEY)).lower() == "keep":
                 salt = ""
         self.saved_masks = self.secrets().get(SecretsRecord).values
-        return Masks(dict(self.saved_masks), salt)
+        return Masks(dict(self.saved_masks), set(), salt)
 
     def secrets(self) -> RecordFile:
         return RecordFile(self.records / "secrets.json")
+
+    def purges(self) -> RecordFile:
+        return RecordFile(self.records / "forgotten.json")
 
     def save_masks(self) -> None:
         """Record the marks, before the vault has any of them. The caller holds our turn."""
         if self.masks.values != self.saved_masks:
             file = self.secrets()
-            file.put(file.get(SecretsRecord)._replace(values=dict(self.masks.values)))
+            file.put(SecretsRecord(dict(self.masks.values)))
             file.save()
             self.saved_masks = dict(self.masks.values)
 
@@ -3764,6 +3843,12 @@ class InstalledSkills:
                 origin = "hub" if relative in hub else "bundled"
             category = relative.rpartition("/")[0]
             skills.append(Skill(name, category, description, origin, data, folder))
+        # The manifest has only names. Of two such skills one is the owner's, so both are copied.
+        uses = Counter(skill.name for skill in skills if skill.origin == "bundled")
+        doubtful = {skill for skill in skills if skill.origin == "bundled" and uses[skill.name] > 1}
+        skills = [
+            skill._replace(origin="custom") if skill in doubtful else skill for skill in skills
+        ]
         return sorted(skills, key=lambda skill: (skill.category, skill.name.casefold()))
 
 
@@ -4148,16 +4233,33 @@ class Repo:
             blobs[blob], position = output[start : start + length], start + length + 1
         return blobs
 
+    @property
+    def purge_list(self) -> Path:
+        return self.git_dir / SYNC_PROGRAM / "forgotten-blobs"
+
+    def purged_blobs(self) -> dict[str, str]:
+        """Return each blob that has a forgotten entry, with the one that replaces it, or "-"."""
+        words = decode_leniently(read_file(self.purge_list)).split()
+        return dict(zip(words[::2], words[1::2]))
+
     def count_unencrypted(self, versions: Iterable[Version]) -> int:
         blobs = self.blobs(version.new for version in versions)
         return len([blob for blob in blobs.values() if blob and not blob.startswith(ENCRYPTED)])
 
-    def with_credentials(self, versions: Sequence[Version]) -> Iterator[Version]:
-        """Yield the versions that add a credential in plain text."""
+    def with_credentials(
+        self, versions: Sequence[Version], known: Collection[str] = ()
+    ) -> Iterator[Version]:
+        """Yield the versions that add a credential in plain text, or one of these values."""
         blobs = self.blobs(blob for version in versions for blob in (version.old, version.new))
-        for version in (v for v in versions if not blobs[v.new].startswith(ENCRYPTED)):
-            found = find_credentials(decode_leniently(blobs[version.new]))
-            if found and found - find_credentials(decode_leniently(blobs[version.old])):
+
+        def credentials(path: str, blob: str) -> set[str]:
+            text = "" if blobs[blob].startswith(ENCRYPTED) else decode_leniently(blobs[blob])
+            text = from_text(text) if path.endswith((OVERVIEW, SKILLS_INDEX)) else text
+            return find_credentials(text) | {value for value in known if value in text}
+
+        for version in versions:
+            found = credentials(version.path, version.new)
+            if found and found - credentials(version.path, version.old):
                 yield version
 
 
@@ -4358,6 +4460,7 @@ class Pull:
         theirs = repo.resolve(upstream)
         if not theirs or repo.attempt("merge-base", "--is-ancestor", theirs, "HEAD").code == 0:
             return False
+        self.require_nothing_forgotten(theirs)
         if repo.is_on("merge.verifySignatures"):
             repo.git("verify-commit", theirs)
         with Claim(repo).on_index() as claim:
@@ -4374,6 +4477,15 @@ class Pull:
                 flush(repo.top / name)
         repo.filters.clear()
         return True
+
+    def require_nothing_forgotten(self, theirs: str) -> None:
+        """The history from before `forget`'s recipe would bring the entry back as an addition."""
+        if purged := self.repo.purged_blobs():
+            incoming = self.repo.versions(self.folders, "--no-merges", theirs, "--not", "HEAD")
+            if any(version.new in purged for version in incoming):
+                cause = "not pulled: it has the history from before an entry was forgotten"
+                remedy = "Save any new work from there, then run git push --force."
+                raise SyncError(self.remote.name, cause, remedy)
 
     def merge(self, ours: str, theirs: str, scratch: Path) -> str:
         """Return a commit that has both. It is made aside, so a conflict touches no file."""
@@ -4697,7 +4809,7 @@ class Place:
             if name and name == there.revision and knows_more:
                 last = last._replace(pauses=unique([*last.pauses, *there.pauses]))
         revisions = {key: self.revision(store, key) for key in {name, last.revision}}
-        purged = self.profile.secrets().get(SecretsRecord).purged
+        purged = self.profile.purges().get(PurgeRecord).purged
         return Snapshot(
             store=store,
             memory_path=memory,
@@ -5183,6 +5295,9 @@ class StoreNotices:
         elif sides.collided:
             problem = "you and Hermes changed the same lines (see diff)."
             remedy = f"Delete the note to take Hermes's text, or take the note's: {force()}"
+            if not sides.snapshot.last.revision:
+                problem = "the note and Hermes have different texts (see diff)."
+                remedy = f"On a new home, run rebuild. Otherwise: {remedy}"
             notice = self.notice(Kind.COLLISION, Level.ATTENTION, problem, remedy)
             yield notice._replace(key=digest([sides.hermes, sides.owner]))
         elif sides.mass_removal:
@@ -5589,7 +5704,9 @@ class Committer:
             return None
         if store := next((store for store in STORES if path == self.place.note(store)), None):
             return self.credit_note(repo, store)
-        if status == IGNORED and ours and name.count("/") > 1:  # As `*.png` or `*.log` would.
+        if top == "skills" and os.path.realpath(path) != str(path):
+            return None  # Git refuses what lies behind a link.
+        if status == IGNORED and ours and top == "skills":  # As `*.png` or `*.log` would.
             problem = "git-ignored, so a clone would lack this part of a skill."
             self.report.add(Notice(Kind.FILE, Level.ADVICE, problem, UNIGNORE, str(path), name))
             return None
@@ -5818,7 +5935,9 @@ class SkillCopier:
         pages, last = self.pages, self.record.skills
         index = read_vault_file(self.place.folder / SKILLS_INDEX) or b""
         found, earlier = Stamp.read(index), Inventory()
-        with suppress(SyncError):
+        with (
+            suppress(SyncError) if last else nullcontext()
+        ):  # On a new home, it may be all there is.
             earlier = self.place.inventory()
         listed, files = self.gather(skills, earlier)
         own = Inventory(listed, earlier.limits if limits is None else limits)
@@ -5827,8 +5946,8 @@ class SkillCopier:
         # Without records, the index still tells which copies were generated.
         linked = earlier.copies() if found.intact else set()
         for folder in {name.rpartition("/")[0] for name in [*files, *self.ours]}:
-            with suppress(OSError):
-                clear_temporaries(self.place.folder / folder)
+            if (path := self.place.folder / folder).is_dir() and path.resolve() == path:
+                clear_temporaries(path)
         if stamp is None:  # The copies are the other home's too.
             pages.write({n: files[n] for n in files if not (self.place.folder / n).exists()})
             pages.record(skills=fingerprint)
@@ -5868,7 +5987,8 @@ class SkillCopier:
         self, skills: list[Skill], earlier: Inventory
     ) -> tuple[list[Listed], dict[str, bytes]]:
         """Return the skills as the index is to list them, and the masked text of each copy."""
-        copies, before = name_copies(skills), {skill.copy: skill for skill in earlier.skills}
+        copies = name_copies(skills, earlier.skills, set() if self.installed.unseen else self.ours)
+        before = {skill.copy: skill for skill in earlier.skills}
         listed, texts = [], dict[str, bytes]()
         for skill in skills:
             row = Listed(skill.name, skill.category, skill.description, skill.origin)
@@ -5907,17 +6027,19 @@ class SkillCopier:
                     names[name] = "holds a credential, and is not UTF-8 text"
         files = [name for name, why in names.items() if not why]
         runs = [n for n in [SKILL_FILE, *files] if os.stat(f"{skill.folder}/{n}").st_mode & 0o100]
+        crlf = [name for name in [SKILL_FILE, *files] if b"\r\n" in data[name]]
         for name in (name for name, why in names.items() if why == self.installed.UNREADABLE):
             remedy = "Check its owner and permissions."
             self.installed.unseen.append(SyncError(Path(skill.folder, name), names[name], remedy))
             old = before.get(row.copy, row)
-            files += [file for file in old.files if Path(file).is_relative_to(name)]
-            runs += [file for file in old.executable if Path(file).is_relative_to(name)]
-        folder = os.path.basename(skill.folder) if is_nested else Path(row.copy).stem
+            for now, then in ((files, old.files), (runs, old.executable), (crlf, old.crlf)):
+                now.extend(file for file in then if Path(file).is_relative_to(name))
+        folder = os.path.basename(skill.folder) if is_nested else row.stem
         return row._replace(
             folder=f"{skill.category}/{folder}".lstrip("/"),
             files=files,
             executable=runs,
+            crlf=crlf,
             left_out={name: why for name, why in names.items() if why and name not in files},
         ), data
 
@@ -6190,7 +6312,7 @@ class SkillVersion(NamedTuple):
         """Without a version, return the present copy, or else the last that there was."""
         names: set[str] = set()
         for skills in SkillVersion.candidates(place, name, version):
-            by_copy = {Path(skill.listed.copy).stem: skill for skill in skills}
+            by_copy = {skill.listed.stem: skill for skill in skills}
             same = [key for key in by_copy if by_copy[key].listed.name.lower() == name.lower()]
             if name in by_copy or len(same) == 1:
                 return by_copy[name if name in by_copy else same[0]]
@@ -6217,66 +6339,59 @@ class SkillVersion(NamedTuple):
                 yield SkillVersion.all_at(place, found, f"{commit}^")
 
     def files(self, report: Report) -> dict[str, bytes]:
-        """Return each file's bytes, with the credentials that we know. SKILL.md is the last."""
+        """Return each file's bytes, with the credentials that we know."""
         masks, files = self.place.profile.masks, {}
-        if not self.is_safe(self.listed.folder) or re.search(r"(^|/)\.", self.listed.folder):
-            raise self.unsafe(self.listed.folder)
+        self.require_safe(self.listed.folder)
         for name, copy in self.listed.copies().items():
-            if not self.is_safe(name) or InstalledSkills.why_left_out(*name.split("/")):
-                raise self.unsafe(name)
+            self.require_safe(name, is_file=True)
             if (data := self.read(copy)) is not None:
-                files[name] = text_as_bytes(masks.reveal(bytes_as_text(data)))
+                text = bytes_as_text(self.listed.with_line_ends(name, data))
+                files[name] = text_as_bytes(masks.reveal(text))
             elif name == SKILL_FILE:
                 raise SyncError(self.place.folder / copy, "is missing", "Put it back with git.")
             else:
                 report.point_out(f"{self.place.folder / copy} is missing, so the skill lacks it.")
         return files
 
-    @staticmethod
-    def is_safe(path: str) -> bool:
-        """Tell whether a path goes only down, and through no folder that Hermes skips."""
-        unsafe = r"\.{0,2}|.*[\\:\0].*" if WINDOWS else r"\.{0,2}|.*\0.*"
-        parts, skipped = path.split("/"), InstalledSkills.SKIPPED
-        return not any(re.fullmatch(unsafe, p, re.S) or skipped.fullmatch(p) for p in parts)
-
-    def unsafe(self, path: object) -> SyncError:
-        cause = f"{self.listed.name} was not restored: we never write to {str(path)!r}"
-        return SyncError(
-            self.place.folder / SKILLS_INDEX, cause, "Mend that line, or copy by hand."
-        )
+    def require_safe(self, path: str, is_file: bool = False) -> None:
+        """Raise unless a path goes only down, and to something that a sync would copy."""
+        parts, forbidden = path.split("/"), r"\\:" if WINDOWS else ""
+        odd = rf"(?s)\.{{0,2}}|\.bundled_manifest|.*[\0\ud800-\udc7f{forbidden}].*"
+        is_odd = any(re.fullmatch(odd, p) or InstalledSkills.SKIPPED.fullmatch(p) for p in parts)
+        if is_odd or (is_file and InstalledSkills.why_left_out(*parts)):
+            cause = f"{self.listed.name} was not restored: we never write to {path!r}"
+            raise SyncError(self.place.folder / SKILLS_INDEX, cause, "Mend that line.")
 
 
 class SkillRestore:
-    """One skill's way back into Hermes, whole or not at all. Raises if it may not go there."""
+    """One skill's way back into Hermes, whole or not at all."""
 
     def __init__(
         self, version: SkillVersion, installed: InstalledSkills, skills: list[Skill], report: Report
     ) -> None:
-        self.version, self.listed, self.place = version, version.listed, version.place
-        self.installed, self.report, self.files = installed, report, version.files(report)
+        self.listed, self.place, self.report = version.listed, version.place, report
+        self.installed, self.skills, self.files = installed, skills, version.files(report)
         self.label = self.place.label(f"skill {self.listed.name}")
-        named = [
-            skill.folder for skill, copy in name_copies(skills).items() if copy == self.listed.copy
-        ]
+        self.backups = self.place.profile.records / "skills" / self.listed.stem
         self.folder = installed.own / self.listed.folder
-        if named and str(self.folder) not in installed.tops:  # Hermes has it in another place.
-            self.folder = Path(named[0])
+        same = (s for s in skills if (s.name, s.category) == self.listed[:2])
+        if str(self.folder) not in installed.tops:  # Hermes may have it in another of its folders.
+            self.folder = next((Path(skill.folder) for skill in same), self.folder)
         self.exists = str(self.folder) in installed.tops
-        self.backups = self.place.profile.records / "skills" / Path(self.listed.copy).stem
-        self.others = {Path(skill.folder) for skill in skills if skill.origin != "custom"}
-        others = installed.support_files(str(self.folder)) if self.exists else ()
-        present = [n for n, why in others if not why and self.is_small(self.folder / n)]
-        self.old = {name: read_file(self.folder / name) for name in [*present, *self.files]}
+        self.old = {name: read_file(self.folder / name) for name in [*self.surplus(), *self.files]}
         self.due = [name for name in self.old if self.is_due(name)]
 
-    @staticmethod
-    def is_small(path: Path) -> bool:
-        return path.stat().st_size <= MAX_SKILL_FILE
+    def surplus(self) -> Iterator[str]:
+        """Yield the files that this version would have listed, had they been there."""
+        inside, listed = Path(os.path.realpath(self.folder)), self.listed
+        for name, why in self.installed.support_files(str(self.folder)) if self.exists else ():
+            path = inside / name
+            is_own = not why and os.path.realpath(path.parent) == str(path.parent)
+            if is_own and name not in listed.files and name not in listed.left_out:
+                yield from [name] if path.stat().st_size <= MAX_SKILL_FILE else []
 
     def is_due(self, name: str) -> bool:
-        if name not in self.files:  # What that version only left out, it did not lack.
-            return name not in self.listed.files and name not in self.listed.left_out
-        if self.old[name] != self.files[name]:
+        if self.old[name] != self.files.get(name):
             return True
         runs = bool((self.folder / name).stat().st_mode & stat.S_IXUSR)
         return runs != (name in self.listed.executable) and not WINDOWS
@@ -6284,34 +6399,48 @@ class SkillRestore:
     def require_own_folder(self) -> None:
         """Raise unless every write stays in this skill's folder, and that in the profile's."""
         inside = Path(os.path.realpath(self.folder))
+        not_restored = f"so {self.listed.name} was not restored"
+        by_hand = "Copy the files that you want by hand."
         if not {self.installed.own, self.installed.for_new}.intersection(inside.parents):
-            cause = f"is outside the profile's own skills, so {self.listed.name} was not restored"
-            raise SyncError(inside, cause, "Copy the files there by hand.")
-        for name in self.due:
-            path = Path(os.path.realpath(self.folder / name))
-            if inside not in path.parents or self.others.intersection(path.parents):
-                cause = "belongs to a bundled or hub skill, or is outside this one"
-                raise SyncError(path, cause, f"Move it away to restore {self.listed.name}.")
+            raise SyncError(inside, f"is outside the profile's own skills, {not_restored}", by_hand)
+        paths = {name: Path(os.path.realpath(self.folder / name)) for name in self.due}
+        for name, path in paths.items():
+            if inside not in path.parents:
+                raise SyncError(
+                    self.folder / name, f"leads out of the skill, {not_restored}", by_hand
+                )
             if not self.exists and self.old[name] not in (None, self.files[name]):
                 raise SyncError(path, "is in the way of a skill", "Move it away, then run again.")
+        folders = {str(folder) for path in paths.values() for folder in path.parents}
+        for skill in (skill for skill in self.skills if skill.folder in folders):
+            below = inside.parts[len(Path(skill.folder).parts) :]
+            is_itself = skill.folder == str(inside) and skill.origin == "custom"
+            if not is_itself and (not below or below[0] in self.installed.SUPPORT):
+                cause = f"is the {skill.origin} skill {skill.name}, {not_restored}"
+                raise SyncError(skill.folder, cause, by_hand)
+
+    def to_screen(self, name: str) -> str:
+        """Return a file's new lines. Of a binary file, only what reads as words."""
+        old, new = map(decode_leniently, (self.old[name], self.files[name]))
+        if name.lower().endswith(".md"):  # A comment hides nothing in code, or in a template.
+            code = r"(?ms)^[ \t]*(```+).*?^[ \t]*\1|`[^`\n]+`"
+            old, new = (re.sub(code, lambda c: c[0].replace("<!--", ""), t) for t in (old, new))
+        elif re.search("[\0\ufffd]", new := new.replace("<!--", "")):
+            return re.sub("[^\n -~]", " ", new)
+        return SOUL.texts_to_scan(Change((old,), (new,)))[-1]
 
     def holds(self, trust: bool) -> Iterator[tuple[str, Hold]]:
-        """Yield each file that may not reach Hermes. Only its new lines are screened."""
-        texts = {}
-        for name in (name for name in self.due if name in self.files):
-            old, new = map(decode_leniently, (self.old[name], self.files[name]))
-            if unresolved_marks([new], [old]):
+        """Yield each file that may not reach Hermes."""
+        written = [name for name in self.due if name in self.files]
+        for name in written:
+            if unresolved_marks(*([decode_leniently(f[name])] for f in (self.files, self.old))):
                 yield name, UNRESOLVED
-            is_text = "\0" not in new or name.lower().endswith(".md")
-            if is_text and not trust:
-                texts[name] = SOUL.texts_to_scan(Change((old,), (new,)))[-1]
+        texts = {name: self.to_screen(name) for name in written if not trust}
         patterns = self.place.profile.hermes.scan(SOUL, list(texts.values())) if texts else []
         if patterns is None:
             self.report.add(unscanned(self.place, self.label))
         for (name, text), found in zip(texts.items(), patterns or repeat([])):
-            is_prose = name.lower().endswith(".md")  # In a template, a comment hides nothing.
-            reasons = hidden_text(text if is_prose else text.replace("<!--", ""))
-            reasons += [f"Hermes's scanner finds {pattern}" for pattern in found]
+            reasons = hidden_text(text) + [f"Hermes's scanner finds {each}" for each in found]
             if name.endswith(SKILL_FILE) and re.search(INLINE_SHELL, text):
                 reasons.append("Hermes may run !`...` as a command")
             if reasons:
@@ -6319,12 +6448,10 @@ class SkillRestore:
 
     def is_allowed(self, trust: bool) -> bool:
         self.require_own_folder()
-        holds = list(self.holds(trust))
+        holds, copies = list(self.holds(trust)), self.listed.copies()
         for name, hold in holds:
-            problem = f"held for {self.listed.copies()[name]}: {hold.cause}."
-            self.report.add(
-                Notice(Kind.HELD, Level.ATTENTION, problem, f"{hold.remedy}.", self.label)
-            )
+            problem, remedy = f"held for {copies[name]}: {hold.cause}.", f"{hold.remedy}."
+            self.report.add(Notice(Kind.HELD, Level.ATTENTION, problem, remedy, self.label))
         return not holds
 
     def write(self) -> None:
@@ -6341,14 +6468,13 @@ class SkillRestore:
                 path.unlink()
 
     def mode(self, name: str) -> int:
-        mode, text = (
-            0o755 if name in self.listed.executable else 0o644,
-            bytes_as_text(self.files[name]),
+        """A file stays as private as it was. A new one is private if it has a credential."""
+        mode = (
+            0o600 if self.place.profile.masks.values_in(bytes_as_text(self.files[name])) else 0o644
         )
-        return mode if self.place.profile.masks.hide(text) == text else mode & 0o700
-
-    def command(self, *options: str) -> str:
-        return self.place.command("restore", "--skill", self.backups.name, *options)
+        if self.old[name] is not None:
+            mode = (self.folder / name).stat().st_mode & 0o666
+        return mode | (mode & 0o444) >> 2 if name in self.listed.executable else mode
 
     def notice(self, verb: str) -> Notice:
         removed = [name for name in self.due if name not in self.files]
@@ -6357,6 +6483,17 @@ class SkillRestore:
         lacking = [name for name in self.listed.left_out if not (self.folder / name).exists()]
         remedy = f"(The vault has no copy of {', '.join(lacking)}.)" if lacking else ""
         return Notice(Kind.APPLIED, Level.INFO, problem, remedy, self.label)
+
+    def undo(self, repo: Repo | None) -> str:
+        """Return how to undo the restore, once the present skill is committed."""
+        if not self.exists:
+            return f"To undo, delete {self.folder}"
+        kept = f"The files that were replaced are in {self.backups}"
+        present = [s.stem for s in self.place.inventory().skills if s[:2] == self.listed[:2]]
+        if not repo or not present:
+            return kept
+        version = "--skill", present[0], "--from", repo.resolve("HEAD"), "--trust"
+        return f"{kept}\nTo undo: {self.place.command('restore', *version)}"
 
 
 def restore_skill(place: Place, options: argparse.Namespace) -> Report:
@@ -6372,14 +6509,9 @@ def restore_skill(place: Place, options: argparse.Namespace) -> Report:
     with report.guard(), open_vault([place]) as repo, Transaction.open(place, repo, report) as sync:
         report.each(STORES, sync.sync)
         sync.finish()  # So git has the skill as it is now.
-        undo = f"take the old files from {restore.backups}"
-        if not restore.exists:
-            undo = f"delete {restore.folder}"
-        elif sync.committer.repo and restore.listed.copy in place.page_record().generated:
-            undo = restore.command("--from", sync.committer.repo.resolve("HEAD"))
+        undo = restore.undo(sync.committer.repo)
         restore.write()
-        report.add(restore.notice("restored"))
-        report.add(Notice(Kind.UNDO, Level.INFO, f"To undo: {undo}"))
+        report.add(restore.notice("restored"), Notice(Kind.UNDO, Level.INFO, undo))
         sync.committer.source = "restore"
         sync.finish()
     return report.conclude()
@@ -6392,22 +6524,22 @@ class Rebuild:
         self.place, self.profile, self.report = place, place.profile, report
         self.dry_run, self.trust = options.dry_run, options.trust
         self.verb = "would add" if self.dry_run else "added"
+        place.require_folder()
+        self.inventory = place.inventory()
 
     def run(self) -> None:
         place, profile = self.place, self.profile
-        place.require_folder()
-        inventory = place.inventory()
         if not profile.home.is_dir() and not profile.is_default:
             self.hermes(Profile(profile.root), "profile", "create", profile.name, "--no-alias")
             if not profile.home.is_dir() and not self.dry_run:
                 return
-        limits = {store: self.set_limit(store, inventory) for store in STORES}
+        limits = {store: self.set_limit(store) for store in STORES}
         with nullcontext() if self.dry_run else profile.take_turn():
             for folder in () if self.dry_run else place.home_folders():
                 clear_temporaries(folder)
             self.report.each(STORES, lambda store: self.fill(store, limits[store]))
             self.add_skills()
-        if hub := [skill.name for skill in inventory.skills if skill.origin == "hub"]:
+        if hub := [skill.name for skill in self.inventory.skills if skill.origin == "hub"]:
             install = profile.hermes_command("skills", "install", "NAME")
             self.report.info(
                 f"{place.label('Hub skills')} to install with {install}: {', '.join(hub)}"
@@ -6425,10 +6557,10 @@ class Rebuild:
         else:
             self.report.info(f"Ran: {command}")
 
-    def set_limit(self, store: Store, inventory: Inventory) -> int:
+    def set_limit(self, store: Store) -> int:
         """Return the limit that holds from now on. One that the home sets itself is only raised."""
         profile, present = self.profile, self.profile.limit(store)
-        wanted = inventory.limits.get(store.name, present)
+        wanted = self.inventory.limits.get(store.name, present)
         size = store.size(store.parse(read_file(path := profile.memory_file(store)), path))
         if wanted > present or (size <= wanted < present == store.default_limit):
             self.hermes(profile, "config", "set", f"memory.{store.limit_key}", str(wanted))
@@ -6453,12 +6585,20 @@ class Rebuild:
         plan = place.plan(sides, request)
         if not self.dry_run:
             plan = Transaction(place, None, Report()).carry_out(plan)
+            for file in Backlog(place).files(store) if is_stock else ():
+                if read_file(file) == sides.snapshot.memory_data:  # Git has no use for that text.
+                    file.unlink()
         notices, verdict = StoreNotices(place, sides), plan.verdict
         if verdict.applied:
             what = count(len(verdict.applied), "entry") if store.has_entries else "its text"
             self.report.add(notices.notice(Kind.APPLIED, Level.INFO, f"{self.verb} {what}"))
             self.report.add(*[] if verdict.scanned else [unscanned(place, place.label(store))])
         self.report.add(*notices.held(verdict, "It stays in the note."))
+        if (size := store.size(wanted)) > max(limit, self.inventory.limits.get(store.name, 0)):
+            command = self.profile.hermes_command(
+                "config", "set", f"memory.{store.limit_key}", str(size)
+            )
+            self.report.info(f"To make room for it all, run this, then rebuild again: {command}")
 
     def add_skills(self) -> None:
         """Add the custom skills that the profile lacks. `init` writes the one that is ours."""
@@ -6467,8 +6607,11 @@ class Rebuild:
 
         def add(version: SkillVersion) -> None:
             restore = SkillRestore(version, installed, skills, self.report)
+            if version.listed.name == AGENT_SKILL_NAME and MARK in restore.files[SKILL_FILE]:
+                return
             if restore.exists and restore.due:
-                remedy = f"To take the vault's: {restore.command()}"
+                command = self.place.command("restore", "--skill", version.listed.stem)
+                remedy = f"To take the vault's: {command}"
                 self.report.info(
                     f"{restore.label}: Hermes has another version, which stays. {remedy}"
                 )
@@ -6478,7 +6621,11 @@ class Rebuild:
                 self.report.add(restore.notice(self.verb))
 
         versions = SkillVersion.all_at(self.place)
-        self.report.each((v for v in versions if v.listed.name != AGENT_SKILL_NAME), add)
+        self.report.each(versions, add)
+        listed = {Path(version.listed.copy).name for version in versions}
+        found = (name for name in list_folder(self.place.folder / "skills") if name.endswith(".md"))
+        if unlisted := ", ".join(name for name in found if name not in listed):
+            self.report.info(f"Not in {self.place.folder / SKILLS_INDEX}, so left out: {unlisted}")
 
 
 # ==================================================================================================
@@ -7022,6 +7169,7 @@ def find_events(place: Place, options: argparse.Namespace) -> list[Event]:
         if options.removed:
             change = Change(tuple(forgotten([change])), ())
         if any(not piece or piece in fold(entry) for entry in change.old + change.new):
+            place.profile.masks.learn(change.old + change.new)  # Format 1 did not mask them.
             shown = Change(*(tuple(map(place.profile.masks.hide, texts)) for texts in change))
             events.append(event._replace(change=shown))
     return events
@@ -7138,7 +7286,6 @@ def merge_driver_command(options: argparse.Namespace) -> Report:
 # ==================================================================================================
 
 SCHEDULE = "0 */6 * * *"
-MARK = b"Part of hermes-memory-sync"
 BOM = "\ufeff".encode()
 PLATFORMS = words(
     "telegram discord slack whatsapp signal matrix mattermost homeassistant dingtalk feishu wecom "
@@ -7767,12 +7914,12 @@ class Doctor:
         if repo := self.place.find_repo():
             ours = [self.place.folder / name for name in list_folder(self.place.folder)]
             ours = [path for path in {*ours, self.place.archive} if path.name != "profiles"]
-            exposed = repo.with_credentials(repo.versions(ours, "-m"))
+            known = [value for value in self.profile.masks.values.values() if not value.isalpha()]
+            exposed = repo.with_credentials(repo.versions(ours, "-m"), known)
+            forget = self.place.command("forget", "OLD_VALUE", program=ARCHIVE_PROGRAM)
             for path, version in {version.path: version for version in exposed}.items():
                 problem = f"Git's history still has a credential: {path}, commit {version.commit}."
-                yield warning(
-                    problem, "Replace the credential. docs/security.md says how to purge it."
-                )
+                yield warning(problem, f"Replace the credential, then run: {forget}")
 
     def check_repository(self) -> Iterator[Notice]:
         repo = self.place.require_repo()

@@ -8,7 +8,7 @@ import shutil
 import pytest
 from support.chats import chatting
 from support.programs import ARCHIVE, git, needs, shell
-from support.world import FOUR, backups, snapshot
+from support.world import FOUR, add_skill, backups, snapshot
 
 FIRST = "Meets Zelda_Quist in Malmö *secretly*"
 SECRET = f"{FIRST} on Fridays, " + "and has told nobody " * 5 + "yet"
@@ -20,9 +20,9 @@ def traces(world, word=b"zelda"):
     return [str(path) for path, data in files.items() if word in data.lower()]
 
 
-def run_recipe(world, output):
+def run_recipe(world, output, code=0):
     (world.root / ".gitconfig").write_text("[user]\nname = Me\nemail = me@example.invalid\n")
-    shell("sh", "-c", re.search(r"(?ms)^  cd .*?^  rm .*?$", output)[0])
+    return shell("sh", "-c", re.search(r"(?ms)^  cd .*?--prune=now$", output)[0], code=code)
 
 
 def spread(world):
@@ -69,6 +69,52 @@ def test_after_the_recipe_no_trace_is_left_and_the_diary_has_its_history(world, 
     world.note().write_text(old_copy.replace("chess", "go"))  # From a phone that was offline.
     world.run("sync", "--two-way", code=None)
     assert "Zelda" not in world.text() + "".join(world.memory()) and "Plays go" in world.memory()
+
+
+@needs("git-filter-repo")
+def test_the_recipe_keeps_the_history_of_all_else_even_for_two_entries_at_once(synced):
+    own = synced.folder / "Mine.md"
+    own.write_text("Who plays chess here?")
+    synced.learn(CAT)
+    synced.run("sync")
+    own.write_text("Nobody")
+    synced.forget(CAT)
+    synced.run("sync")
+    events = [(e["source"], e["old"], e["new"]) for e in synced.json("log")["events"]]
+    synced.archive("forget", "coffee", "--yes")
+    run_recipe(synced, synced.archive("forget", "chess", "--yes").stdout)
+    assert not re.search(b"coffee|Plays chess", synced.git_objects())
+    assert b"Who plays chess" in synced.git_objects()
+    left = [(e["source"], e["old"], e["new"]) for e in synced.json("log")["events"]]
+    assert left == [event for event in events if not set(event[2]) & set(FOUR[2:])]
+
+
+@needs("git-filter-repo")
+def test_the_recipe_stops_if_the_remote_has_work_that_the_vault_lacks(synced, laptop):
+    (laptop.vault / "Diary.md").write_text("From the laptop")
+    laptop.publish()
+    synced.git("fetch")
+    output, head = synced.archive("forget", "chess", "--yes").stdout, synced.head()
+    assert "has moved on" in run_recipe(synced, output, code=1).stdout and synced.head() == head
+    synced.run("sync", "--pull")
+    run_recipe(synced, synced.archive("forget", "chess", "--yes").stdout)
+    assert traces(synced, b"chess") == [] and (synced.vault / "Diary.md").exists()
+
+
+@needs("git-filter-repo")
+def test_the_old_history_is_never_pulled_back(synced, laptop):
+    run_recipe(synced, synced.archive("forget", "chess", "--yes").stdout)
+    laptop.git("push", "--force")
+    assert "before an entry was" in synced.run("sync", "--pull", "--two-way", code=1).stderr
+    assert synced.memory() == synced.entries() == FOUR[:3]
+
+
+def test_another_fact_in_the_same_place_is_no_earlier_wording(synced):
+    synced.learn(allergy := "Daughter Mia is allergic to peanuts")
+    synced.run("sync")
+    synced.revise("Mia", "Daughter Mia goes to Elm school")
+    synced.run("sync")
+    assert allergy not in synced.archive("forget", "school", "--yes").stdout
 
 
 def test_it_shows_its_plan_and_changes_nothing_without_a_yes(shared):
@@ -194,9 +240,10 @@ def test_the_owner_or_the_agent_may_say_it_again(synced):
 
 def test_copies_that_are_not_ours_are_named(synced):
     copies = [synced.folder / "USER 2.md", synced.home / "memories/USER.md.bak.1767225600"]
+    copies.append(add_skill(synced.home / "skills", "games"))
     for path in copies:
         path.write_text("Plays  *chess*")
     output = synced.archive("forget", "chess", "--yes", code=3).stdout
-    assert [
-        line.split(": ")[0] for line in output.splitlines() if "still has it." in line
-    ] == sorted(map(str, copies))
+    assert [line.split(": ")[0] for line in output.splitlines() if "same words" in line] == sorted(
+        map(str, copies)
+    )

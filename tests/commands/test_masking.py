@@ -89,7 +89,7 @@ def test_the_limit_counts_the_value_and_not_the_mark(wifi):
 
 
 @pytest.mark.parametrize(
-    "spoil", [lambda m: "⟦credential-0123abcd⟧", lambda m: m[:-1], lambda m: m[1:]]
+    "spoil", [lambda m: "⟦credential-0123abcd⟧", lambda m: m[:-1], lambda m: m[1:-1]]
 )
 def test_a_mark_that_this_home_does_not_know_is_never_imported(wifi, spoil):
     wifi.append(f"Door code {spoil(mark(wifi))}")
@@ -103,6 +103,15 @@ def test_lost_records_do_not_double_the_entry(wifi, lost):
     wifi.run("sync", "--two-way")
     assert wifi.memory() == [*FOUR, WIFI] and len(wifi.entries()) == 5 and wifi.waiting() == 0
     wifi.assert_idle()
+
+
+def test_lost_records_do_not_bring_out_a_value_that_has_no_label(wifi):
+    wifi.edit("wifi password: ", "The router wants ")
+    wifi.run("import")
+    shutil.rmtree(wifi.records)
+    wifi.learn("Owns a cat")
+    wifi.run("sync")
+    assert wifi.waiting() == 0 and b"hunter" not in in_vault(wifi)
 
 
 def test_two_homes_with_the_same_credential_agree_on_a_mark(wifi):
@@ -187,5 +196,6 @@ def test_masking_can_be_turned_off_and_on_and_neither_is_an_edit(wifi):
 def test_a_placeholder_in_a_skill_does_not_stop_a_push(synced, remote):
     body = '{"token": "<YOUR_TOKEN_1>"}\nAPI_KEY=your_32_char_key\n'
     add_skill(synced.home / "skills", "api", body=body)
+    synced.learn("DB password: $DB_PASS2", "Its password: my_db2_password")
     assert "Pushed" in synced.run("sync", "--push").stdout
     assert (synced.folder / "skills/api.md").read_text() == body

@@ -105,6 +105,30 @@ def test_a_sync_on_the_new_home_leaves_what_rebuild_needs(new, learned):
     new.assert_idle()
 
 
+def test_a_new_homes_skill_of_the_same_name_does_not_take_the_copy(new):
+    add_skill(new.home / "skills", "dev/deploy")
+    new.run("sync", code=3)
+    new.run("rebuild")
+    assert holdings(new) == holdings(new.old)
+
+
+def test_a_damaged_index_stays_until_it_is_mended(new):
+    new.edit('"limits"', "", "skills-index")
+    for command in ("sync", "rebuild"):
+        assert "JSON is damaged" in new.run(command, code=1).stderr
+    new.note("skills-index").unlink()
+    assert "left out: deploy.md" in new.run("rebuild", code=None).stdout
+
+
+def test_a_store_that_was_over_its_limit_gets_the_command_that_raises_it(new):
+    new.old.set_limits(USER=1000)
+    new.old.run("sync")
+    command = new.run("rebuild", code=3).stdout.split("rebuild again: ")[1].split("\n")[0]
+    shell("sh", "-c", command, env={"HERMES_HOME": new.home})
+    new.run("rebuild")
+    assert new.memory() == new.old.memory()
+
+
 def test_it_removes_nothing_that_the_home_has(new):
     new.set_limits(USER=5000)
     new.learn("Owns a cat")

@@ -22,6 +22,18 @@ def test_the_whole_value_is_found_and_no_more(text, value):
         ("数据库密码\uff1a{}", "Tr0ub4dor9"),
         ("Guest wifi password {}", "hunter2000"),
         ("mysql --password={} -h db", "Xk3(9!aQ"),
+        ("Password for 192.168.1.10: {}", "Tr0ub4dor9"),
+        ("Password for admin on the NAS is {}", "Tr0ub4dor9"),
+        ("Password changed to {}", "Tr0ub4dor9"),
+        ("Password wifi di kantor: {}", "Tr0ub4dor9"),
+        ("密码已改为 {}", "Tr0ub4dor9"),
+        ("user: budi, pass: {}", "Tr0ub4dor9"),
+        ("Door PIN: {}", "482913"),
+        ("mysql -u root -p{} app", "Tr0ub4dor9"),
+        ("sshpass -p '{}' ssh pi@host", "raspberry"),
+        ("curl -u admin:{} https://host.invalid", "Tr0ub4dor9"),
+        ('os.environ["WEATHER_KEY"] = "{}"', "a1b2c3d4e5f6g7h8"),
+        ('wifi password is "{}"', "correct horse battery 9"),
         ("Token bot Telegram: {}", "a1b2c3d4e5f6g7h8"),
         ('"key": "{}\\n"', "-----BEGIN PRIVATE KEY-----\\n" + "Ab1" * 20),
     ],
@@ -53,6 +65,13 @@ def test_other_ways_to_write_one(text, value):
         "Authorization: Bearer YOUR_API_KEY_2",
         "Starts with -----BEGIN RSA PRIVATE KEY----- and so on",
         "密码保存在1Password里",
+        "mysql://app:root@localhost/db, or mysql -u root -p app",
+        "Private key: id_ed25519, or private key: server2024.pem",
+        "Password auth disabled: server01. Password is 12-character minimum",
+        "Nomor HP Sandi: 081234567890",
+        "password: !secret wifi_password2",
+        "token = auth0Token; first_pass = results2",
+        "branch task-sk-12345-fix-the-login-page",
         "API key: AWS_S3_KEY; password: ********",
     ],
 )
@@ -61,7 +80,7 @@ def test_placeholders_paths_and_code_are_none(text):
 
 
 def masks_for(*texts, salt="one"):
-    masks = Masks({}, salt)
+    masks = Masks({}, set(), salt)
     masks.learn(texts)
     return masks
 
@@ -78,11 +97,11 @@ def test_a_mark_does_not_follow_from_the_value():
     assert masks_for(text).hide(text) != masks_for(text, salt="other").hide(text)
 
 
-def test_a_known_value_is_masked_without_its_label_but_a_word_only_alone():
+def test_a_known_value_is_masked_without_its_label_but_a_word_only_where_its_mark_was():
     masks = masks_for("pwd=hunter2000", "ftp://me:dragon@host")
-    assert masks.blank("-phunter2000, dragon, snapdragons") == (
-        "-p⟦credential⟧, ⟦credential⟧, snapdragons"
-    )
+    assert masks.blank("-phunter2000 and a dragon") == "-p⟦credential⟧ and a dragon"
+    edited = masks.hide("ftp://me:dragon@host").replace("ftp://me:", "Snapdragons need ")
+    assert masks.hide(masks.reveal(edited)) == edited
 
 
 def test_a_mark_that_the_agent_wrote_stays_its_text():
