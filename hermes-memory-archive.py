@@ -2203,13 +2203,13 @@ class Purge:
     def lines(self) -> Iterator[str]:
         if found := self.prepare():
             yield (
-                f"Git's history still has it, in {count(found, 'version')} of our files. This takes "
-                "it out, and keeps the history of all else. It needs git-filter-repo:"
+                f"Git's history still has it, in {count(found, 'version')} of our files. "
+                "This takes it out, and keeps the history of all else. It needs git-filter-repo:"
             )
             yield self.recipe()
             yield "Then run forget again. If it still finds the entry, a stash or a remote has it."
             if remotes := ", ".join(self.repo.ask("remote").split()):
-                yield f"A remote ({remotes}) keeps old commits until it prunes them or is made anew."
+                yield f"A remote ({remotes}) keeps old commits until it prunes them or is remade."
                 yield "Replace every clone, or it will push them back."
 
 

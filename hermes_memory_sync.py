@@ -455,13 +455,13 @@ LABELLED = r"""(?xi) (?=[abckmpst密口授пパ비令秘т])
         (?:\*\*[ ])? [ \t]{0,20} \\?["'*`\u201c\u300c]{0,3}
         (?P<value> (?<=") [^\s"\\⟦]{6,99} (?: [ ][^\s"\\⟦]{1,30} ){1,6} (?=")  # A phrase
                  | (?: (?![;&,]\w{2,30}= | \\["n] | </)
-                       [^\s"'`\u201d\u3000-\u9fff\uff00-\uffff\udc80-\udcff⟦] ){6,4000} ) )
+                       (?!["'`]) [!-~\xa1-\u052f\u2022\u2026] ){6,4000} ) )
 """
 # After these, a label names a subject and not a credential.
 NO_PURPOSE = r"""(?xi) \b (?: manager | vault | hash | encrypt | polic | length | field | file
     | path | name | type | format | algorithm | reset | rotat | expir | changed | limit | count
-    | stored | kept | minimum | requir | encod | auth | \w+abled | contract | address | docs | disimpan
-    | (?: in | id | via | with | use[sd]? | ada | and | or ) \b )"""
+    | stored | kept | minimum | requir | encod | auth | \w+abled | contract | address | docs
+    | disimpan | (?: in | id | via | with | use[sd]? | ada | and | or ) \b )"""
 PLACEHOLDER = r"""(?x)
     \.\.\. | \u2026 | [*\u2022]{3} | [xX]{5} | (?<![A-Za-z\d])[xX]{3} | 0{12} | ⟦  # Masked
     | (?i: example | placeholder | change_?me | redacted )
@@ -505,14 +505,15 @@ def labelled_value(found: re.Match[str]) -> str:
     return value if any(re.search(r"\d[A-Za-z]|[A-Za-z]\d", run) for run in runs) else ""
 
 
-def find_credentials(text: str) -> set[str]:
+@lru_cache(maxsize=256)
+def find_credentials(text: str) -> frozenset[str]:
     """Return the values. A false match is costly, so placeholders, paths and code are none."""
     keys = re.findall(KEY_FORMAT, text)
     logins = (login for pattern in LOGINS for login in re.findall(pattern, text))
     keys += [key for user, key in logins if key != user and not re.fullmatch(USUAL_LOGIN, key)]
     values = {key for key in keys if not re.search(PLACEHOLDER, key)}
     values.update(re.findall(PRIVATE_KEY, text) if "PRIVATE KEY" in text else ())
-    return values.union(map(labelled_value, re.finditer(LABELLED, text))) - {""}
+    return frozenset(values).union(map(labelled_value, re.finditer(LABELLED, text))) - {""}
 
 
 def unresolved_marks(revealed: Iterable[str], hermes: Iterable[str]) -> bool:
@@ -4252,7 +4253,7 @@ class Repo:
         """Yield the versions that add a credential in plain text, or one of these values."""
         blobs = self.blobs(blob for version in versions for blob in (version.old, version.new))
 
-        def credentials(path: str, blob: str) -> set[str]:
+        def credentials(path: str, blob: str) -> frozenset[str]:
             text = "" if blobs[blob].startswith(ENCRYPTED) else decode_leniently(blobs[blob])
             text = from_text(text) if path.endswith((OVERVIEW, SKILLS_INDEX)) else text
             return find_credentials(text) | {value for value in known if value in text}
