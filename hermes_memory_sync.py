@@ -1908,6 +1908,11 @@ class Pause(str, Enum):
     CUT_OFF = "a note cut off in mid-entry"
 
 
+# A pause for earlier releases alone. Cron runs one until the next `init`, and it would import a
+# credential's mark as an edit.
+PAUSE_OLD_RELEASES = "an upgrade, which needs init to be run again"
+
+
 class Last(NamedTuple):
     """The record of how the last run left a note."""
 
@@ -2488,7 +2493,7 @@ class Inventory(NamedTuple):
         text = decode_leniently(index)
         rows = re.findall(LIMIT_ROW, decode_leniently(overview))
         limits = {name: int(limit.replace(",", "")) for name, limit in rows}
-        block = re.search(r"(?ms)^```json$(.*?)(?:^```$|\Z)", text)
+        block = re.search(r"(?ms)^``` *json *$(.*?)(?:^```|\Z)", text)
         try:
             more = json.loads(block[1]) if block else {"limits": limits, "skills": {}}
             skills = [
@@ -4809,6 +4814,7 @@ class Place:
             knows_more = name != last.revision or record.saved_at > self.record.saved_at
             if name and name == there.revision and knows_more:
                 last = last._replace(pauses=unique([*last.pauses, *there.pauses]))
+        last = last._replace(pauses=[pause for pause in last.pauses if pause != PAUSE_OLD_RELEASES])
         revisions = {key: self.revision(store, key) for key in {name, last.revision}}
         purged = self.profile.purges().get(PurgeRecord).purged
         return Snapshot(
@@ -6213,6 +6219,8 @@ class Transaction:
         return True
 
     def save_last(self, store: Store, last: Last) -> None:
+        if any(self.place.profile.masks.hide(entry) != entry for entry in last.entries):
+            last = last._replace(pauses=[*last.pauses, PAUSE_OLD_RELEASES])
         self.place.record.put(last, store.name)
         self.place.record.save()
 
@@ -6503,7 +6511,7 @@ def restore_skill(place: Place, options: argparse.Namespace) -> Report:
     version = SkillVersion.find(place, options.skill, getattr(options, "from"))
     restore = SkillRestore(version, installed, installed.read(), report)
     if not restore.due or not restore.is_allowed(options.trust):
-        return report.conclude("Hermes already has that. For an earlier version, add --from.")
+        return report.conclude("Hermes already has that version. --from chooses another.")
     if options.dry_run:
         report.add(restore.notice("would restore"))
         return report
@@ -7920,7 +7928,8 @@ class Doctor:
             forget = self.place.command("forget", "OLD_VALUE", program=ARCHIVE_PROGRAM)
             for path, version in {version.path: version for version in exposed}.items():
                 problem = f"Git's history still has a credential: {path}, commit {version.commit}."
-                yield warning(problem, f"Replace the credential, then run: {forget}")
+                purge = "see docs/security.md" if "/skills/" in path else f"run: {forget}"
+                yield warning(problem, f"Replace the credential. To take it out of git, {purge}")
 
     def check_repository(self) -> Iterator[Notice]:
         repo = self.place.require_repo()

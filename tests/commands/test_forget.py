@@ -143,17 +143,9 @@ def test_text_that_is_in_two_entries_forgets_neither(synced):
     assert "Plays chess" in synced.memory()
 
 
-def only_in_backlog(world):
-    (lock := world.vault / ".git/MERGE_HEAD").write_text(world.head())
-    world.learn(FIRST)
-    world.run("sync", code=1)
-    world.forget("Zelda")
-    lock.unlink()
-
-
 WAYS = {
     "never synced": lambda w: w.learn(FIRST),
-    "only in the backlog": only_in_backlog,
+    "only in the backlog": lambda w: w.learn_for_backlog(FIRST),
     "removed": lambda w: (w.learn(FIRST), w.run("sync"), w.forget("Zelda"), w.run("sync")),
     "waiting in the note": lambda w: (w.append(FIRST), w.run("sync")),
     "edited in the note": lambda w: (w.learn(FIRST), w.run("sync"), w.edit("Malmö", "Lund")),

@@ -172,11 +172,7 @@ def test_a_refused_fact_and_a_write_awaiting_approval_are_masked(synced):
 
 
 def test_versions_that_waited_for_git_are_masked_too(synced):
-    (lock := synced.vault / ".git/MERGE_HEAD").write_text(synced.head())
-    synced.learn(WIFI)
-    synced.run("sync", code=1)
-    synced.forget("wifi")
-    lock.unlink()
+    synced.learn_for_backlog(WIFI)
     synced.run("sync")
     assert b"hunter" not in in_vault(synced)
     synced.run("restore", "USER", "--entry", "wifi")
@@ -191,6 +187,15 @@ def test_masking_can_be_turned_off_and_on_and_neither_is_an_edit(wifi):
     assert b"hunter" not in b"".join(snapshot(wifi.folder).values())
     assert wifi.memory() == [*FOUR, WIFI] and len(wifi.json("log", "wifi")["events"]) == 1
     wifi.assert_idle()
+
+
+def test_a_note_with_a_mark_pauses_only_a_release_that_cannot_read_it(wifi):
+    [record] = map(engine.RecordFile, wifi.records.glob("place-*.json"))
+    pauses = [record.get(engine.Last, store).pauses for store in ("USER", "MEMORY")]
+    assert pauses == [[engine.PAUSE_OLD_RELEASES], []]
+    wifi.edit("chess", "go")
+    wifi.run("sync", "--two-way")
+    assert "Plays go" in wifi.memory()
 
 
 def test_a_placeholder_in_a_skill_does_not_stop_a_push(synced, remote):

@@ -112,6 +112,13 @@ def test_a_new_homes_skill_of_the_same_name_does_not_take_the_copy(new):
     assert holdings(new) == holdings(new.old)
 
 
+def test_an_index_that_an_editor_has_saved_reads_the_same(new):
+    text = new.text("skills-index").replace(" | ", "   |   ").replace("\n", "  \r\n")
+    new.note("skills-index").write_bytes(text.encode("utf-8-sig"))
+    new.run("rebuild")
+    assert holdings(new) == holdings(new.old)
+
+
 def test_a_damaged_index_stays_until_it_is_mended(new):
     new.edit('"limits"', "", "skills-index")
     for command in ("sync", "rebuild"):

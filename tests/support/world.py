@@ -124,6 +124,14 @@ class World:
         for piece in pieces:
             assert self.agent("remove", piece, store=store)["success"]
 
+    def learn_for_backlog(self, entry):
+        """Have an entry come and go while an unfinished merge keeps it out of git."""
+        (merge := self.vault / ".git/MERGE_HEAD").write_text(self.head())
+        self.learn(entry)
+        self.run("sync", code=1)
+        self.forget(entry)
+        merge.unlink()
+
     def memory(self, store="USER"):
         with self.store() as real:
             return real.user_entries if store == "USER" else real.memory_entries
