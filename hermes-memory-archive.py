@@ -2162,7 +2162,9 @@ class Purge:
             if due and blob not in present:
                 self.blobs[blob], found = self.replacement(path, blob, data, due), found + 1
         if found:
-            lines = "".join(f"{old} {new}\n" for old, new in self.blobs.items())
+            lines = "".join(
+                f"{old} {new}\n" for old, new in self.blobs.items() if old not in present
+            )
             write_file(self.repo.purge_list, lines.encode())
         return found
 

@@ -5,6 +5,8 @@ A safeguard that was renamed cannot be patched, and one that is no longer used f
 
 from contextlib import nullcontext
 
+from functools import partial
+
 import pytest
 import test_concurrency
 import test_faults
@@ -23,9 +25,11 @@ def test_without_hermess_lock(synced, monkeypatch):
 
 def test_without_the_backup(shared, tmp_path, monkeypatch):
     world = shared(test_faults.prepare)
+    command, _ = test_faults.COMMANDS["import"]
+    check = partial(test_faults.check_next_run, world, "import")
     monkeypatch.setattr(engine, "back_up", lambda path, data: path)
     with pytest.raises(AssertionError, match="there is no backup"):
-        test_faults.sweep(world, world.save(tmp_path / "saved"), "import", "kill")
+        test_faults.sweep(world, tmp_path / "saved", "kill", command, check)
 
 
 @pytest.mark.parametrize(
