@@ -526,7 +526,7 @@ class Masks(NamedTuple):
     """The credentials that one profile has had, and the marks that stand for them in the vault.
 
     We work on the real text, and mask it on its way into the vault. A value that was once a
-    credential is masked wherever it stands, so an edit around its mark cannot bring it out.
+    credential needs no label any more, so an edit around its mark cannot bring it out.
     """
 
     values: dict[str, str]  # By their marks. Another home may have given one a second.
@@ -2090,9 +2090,8 @@ def compare(snapshot: Snapshot, importing: bool = False) -> Comparison:
         note = shown.revealed(masks)
         state = NoteState.of(snapshot, note)
     if snapshot.purged:
-        note = note.reworded(
-            lambda e: "" if digest(e) in snapshot.purged and e not in hermes else e
-        )
+        gone = {e for e in note.entries if digest(e) in snapshot.purged}.difference(hermes)
+        note = note.reworded(lambda entry: "" if entry in gone else entry)
 
     if state is NoteState.ABSENT:
         base, owner = hermes, hermes
@@ -2135,9 +2134,8 @@ def compare(snapshot: Snapshot, importing: bool = False) -> Comparison:
 
 def require_read(snapshot: Snapshot, note: Note) -> None:
     """Raise rather than take an entry for removed while its text is still in the note."""
-    if snapshot.revision and (
-        unread := note.unread(map(snapshot.masks.hide, snapshot.revision.base))
-    ):
+    base = snapshot.revision.base if snapshot.revision else []
+    if unread := note.unread(map(snapshot.masks.hide, base)):
         cause = f"no Entry heading stands above the text of {count(len(unread), 'entry')}"
         remedy = "Put ## Entry on the line above it, or delete the text."
         raise SyncError(snapshot.note_path, cause, remedy)
@@ -6396,8 +6394,9 @@ class SkillRestore:
         for name, why in self.installed.support_files(str(self.folder)) if self.exists else ():
             path = inside / name
             is_own = not why and os.path.realpath(path.parent) == str(path.parent)
-            if is_own and name not in listed.files and name not in listed.left_out:
-                yield from [name] if path.stat().st_size <= MAX_SKILL_FILE else []
+            is_listed = name in listed.files or name in listed.left_out
+            if is_own and not is_listed and path.stat().st_size <= MAX_SKILL_FILE:
+                yield name
 
     def is_due(self, name: str) -> bool:
         if self.old[name] != self.files.get(name):
@@ -6601,7 +6600,8 @@ class Rebuild:
         if verdict.applied:
             what = count(len(verdict.applied), "entry") if store.has_entries else "its text"
             self.report.add(notices.notice(Kind.APPLIED, Level.INFO, f"{self.verb} {what}"))
-            self.report.add(*[] if verdict.scanned else [unscanned(place, place.label(store))])
+            if not verdict.scanned:
+                self.report.add(unscanned(place, place.label(store)))
         self.report.add(*notices.held(verdict, "It stays in the note."))
         if (size := store.size(wanted)) > max(limit, self.inventory.limits.get(store.name, 0)):
             command = self.profile.hermes_command(
@@ -7178,9 +7178,7 @@ def find_events(place: Place, options: argparse.Namespace) -> list[Event]:
         if options.removed:
             change = Change(tuple(forgotten([change])), ())
         if any(not piece or piece in fold(entry) for entry in change.old + change.new):
-            place.profile.masks.learn(change.old + change.new)  # Format 1 did not mask them.
-            shown = Change(*(tuple(map(place.profile.masks.hide, texts)) for texts in change))
-            events.append(event._replace(change=shown))
+            events.append(event._replace(change=change))
     return events
 
 
@@ -7207,9 +7205,9 @@ def skill_events(place: Place, options: argparse.Namespace) -> list[SkillEvent]:
     events = []
     for (commit, skill), files in by_skill.items():
         main, version = dict(files).get(SKILL_FILE), files[0][1]
-        change = (
-            "edited" if not main or (main.old and main.new) else "added" if main.new else "removed"
-        )
+        change = "edited"
+        if main and not (main.old and main.new):
+            change = "added" if main.new else "removed"
         if change == "removed" or not options.removed:
             when, source = timestamp(version.seconds), version.source or "vault"
             events.append(SkillEvent(commit, when, source, skill, change, list(dict(files))))
@@ -7218,7 +7216,11 @@ def skill_events(place: Place, options: argparse.Namespace) -> list[SkillEvent]:
 
 def describe_log(options: argparse.Namespace, place: Place, report: Report) -> dict[str, object]:
     rows, shown, skills = [], [], skill_events(place, options)
-    for version, store, source, change in find_events(place, options):
+    events, masks = find_events(place, options), place.profile.masks
+    texts = {text for event in events for text in chain(*event.change)}
+    masks.learn(["\n\n".join(texts)])  # Format 1 did not mask them.
+    for version, store, source, (old, new) in events:
+        change = Change(tuple(map(masks.hide, old)), tuple(map(masks.hide, new)))
         when = timestamp(version.seconds)
         row = {"commit": version.commit, "time": when, "store": store.name, "source": source}
         rows.append({**row, **change_json(change)})

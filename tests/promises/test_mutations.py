@@ -4,7 +4,6 @@ A safeguard that was renamed cannot be patched, and one that is no longer used f
 """
 
 from contextlib import nullcontext
-
 from functools import partial
 
 import pytest
