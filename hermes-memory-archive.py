@@ -1409,7 +1409,7 @@ class Database:
             WHERE id < ? AND session_id = ? AND role = 'user' ORDER BY id DESC LIMIT 1
         """
         [said] = self.execute(query, [call.row, call.session]).fetchone() or [""]
-        title, said = (excerpt(masks.blank(message_text(text)), 300) for text in (title, said))
+        title, said = (masked_excerpt(message_text(text), masks) for text in (title, said))
         return Conversation(title, platform, timestamp(call.seconds), said)
 
 
@@ -1421,6 +1421,12 @@ def message_text(content: object) -> str:
             return " ".join(part.get("text", "") for part in json.loads(text.partition(":")[2]))
         return ""
     return text
+
+
+def masked_excerpt(text: str, masks: Masks) -> str:
+    """A chat may have broken a private key's lines, so nothing after its start is shown."""
+    shown = masks.blank(text[:10_000])
+    return excerpt(re.sub(r"(?s)(?<=PRIVATE KEY-----).*", "", shown), 300)
 
 
 # ==================================================================================================

@@ -42,7 +42,8 @@ def test_the_index_lists_what_hermes_finds(world):
         ["scrape", "web", "Folded text", "hub"],
     ]
     assert (world.folder / "skills/bare.md").read_bytes() == bare.read_bytes()
-    assert len(list(world.folder.glob("skills/*.md"))) == 4
+    copies = {"escape.md", "bare.md", "a-deploy.md", "a-deploy", "b-deep-deploy.md"}
+    assert set(os.listdir(world.folder / "skills")) == copies
     world.assert_idle()
 
 

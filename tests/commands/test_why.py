@@ -98,3 +98,11 @@ def test_a_damaged_database_still_leaves_the_history(synced):
 @pytest.mark.parametrize(("text", "cause"), [("tennis", "no entry"), ("in", "is in 2 entries")])
 def test_a_text_has_to_select_one_entry(synced, text, cause):
     assert cause in synced.archive("why", "USER", text, code=1).stderr
+
+
+def test_a_private_key_that_a_chat_has_broken_up_is_not_shown(synced):
+    with chatting(synced) as chat:
+        chat.say("Keep this: -----BEGIN PRIVATE KEY----- MIIEvQIB ADANBgkq")
+        chat.turn("Has a deploy key")
+    output = synced.archive("why", "deploy key").stdout
+    assert "Keep this" in output and "MIIE" not in output

@@ -131,7 +131,11 @@ def test_every_fault_point(shared, at_every_fault, name):
         check_next_run(world, name)
         check_finished(world, name)
 
-    at_every_fault(COMMANDS[name][0], check)
+    command, final = COMMANDS[name]
+    call(*command)
+    assert world.memory() == final
+    shared(prepare)
+    at_every_fault(command, check)
 
 
 def test_a_rebuild_is_mended_by_running_it_again(synced, at_every_fault):
