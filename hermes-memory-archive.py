@@ -690,8 +690,12 @@ class Hindsight:
     def __str__(self) -> str:
         return f"Hindsight at {self.url}, bank {self.bank}"
 
+    @staticmethod
+    def checksum(entry: str) -> str:
+        return hashlib.sha256(entry.encode()).hexdigest()
+
     def document(self, entry: str) -> str:
-        return f"hermes-archive-{self.store}-{hashlib.sha256(entry.encode()).hexdigest()}"
+        return f"hermes-archive-{self.store}-{self.checksum(entry)}"
 
     def delete(self, entry: str) -> None:
         """Its facts go with it. One that is not there is no error."""
@@ -699,8 +703,7 @@ class Hindsight:
 
     def keep(self, entry: str) -> None:
         """Store an entry, or raise. A server says "success" also when it has kept no fact."""
-        document = self.document(entry)
-        checksum = document.rpartition("-")[2]
+        document, checksum = self.document(entry), self.checksum(entry)
         item = {
             "content": entry,
             "document_id": document,
@@ -1474,6 +1477,9 @@ class RescueRecord(NamedTuple):
     heard: Sequence[Sequence[Any]] = ()  # Each a `Fact` from the hook, for the next rescue.
     failures: int = 0  # Of the job's runs, in a row.
 
+    def heard_facts(self) -> list[Fact]:
+        return [Fact(*row[: len(Fact._fields)]) for row in self.heard]
+
 
 def rescue_file(profile: Profile) -> RecordFile:
     return RecordFile(profile.records / "rescue.json")
@@ -1553,7 +1559,7 @@ class Rescue:
 
     def run(self, dry_run: bool) -> None:
         """Those facts that the hook heard need no database."""
-        facts = [Fact(*heard[: len(Fact._fields)]) for heard in self.record.heard]
+        facts = self.record.heard_facts()
         with self.report.guard(), Database.open(self.profile) as database:
             facts += list(facts_in(self.new_attempts(database))) if database else []
         facts = [fact for fact in last_tries(facts) if fact.key not in self.record.rescued]
@@ -1703,7 +1709,8 @@ class Lives:
             self.steps += [Step(change, source) for change in changes if change not in committed]
         self.present, self.waiting = {*sides.hermes, *sides.merged}, sides.waiting
         self.states = {text: "gone" for step in self.steps for text in step.change.new}
-        for archived in read_archive(place, [store], Report()) if place.vault.is_dir() else ():
+        self.archive = read_archive(place, [store], Report()) if place.vault.is_dir() else []
+        for archived in self.archive:
             reason = f" ({archived.reason})" if archived.reason else ""
             self.states[archived.text] = f"in the archive{reason}"
         self.states.update(dict.fromkeys(sides.merged, "waiting in the note"))
@@ -1880,21 +1887,16 @@ class Past(Lives):
         # What replaced an entry in quite other words may be another fact.
         self.steps = [step for step in self.steps if not forgotten([step.change])]
         self.waiting = [change for change in self.waiting if not forgotten([change])]
-        self.archive = read_archive(place, [store], Report())
         self.ever_archived = list(self.archive)
         for path, _, data in committed_files(place, place.archive):
             with suppress(SyncError):
                 self.ever_archived.append(read_archived(place, path, data))
         self.ever_archived = [each for each in self.ever_archived if each.store is store]
         texts = [archived.text for archived in self.ever_archived]
-        texts += [entry for path in self.backups() for entry in self.entries_in(path)]
-        heard = rescue_file(place.profile).get(RescueRecord).heard
-        facts = (Fact(*row[: len(Fact._fields)]) for row in heard)
+        texts += [e for path in self.backups() for e in store.parse_leniently(read_file(path))]
+        facts = rescue_file(place.profile).get(RescueRecord).heard_facts()
         texts += [fact.text for fact in facts if fact.store == store.name]
         self.states = dict.fromkeys(texts, "gone") | self.states
-
-    def entries_in(self, backup: Path) -> list[str]:
-        return self.store.parse(decode_leniently(read_file(backup)).encode(), backup)
 
     def backups(self) -> list[Path]:
         """Return our copies of the memory file. Hermes's own have no T in their date."""
@@ -1906,9 +1908,9 @@ class Past(Lives):
         """An edit that waits in the note or in the archive is a wording of the same entry."""
         entry = super().last_wording(entry)
         edits = [c.new[0] for c in self.waiting if entry in c.old and len(c.new) == 1]
-        edits += [
-            a.text for a in self.archive if a.id in self.ids(entry) and entry not in self.present
-        ]
+        if entry not in self.present:
+            ids = self.ids(entry)
+            edits += [archived.text for archived in self.archive if archived.id in ids]
         return next(iter(edits), entry)
 
     def ids(self, text: str) -> set[str]:
@@ -2049,7 +2051,7 @@ class Forgetting:
 
     def clear_backups(self) -> None:
         for path in self.past.backups():
-            entries = self.past.entries_in(path)
+            entries = self.store.parse_leniently(read_file(path))
             if set(entries).intersection(self.texts):
                 write_file(path, self.store.render([e for e in entries if e not in self.texts]))
         records = self.profile.records

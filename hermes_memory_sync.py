@@ -86,16 +86,8 @@ ARCHIVE_INTERFACE = (
     *("InstalledSkills", "Yaml", "Dotenv", "RecordFile", "read_memory_call"),
     *("read_file", "read_json", "read_vault_file", "real_home", "AGENT_SKILL_NAME", "INLINE_SHELL"),
     # To forget
-    *(
-        "PurgeRecord",
-        "Repo",
-        "Remote",
-        "forgotten",
-        "bytes_as_text",
-        "text_as_bytes",
-        "OVERVIEW",
-        "print_safely",
-    ),
+    *("PurgeRecord", "Repo", "Remote", "OVERVIEW", "forgotten", "print_safely"),
+    *("bytes_as_text", "text_as_bytes"),
     # To change something
     *("Transaction", "Move", "preview", "open_vault"),
     *("write_file", "clear_temporaries", "run_process"),
@@ -607,13 +599,14 @@ class Masks(NamedTuple):
 # A word that more removed entries share says nothing about which of them was edited. The cap also
 # keeps matching linear on thousands of near-identical entries.
 RARE = 16
-SIGNS = {"added": "+", "edited": "~", "removed": "-"}
 # Words of four letters or more that two entries may well share by chance.
 COMMONPLACE = words(
     "user owner agent with from that this when have will should must into also only always never "
     "uses likes wants prefers about their them they than then there after before yang dengan untuk"
 )
 UNTELLING = COMMONPLACE | words("a an the is are has s of to in on at for and di ke dan 用户的是在")
+
+SIGNS = {"added": "+", "edited": "~", "removed": "-"}
 
 
 class Change(NamedTuple):
@@ -1146,11 +1139,11 @@ class Note(NamedTuple):
         texts = {entry: text for entry in self.entries if (text := wording(entry)) != entry}
         if not texts:
             return self
-        blocks = [b._replace(text=texts[b.text]) if b.text in texts else b for b in self.blocks]
-        blocks = [
-            new.comments() if old.text and not new.text else new
-            for old, new in zip(self.blocks, blocks)
-        ]
+        blocks = list(self.blocks)
+        for index, block in enumerate(blocks):
+            if block.text in texts:
+                text = texts[block.text]
+                blocks[index] = block._replace(text=text) if text else block.comments()
         return self._replace(entries=unique(b.text for b in blocks if b.text), blocks=blocks)
 
     def revealed(self, masks: Masks) -> Note:
@@ -1625,6 +1618,10 @@ class Store(ABC):
     def admit(self, hermes: list[str], proposal: Proposal, limit: int) -> Verdict:
         """Take Hermes as near to the proposal as its holds and the limit allow."""
 
+    def parse_leniently(self, data: bytes | None) -> list[str]:
+        """Like `parse`, for a copy in which a bad byte does no harm."""
+        return self.parse(decode_leniently(data).encode(), "")
+
     def size(self, entries: Iterable[str]) -> int:
         """Return the characters that Hermes counts against a limit."""
         return len(DELIMITER.join(entries))
@@ -2073,25 +2070,41 @@ class Comparison(NamedTuple):
         return self._replace(importing=request.importing)
 
 
+class Reading(NamedTuple):
+    """A note as the merge takes it: with its credentials, and without what `forget` took."""
+
+    note: Note
+    state: NoteState
+    hinted: Conflicts  # The merge driver has no other way to tell us of a conflict.
+    cut_off: bool
+
+    @staticmethod
+    def of(snapshot: Snapshot, hermes: list[str]) -> Reading:
+        page, masks = Page.parse(snapshot.note_data, snapshot.note_path), snapshot.masks
+        synced = {*(snapshot.revision.base if snapshot.revision else ()), *hermes}
+        masks.learn(synced)
+        if not page.text.strip():
+            return Reading(Note([], []), NoteState.ABSENT, [], cut_off=False)
+        known = Known.with_masks([*synced, *snapshot.last.entries], masks)
+        shown = snapshot.store.parse_note(page, snapshot.note_path, known)
+        require_read(snapshot, shown)
+        masks.recognise(shown.entries, synced)
+        note = shown.revealed(masks)
+        state = NoteState.of(snapshot, note)
+        if snapshot.purged:
+            gone = {e for e in note.entries if digest(e) in snapshot.purged}.difference(hermes)
+            note = note.reworded(lambda entry: "" if entry in gone else entry)
+        hinted = [list(map(masks.reveal, pair)) for pair in shown.conflicts()]
+        behind_marks = set(note.entries).difference(shown.entries)
+        cut_off = is_cut_off(page.text, shown.entries, Known(known - behind_marks))
+        return Reading(note, state, hinted, cut_off)
+
+
 def compare(snapshot: Snapshot, importing: bool = False) -> Comparison:
     """Parse and merge both sides. Raises SyncError if either is damaged."""
     store, revision, last_revision = snapshot.store, snapshot.revision, snapshot.last_revision
     hermes = store.parse(snapshot.memory_data, snapshot.memory_path)
-    page = Page.parse(snapshot.note_data, snapshot.note_path)
-    masks, synced = snapshot.masks, [*(revision.base if revision else ()), *hermes]
-    masks.learn(set(synced))
-    known = Known.with_masks([*synced, *snapshot.last.entries], masks)
-    note = shown = Note([], [])
-    state = NoteState.ABSENT
-    if page.text.strip():
-        shown = store.parse_note(page, snapshot.note_path, known)
-        require_read(snapshot, shown)
-        masks.recognise(shown.entries, set(synced))
-        note = shown.revealed(masks)
-        state = NoteState.of(snapshot, note)
-    if snapshot.purged:
-        gone = {e for e in note.entries if digest(e) in snapshot.purged}.difference(hermes)
-        note = note.reworded(lambda entry: "" if entry in gone else entry)
+    note, state, hinted, cut_off = Reading.of(snapshot, hermes)
 
     if state is NoteState.ABSENT:
         base, owner = hermes, hermes
@@ -2112,9 +2125,6 @@ def compare(snapshot: Snapshot, importing: bool = False) -> Comparison:
     outcome = store.merge(store.base_without(base, pins), hermes, owner)
     merged = outcome or Merged(owner, [])
     earlier = [pair for record in (revision, last_revision) if record for pair in record.conflicts]
-    # The merge driver has no other way to tell us.
-    earlier += [list(map(masks.reveal, pair)) for pair in shown.conflicts()]
-    behind_marks = set(note.entries).difference(shown.entries)
     return Comparison(
         snapshot=snapshot,
         importing=importing,
@@ -2125,9 +2135,9 @@ def compare(snapshot: Snapshot, importing: bool = False) -> Comparison:
         owner=owner,
         merged=merged.entries,
         collided=outcome is None,
-        conflicts=open_conflicts([*earlier, *merged.conflicts], hermes, merged.entries),
+        conflicts=open_conflicts([*earlier, *hinted, *merged.conflicts], hermes, merged.entries),
         waiting=store.changes(hermes, merged.entries),
-        cut_off=is_cut_off(page.text, shown.entries, Known(known - behind_marks)),
+        cut_off=cut_off,
         dropped_pins=sorted(pins),
     )
 
@@ -2261,7 +2271,7 @@ class Restore(Request):
 class Refill(Restore):
     """Give a new home these entries. The note has them already."""
 
-    source, memory_only = "rebuild", True
+    memory_only = True
 
 
 class RestoreEntry(Restore):
@@ -2454,6 +2464,9 @@ class Listed(NamedTuple):
     def stem(self) -> str:
         return Path(self.copy).stem
 
+    def is_same(self, other: Listed | Skill) -> bool:
+        return (self.category, self.name) == (other.category, other.name)
+
     def with_line_ends(self, name: str, data: bytes) -> bytes:
         if b"\0" in data:
             return data
@@ -2621,7 +2634,7 @@ class PageRecord(NamedTuple):
     overview: str = ""
     skill_files: str = ""  # Their signature, if all the copies were then up to date.
     custom_skills: Sequence[str] = ()  # Their folders.
-    scanner: str = ""  # The release that has searched all the copies for credentials.
+    masked_by: str = ""  # The release that has searched all the copies for credentials.
     had: Sequence[str] = ()  # The limits and hub skills that this home has ever listed.
     latest: Sequence[Sequence[str]] = ()  # Rows of `Recent`, newest first.
     fullness: Mapping[str, Sequence[int]] = {}  # For each day, USER's and MEMORY's percentage.
@@ -3022,6 +3035,11 @@ def list_folder(folder: Path) -> list[str]:
         return sorted(os.listdir(folder))
     except FileNotFoundError:
         return []
+
+
+def has_link(path: Path) -> bool:
+    """Tell whether a path is a link, or leads through one."""
+    return os.path.realpath(path) != str(path)
 
 
 def stat_signature(files: Iterable[str]) -> str:
@@ -3729,15 +3747,13 @@ class InstalledSkills:
         r"\.(hub|archive|git|github|venv|tox|nox|\w+_cache|curator_backups|locks|hermes-dist)"
         r"|venv|node_modules|site-packages|__pycache__"
     )
-    LITTER = re.compile(rf"{IN_TRANSIT}|\.DS_Store")
-    KEY_FILE = re.compile(
-        r"""(?xi) (?!.*\.(example|sample|template|pub)$)
+    LITTER = rf"{IN_TRANSIT}|\.DS_Store"
+    KEY_FILE = r"""(?xi) (?!.*\.(example|sample|template|pub)$)
         ( .*\.(env|pem|key|p8|p12|pfx|ppk|jks|keystore|kdbx) | \.env(rc|\..*)?
         | \.(netrc|npmrc|pypirc|pgpass|git-credentials|ssh|aws|gnupg)
         | id_(rsa|dsa|ecdsa|ed25519).* | cookies\.(txt|json)
         | (.*[._-])? (credentials|tokens?|secrets?|auth) \.(json|pickle|ya?ml) | credentials
         | (client_secret|service.account).*\.json )"""
-    )
     UNREADABLE = "cannot be read"
 
     def __init__(self, profile: Profile) -> None:
@@ -3806,9 +3822,9 @@ class InstalledSkills:
         for part in parts:
             if part == "..":
                 return "a link that leaves the skill"
-            if cls.SKIPPED.fullmatch(part.lower()) or cls.LITTER.fullmatch(part):
+            if cls.SKIPPED.fullmatch(part.lower()) or re.fullmatch(cls.LITTER, part):
                 return "a tool's own file or folder"
-            if cls.KEY_FILE.fullmatch(part):
+            if re.fullmatch(cls.KEY_FILE, part):
                 return "may hold keys"
         return ""
 
@@ -4246,22 +4262,33 @@ class Repo:
         words = decode_leniently(read_file(self.purge_list)).split()
         return dict(zip(words[::2], words[1::2]))
 
-    def count_unencrypted(self, versions: Iterable[Version]) -> int:
-        blobs = self.blobs(version.new for version in versions)
-        return len([blob for blob in blobs.values() if blob and not blob.startswith(ENCRYPTED)])
+    def plain_blobs(self, ids: Iterable[str]) -> dict[str, bytes]:
+        """Return those of these blobs that are not encrypted."""
+        blobs = self.blobs(ids).items()
+        return {blob: data for blob, data in blobs if blob and not data.startswith(ENCRYPTED)}
 
-    def with_credentials(
-        self, versions: Sequence[Version], known: Collection[str] = ()
-    ) -> Iterator[Version]:
-        """Yield the versions that add a credential in plain text, or one of these values."""
-        blobs = self.blobs(blob for version in versions for blob in (version.old, version.new))
+    def count_unencrypted(self, paths: list[Path]) -> int:
+        """Return how many versions of these files history holds in plain text."""
+        blobs = self.plain_blobs(version.new for version in self.versions(paths)) if paths else {}
+        return len(list(filter(None, blobs.values())))
+
+
+class Exposure:
+    """What some versions of our files show to whoever has the repository."""
+
+    def __init__(self, repo: Repo, versions: Sequence[Version]) -> None:
+        self.blobs = repo.plain_blobs(blob for v in versions for blob in (v.old, v.new))
+        self.plain = [version for version in versions if version.new in self.blobs]
+
+    def with_credentials(self, known: Collection[str] = ()) -> Iterator[Version]:
+        """Yield the versions that add a credential, or one of these values."""
 
         def credentials(path: str, blob: str) -> frozenset[str]:
-            text = "" if blobs[blob].startswith(ENCRYPTED) else decode_leniently(blobs[blob])
+            text = decode_leniently(self.blobs.get(blob))
             text = from_text(text) if path.endswith((OVERVIEW, SKILLS_INDEX)) else text
             return find_credentials(text) | {value for value in known if value in text}
 
-        for version in versions:
+        for version in self.plain:
             found = credentials(version.path, version.new)
             if found and found - credentials(version.path, version.old):
                 yield version
@@ -4613,11 +4640,12 @@ class Remote:
     def require_safe_push(self, folders: Iterable[Path]) -> None:
         """Raise if the push would publish memory. The blobs decide, not the name of a filter."""
         versions = self.repo.versions(folders, "-m", "HEAD", "--not", f"--remotes={self.name}")
-        for version in self.repo.with_credentials(versions):
+        exposure = Exposure(self.repo, versions)
+        for version in exposure.with_credentials():
             cause = f"not pushed: commit {version.commit} holds a credential"
             remedy = "Replace the credential, then run git push yourself once."
             raise SyncError(version.path, cause, remedy)
-        if self.repo.count_unencrypted(versions) and self.public_address():
+        if exposure.plain and self.public_address():
             raise SyncError(self.name, "not pushed: this remote is public", MAKE_PRIVATE)
 
     def public_address(self) -> str:
@@ -4833,7 +4861,7 @@ class Place:
     def read_inside(self, name: str) -> bytes | None:
         """Return a file below our folder. No link may lead from there to anywhere else."""
         path = self.folder / name
-        if "/" in name and os.path.realpath(path.parent) != str(path.parent):
+        if "/" in name and has_link(path.parent):
             raise SyncError(path.parent, "is reached through a link", "Make it a plain folder.")
         with suppress(NotADirectoryError):  # A skill's folder may have become a file.
             return read_vault_file(path)
@@ -5416,8 +5444,10 @@ class StoreNotices:
             summary = ", ".join(filter(None, [tally(verdict.applied), moved]))
             yield self.notice(Kind.APPLIED, Level.INFO, f"{verb} {summary}", "", verdict.applied)
         if not verdict.scanned and any(change.new for change in verdict.applied):
-            key = f"{Kind.UNSCANNED.value} {self.store} {digest([[], verdict.entries])}"
-            yield unscanned(self.place, self.place.label(self.store))._replace(key=key)
+            said = unscanned(self.place, self.store.name)
+            yield self.notice(
+                said.kind, said.level, said.problem, said.remedy, facts=verdict.entries
+            )
         for pair in filter(set(verdict.entries).issuperset, self.sides.conflicts):
             yield self.conflict(pair, "Hermes gets both.")
 
@@ -5655,7 +5685,7 @@ class Committer:
         if not files or sides.frozen or not (repo := self.repo):
             return
         with self.guard():
-            versions = {f: store.parse(decode_leniently(read_file(f)).encode(), f) for f in files}
+            versions = {f: store.parse_leniently(read_file(f)) for f in files}
             if versions[files[-1]] == sides.hermes:  # The sync itself commits that one.
                 del versions[files[-1]]
             if versions:
@@ -5709,7 +5739,7 @@ class Committer:
             return None
         if store := next((store for store in STORES if path == self.place.note(store)), None):
             return self.credit_note(repo, store)
-        if top == "skills" and os.path.realpath(path) != str(path):
+        if top == "skills" and has_link(path):
             return None  # Git refuses what lies behind a link.
         if status == IGNORED and ours and top == "skills":  # As `*.png` or `*.log` would.
             problem = "git-ignored, so a clone would lack this part of a skill."
@@ -5907,7 +5937,7 @@ class SkillCopier:
         self.installed, self.masks = InstalledSkills(self.place.profile), self.place.profile.masks
         self.record = self.place.page_record()
         self.ours = {name for name in self.record.generated if name.startswith("skills/")}
-        self.scanner = __version__ if self.masks.salt else ""
+        self.masked_by = __version__ if self.masks.salt else ""
 
     def update(self) -> None:
         installed, limits = self.installed, self.limits()
@@ -5933,17 +5963,22 @@ class SkillCopier:
         """Return what changes whenever there may be work, without reading any skill or copy."""
         generated = sorted(set(self.place.page_record().generated) - {OVERVIEW})
         in_vault = stat_signature(f"{self.place.folder}/{name}" for name in generated)
-        return digest([__version__, self.scanner, len(self.masks.values), facts, in_vault])
+        return digest([__version__, self.masked_by, len(self.masks.values), facts, in_vault])
+
+    def earlier(self) -> Inventory:
+        """Return what the index lists. We replace a damaged one only if we have written it."""
+        try:
+            return self.place.inventory()
+        except SyncError:
+            if not self.record.skills:  # On a new home, it may be all that there is.
+                raise
+            return Inventory()
 
     def write(self, skills: list[Skill], limits: Mapping[str, int] | None) -> bool:
         """Write the copies and the index. Returns whether they all are up to date."""
         pages, last = self.pages, self.record.skills
         index = read_vault_file(self.place.folder / SKILLS_INDEX) or b""
-        found, earlier = Stamp.read(index), Inventory()
-        with (
-            suppress(SyncError) if last else nullcontext()
-        ):  # On a new home, it may be all there is.
-            earlier = self.place.inventory()
+        found, earlier = Stamp.read(index), self.earlier()
         listed, files = self.gather(skills, earlier)
         own = Inventory(listed, earlier.limits if limits is None else limits)
         fingerprint = f"s{digest([own.body(), *map(digest, files.values())])}"
@@ -5951,7 +5986,7 @@ class SkillCopier:
         # Without records, the index still tells which copies were generated.
         linked = earlier.copies() if found.intact else set()
         for folder in {name.rpartition("/")[0] for name in [*files, *self.ours]}:
-            if (path := self.place.folder / folder).is_dir() and path.resolve() == path:
+            if (path := self.place.folder / folder).is_dir() and not has_link(path):
                 clear_temporaries(path)
         if stamp is None:  # The copies are the other home's too.
             pages.write({n: files[n] for n in files if not (self.place.folder / n).exists()})
@@ -5965,7 +6000,7 @@ class SkillCopier:
         page = index if stamp == found else stamp.render(SKILLS_INDEX, self.page(own, earlier))
         done = pages.write({**files, SKILLS_INDEX: page}, linked) and done
         had = {*self.record.had, *own.limits, *(s.key for s in listed if s.origin == "hub")}
-        pages.record(skills=fingerprint, had=sorted(had), scanner=self.scanner if done else "")
+        pages.record(skills=fingerprint, had=sorted(had), masked_by=self.masked_by if done else "")
         return done
 
     def page(self, own: Inventory, earlier: Inventory) -> str:
@@ -6002,7 +6037,7 @@ class SkillCopier:
                 texts |= {copy: data[name] for name, copy in row.copies().items() if name in data}
             listed.append(row)
         for name, text in texts.items():  # Finding them is slow, so only in a text that is new.
-            if self.scanner != self.record.scanner or not self.is_copied(name, text):
+            if self.masked_by != self.record.masked_by or not self.is_copied(name, text):
                 self.masks.learn([bytes_as_text(text)])
         listed = [row._replace(description=self.masks.blank(row.description)) for row in listed]
         return listed, {name: self.masked(text) for name, text in texts.items()}
@@ -6381,7 +6416,7 @@ class SkillRestore:
         self.label = self.place.label(f"skill {self.listed.name}")
         self.backups = self.place.profile.records / "skills" / self.listed.stem
         self.folder = installed.own / self.listed.folder
-        same = (s for s in skills if (s.name, s.category) == self.listed[:2])
+        same = filter(self.listed.is_same, skills)
         if str(self.folder) not in installed.tops:  # Hermes may have it in another of its folders.
             self.folder = next((Path(skill.folder) for skill in same), self.folder)
         self.exists = str(self.folder) in installed.tops
@@ -6393,7 +6428,7 @@ class SkillRestore:
         inside, listed = Path(os.path.realpath(self.folder)), self.listed
         for name, why in self.installed.support_files(str(self.folder)) if self.exists else ():
             path = inside / name
-            is_own = not why and os.path.realpath(path.parent) == str(path.parent)
+            is_own = not why and not has_link(path.parent)
             is_listed = name in listed.files or name in listed.left_out
             if is_own and not is_listed and path.stat().st_size <= MAX_SKILL_FILE:
                 yield name
@@ -6497,7 +6532,7 @@ class SkillRestore:
         if not self.exists:
             return f"To undo, delete {self.folder}"
         kept = f"The files that were replaced are in {self.backups}"
-        present = [s.stem for s in self.place.inventory().skills if s[:2] == self.listed[:2]]
+        present = [s.stem for s in self.place.inventory().skills if self.listed.is_same(s)]
         if not repo or not present:
             return kept
         version = "--skill", present[0], "--from", repo.resolve("HEAD"), "--trust"
@@ -6629,9 +6664,9 @@ class Rebuild:
                     restore.write()
                 self.report.add(restore.notice(self.verb))
 
-        versions = SkillVersion.all_at(self.place)
-        self.report.each(versions, add)
-        listed = {Path(version.listed.copy).name for version in versions}
+        custom = [skill for skill in self.inventory.skills if skill.copy]
+        self.report.each((SkillVersion(self.place, s, self.place.read_inside) for s in custom), add)
+        listed = {Path(skill.copy).name for skill in custom}
         found = (name for name in list_folder(self.place.folder / "skills") if name.endswith(".md"))
         if unlisted := ", ".join(name for name in found if name not in listed):
             self.report.info(f"Not in {self.place.folder / SKILLS_INDEX}, so left out: {unlisted}")
@@ -7165,11 +7200,11 @@ def is_in_period(seconds: int, options: argparse.Namespace) -> bool:
     return not (since and seconds < since.start) and not (until and seconds > until.end)
 
 
-def find_events(place: Place, options: argparse.Namespace) -> list[Event]:
-    stores, text = Store.split_off(options.words, STORES)
+def find_events(history: History, options: argparse.Namespace) -> list[Event]:
+    _, text = Store.split_off(options.words, STORES)
     since = options.since.start if options.since else 0
     piece, events = fold(text), list[Event]()
-    for event in place.history(stores).events():
+    for event in history.events():
         change = event.change
         if len(events) == options.n or event.version.seconds < since - DAY:  # Clocks differ.
             break
@@ -7193,9 +7228,9 @@ class SkillEvent(NamedTuple):
     files: list[str]
 
 
-def skill_events(place: Place, options: argparse.Namespace) -> list[SkillEvent]:
+def skill_events(history: History, options: argparse.Namespace) -> list[SkillEvent]:
     stores, text = Store.split_off(options.words, STORES)
-    repo, top = place.require_repo(), place.folder / "skills"
+    repo, top = history.repo, history.place.folder / "skills"
     by_skill = defaultdict(list)
     for version in repo.versions([top], "--no-merges") if stores == STORES else ():
         name, _, file = version.path.removeprefix(f"{repo.relative(top)}/").partition("/")
@@ -7215,8 +7250,10 @@ def skill_events(place: Place, options: argparse.Namespace) -> list[SkillEvent]:
 
 
 def describe_log(options: argparse.Namespace, place: Place, report: Report) -> dict[str, object]:
-    rows, shown, skills = [], [], skill_events(place, options)
-    events, masks = find_events(place, options), place.profile.masks
+    stores, _ = Store.split_off(options.words, STORES)
+    history, masks = place.history(stores), place.profile.masks
+    events, skills = find_events(history, options), skill_events(history, options)
+    rows, shown = [], []
     texts = {text for event in events for text in chain(*event.change)}
     masks.learn(["\n\n".join(texts)])  # Format 1 did not mask them.
     for version, store, source, (old, new) in events:
@@ -7232,7 +7269,7 @@ def describe_log(options: argparse.Namespace, place: Place, report: Report) -> d
         lines = [f"  {SIGNS[event.change]} {event.skill}{files}"]
         shown.append((event.time, event.commit, what, lines))
     if rows and skills:
-        commits = place.require_repo().log("%H", "--date-order").split()
+        commits = history.repo.log("%H", "--date-order").split()
         position = {commit[:8]: number for number, commit in enumerate(commits)}
         shown.sort(key=lambda row: position.get(row[1], 0))
     for (when, commit, what), of_commit in groupby(shown[: options.n], lambda row: row[:3]):
@@ -7926,7 +7963,7 @@ class Doctor:
             ours = [self.place.folder / name for name in list_folder(self.place.folder)]
             ours = [path for path in {*ours, self.place.archive} if path.name != "profiles"]
             known = [value for value in self.profile.masks.values.values() if not value.isalpha()]
-            exposed = repo.with_credentials(repo.versions(ours, "-m"), known)
+            exposed = Exposure(repo, repo.versions(ours, "-m")).with_credentials(known)
             forget = self.place.command("forget", "OLD_VALUE", program=ARCHIVE_PROGRAM)
             for path, version in {version.path: version for version in exposed}.items():
                 problem = f"Git's history still has a credential: {path}, commit {version.commit}."
@@ -7952,7 +7989,7 @@ class Doctor:
         if repo := self.place.find_repo():
             self.place.require_encryption(repo, with_archive=True)
             filtered = [note for note in map(self.place.note, MEMORIES) if repo.filters[note]]
-            if plain := filtered and repo.count_unencrypted(repo.versions(filtered)):
+            if plain := repo.count_unencrypted(filtered):
                 versions = count(plain, "version")
                 problem = f"The notes have a filter, but history has {versions} in plain text."
                 yield warning(problem, "Start a new history, as docs/security.md describes.")
@@ -7962,8 +7999,7 @@ class Doctor:
         if repo and repo.ask("remote"):
             remote = Remote(repo)
             repo.git("ls-remote", remote.name, "HEAD")
-            plain = repo.count_unencrypted(repo.versions([self.place.top]))
-            if plain and (address := remote.public_address()):
+            if repo.count_unencrypted([self.place.top]) and (address := remote.public_address()):
                 yield failure(f"The remote is public: anyone can read {address}", MAKE_PRIVATE)
 
     def check_copies(self) -> Iterator[Notice]:
