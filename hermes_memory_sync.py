@@ -39,6 +39,7 @@ Each section uses only those above it. The pure ones touch no file, process or c
     Notices             `Notice`, the `Report` that collects them, and `Alerts`
     Transaction         `Committer`, `PageWriter`, `SkillCopier`, `Transaction`
     Backup              Skills and whole profiles on their way back: `SkillRestore`, `Rebuild`
+    Jobs                The `Selection` of places, and the cron `Job` that syncs them
     Commands            sync, export, import, restore, rebuild, status, diff, log, merge-driver
     Set-up              init, doctor
     Command line        Printing, options, demo, `main`
@@ -5204,6 +5205,14 @@ class Notice(NamedTuple):
         return self._replace(subject=os.path.basename(self.subject)).text
 
 
+def warning(problem: str, remedy: str = "") -> Notice:
+    return Notice(Kind.SET_UP, Level.ADVICE, problem, remedy)
+
+
+def failure(problem: str, remedy: str = "") -> Notice:
+    return Notice(Kind.SET_UP, Level.ERROR, problem, remedy)
+
+
 class Report:
     """All that a command has to say: its own lines or JSON, and its notices, each once."""
 
@@ -6673,8 +6682,44 @@ class Rebuild:
 
 
 # ==================================================================================================
-# Commands
+# Jobs
 # ==================================================================================================
+
+SCHEDULE = "0 */6 * * *"
+PLATFORMS = words(
+    "telegram discord slack whatsapp signal matrix mattermost homeassistant dingtalk feishu wecom "
+    "wecom_callback weixin sms email webhook bluebubbles qqbot yuanbao"
+)
+HOME_CHANNEL = r"""(?xm)
+    ^(?:export)? [ \t]* (?: (\w+)_HOME_(?:CHANNEL|ROOM|ADDRESS) [ \t]*[=:][ \t"']* [^\s"']
+                          | home_channel: )
+"""
+PINNED_FLAGS = {
+    "two_way": "--two-way",
+    "pull": "--pull",
+    "push": "--push",
+    "whole_vault": "--whole-vault",
+}
+LAUNCHER = '''#!/usr/bin/env python3
+"""{purpose} Part of hermes-memory-sync: `init` writes this file."""
+
+import os
+import sys
+
+sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)))
+{settings}
+from hermes_memory_sync import main
+
+sys.exit(main(ARGUMENTS))
+'''
+RESCUE_STEP = f"""
+# This leaves its alerts to the sync, which runs whatever becomes of it.
+import subprocess
+
+ARCHIVE = os.path.join(sys.path[0], "{ARCHIVE_PROGRAM}.py")
+PLACE = [word for word in ARGUMENTS if word.startswith({{place}})]
+subprocess.run([sys.executable, ARCHIVE, "rescue", "--defer-alerts", *PLACE], capture_output=True)
+"""
 
 
 class Selection(NamedTuple):
@@ -6724,6 +6769,220 @@ class Selection(NamedTuple):
         if places and not name and (others := places[0].other_profiles()):
             report.add(left_out(others, Level.INFO))
         return places
+
+
+class Job:
+    """The cron job with which one profile syncs one vault, and its scripts."""
+
+    def __init__(self, profile: Profile, vault: Path) -> None:
+        self.profile, self.vault, self.scripts = profile, vault, profile.home / "scripts"
+        self.wrapper = self.scripts / f"hermes-memory-sync-{digest(str(vault), 8)}.py"
+        self.archive_script = self.scripts / f"{ARCHIVE_PROGRAM}.py"
+
+    @staticmethod
+    def of(place: Place) -> Job:
+        """Return the job that syncs this place: its own, unless another profile's covers all."""
+        jobs = [Job(p, place.vault) for p in [place.profile, *place.profile.all_profiles()]]
+        return next((job for job in jobs if job.covers(place.profile)), jobs[0])
+
+    def covers(self, profile: Profile) -> bool:
+        return not {"--all-profiles", f"--profile={profile.name}"}.isdisjoint(self.arguments())
+
+    def init_command(self, *more: str) -> str:
+        """Return the `init` command that updates this very job."""
+        root = self.profile.root
+        home = None if root == Profile.default_root() else root
+        name = None if "--all-profiles" in self.arguments() else self.profile.name_in_commands
+        return command_line(SYNC_PROGRAM, "init", self.vault, *more, hermes_home=home, profile=name)
+
+    # The scripts
+
+    def programs(self) -> dict[Path, bytes]:
+        """Return the programs that `init` installs. An engine that was copied alone has fewer."""
+        sources = {
+            "hermes_memory_sync.py": Path(__file__),
+            f"{SYNC_PROGRAM}.sh": own_file(f"{SYNC_PROGRAM}.sh"),
+            f"{ARCHIVE_PROGRAM}.py": own_file(f"{ARCHIVE_PROGRAM}.py", "hermes_memory_archive.py"),
+        }
+        copies = {self.scripts / name: path.read_bytes() for name, path in sources.items() if path}
+        settings = "ARGUMENTS = sys.argv[1:]\n"
+        launcher = LAUNCHER.format(purpose="Starts the engine.", settings=settings)
+        return {**copies, self.scripts / f"{SYNC_PROGRAM}.py": launcher.encode()}
+
+    def command(self, script: Path, place: Place, *arguments: str) -> str:
+        """Return a POSIX shell line that runs an installed script on a place, from anywhere."""
+        start = [sys.executable, str(script.with_suffix(".py"))]
+        if script.exists() and which("python3") and not WINDOWS:
+            start = [str(script)]
+        profile, folder = place.profile, place.top.relative_to(place.vault).as_posix()
+        where = Selection(str(profile.root), profile.name, vault=str(place.vault), folder=folder)
+        return shlex.join([*start, *arguments, *where.arguments()])
+
+    def arguments(self) -> list[str]:
+        """Return the wrapper's command line, or none if the wrapper is not as we write it."""
+        import ast
+
+        text = decode(read_file(self.wrapper), self.wrapper)
+        if literal := re.search(r"(?ms)^ARGUMENTS = (\[.*?^\])", text):
+            with suppress(ValueError, SyntaxError):
+                return list(map(str, ast.literal_eval(literal[1])))
+        return []
+
+    def pinned(self) -> argparse.Namespace:
+        """Return the wrapper's options that another `init` keeps."""
+        parser = argparse.ArgumentParser(str(self.wrapper), add_help=False, allow_abbrev=False)
+        for flag in ("--all-profiles", *PINNED_FLAGS.values()):
+            parser.add_argument(flag, action=argparse.BooleanOptionalAction)
+        parser.add_argument("--folder")
+        parser.add_argument("--warn-at", type=percentage)
+        return parser.parse_known_args(self.arguments())[0]
+
+    def render_wrapper(self, selection: Selection, options: Mapping[str, Any]) -> bytes:
+        arguments = [
+            "sync",
+            "--quiet",
+            *selection.arguments(),
+            *(flag for name, flag in PINNED_FLAGS.items() if name in options),
+            *([f"--warn-at={options['warn_at']:g}"] if "warn_at" in options else []),
+        ]
+        lines = "".join(f"    {argument!a},\n" for argument in arguments)
+        settings = f'os.environ["HERMES_REAL_HOME"] = {str(real_home())!a}\n'
+        settings += f"ARGUMENTS = [\n{lines}]\n"
+        # `hermes cron create` refuses a line with "kill" (so "skills"), "hermes" and "gateway".
+        settings = re.sub("(?i)k(?=ill)", lambda match: f"\\x{ord(match[0]):x}", settings)
+        if self.archive_script in self.programs():
+            place = tuple(argument.partition("=")[0] for argument in selection.arguments())
+            settings += RESCUE_STEP.format(place=place)
+        return LAUNCHER.format(purpose="Syncs one vault for cron.", settings=settings).encode()
+
+    def install(self, wrapper: bytes, report: Report) -> None:
+        scripts = {**self.programs(), self.wrapper: wrapper}
+        for path, data in scripts.items():
+            old = read_file(path)
+            if old is not None and MARK not in old:
+                report.info(f"Your own {path.name} is kept as {back_up(path, old)}")
+            if path.is_symlink():  # Hermes runs only real files, and the link's target is not ours.
+                path.unlink()
+            if old != data or not path.exists() or stat.S_IMODE(path.stat().st_mode) != 0o700:
+                write_file(path, data, 0o700)
+        report.info(f"Installed in {self.scripts}: {', '.join(path.name for path in scripts)}")
+
+    # Hermes's list of jobs
+
+    def all_listed(self) -> list[dict[str, Any]]:
+        return list(read_json(self.profile.home / "cron/jobs.json").get("jobs", []))
+
+    def listed(self) -> dict[str, Any] | None:
+        for job in self.all_listed():
+            if os.path.basename(job.get("script") or "") == self.wrapper.name:
+                return job
+        return None
+
+    def listed_by_hand(self) -> dict[str, Any] | None:
+        """Return a job that starts us from a wrapper of the owner's."""
+        for job in self.all_listed():
+            script = read_file(self.scripts / job["script"]) if job.get("script") else None
+            if script and re.search(rb"hermes.memory.sync", script) and MARK not in script:
+                return job
+        return None
+
+    def register(self, schedule: str | None, deliver: str | None) -> dict[str, Any]:
+        """Create or update the job. `hermes cron` exits 0 when it fails, so the list decides."""
+        if job := self.listed():
+            action = ["edit", job["id"], *([f"--schedule={schedule}"] if schedule else [])]
+        else:
+            slug = re.sub("[^A-Za-z0-9]+", "-", self.vault.name).strip("-").lower()
+            name = f"memory-sync-{slug or 'vault'}"
+            if any(other.get("name") == name for other in self.all_listed()):
+                name += f"-{self.wrapper.stem[-4:]}"
+            action = ["create", schedule or SCHEDULE, f"--name={name}"]
+        action += ["--no-agent", f"--script={self.wrapper.name}"]
+        if deliver:
+            action.append(f"--deliver={deliver}")
+        result = self.profile.run_hermes("cron", *action)
+        job, failure = self.listed(), re.search(rb"Failed to .*", result.output)
+        if job is None or failure or result.code:
+            why = failure[0].decode(errors="replace").rstrip(":. ") if failure else result.complaint
+            remedy = "Check --schedule, then run init again."
+            raise SyncError(f"hermes cron {action[0]}", why, remedy)
+        return job
+
+    def schedule(self, options: argparse.Namespace, report: Report) -> None:
+        """Register the job with Hermes, or else print a line for the system's cron."""
+        if options.no_cron or not which("hermes"):
+            why = "No job was registered" if options.no_cron else "The hermes command was not found"
+            report.info(f"{why}. {self.by_the_system(options.schedule or SCHEDULE)}")
+        else:
+            job = self.register(options.schedule, options.deliver)
+            when, target = job["schedule"].get("display"), job.get("deliver")
+            report.info(f"Job {job['name']}: schedule '{when}', alerts to '{target}'")
+            report.add(*self.silences(job))
+
+    def by_the_system(self, schedule: str) -> str:
+        """Return how to have the system's own scheduler run the wrapper."""
+        start = quoted(sys.executable, self.wrapper)
+        if WINDOWS:
+            task = ("/create", "/tn", self.wrapper.stem, "/sc", "hourly", "/mo", 6, "/tr", start)
+            return f"For the Task Scheduler, run:\n  {quoted('schtasks', *task)}"
+        when = schedule if len(schedule.split()) == 5 else SCHEDULE
+        line = f"{when} {start}".replace("%", r"\%")
+        return f"For the system's cron, add this with crontab -e:\n  {line}"
+
+    def silences(self, job: dict[str, Any]) -> Iterator[Notice]:
+        """Yield each reason why nobody would hear from this job."""
+        if not job.get("enabled", True):
+            resume = self.profile.hermes_command("cron", "resume", job["id"])
+            yield warning("The job is paused.", f"Run: {resume}")
+        for target in map(str.strip, str(job.get("deliver") or "local").split(",")):
+            if why := self.why_unheard(target, job):
+                remedy = f"Name a chat, as in: {self.init_command('--deliver', 'telegram')}"
+                yield warning(f"Alerts to {target} would reach nobody: {why}.", remedy)
+        shared = not self.profile.is_default and self.profile.hermes.version > (0, 19)
+        host = Profile(self.profile.root) if shared else self.profile  # One gateway serves all.
+        if not any(map(self.gateway_runs, {self.profile.home, host.home})):
+            remedy = f"Run: {host.hermes_command('gateway', 'install')}"
+            yield warning("No gateway is running, so the job will not fire.", remedy)
+
+    def why_unheard(self, target: str, job: dict[str, Any]) -> str:
+        """Return why Hermes could not deliver to a target, or ""."""
+        platform, profile = target.partition(":")[0].lower(), self.profile
+        settings = "\n".join(
+            [f"{key}={value}" for key, value in os.environ.items()]
+            + [decode_leniently(read_file(profile.home / name)) for name in (".env", "config.yaml")]
+        )
+        with_home_channel = {name.lower() for name in re.findall(HOME_CHANNEL, settings)}
+        if platform == "local":
+            return "that is no chat"
+        if platform in ("origin", "all"):
+            return "" if with_home_channel or job.get("origin") else "no home channel is set"
+        return "" if platform in {*PLATFORMS, *with_home_channel} else "we know no such platform"
+
+    @staticmethod
+    def gateway_runs(home: Path) -> bool:
+        """Tell from its heartbeat or its process id whether a gateway would fire jobs."""
+        with suppress(OSError):
+            if time.time() - (home / "cron/ticker_heartbeat").stat().st_mtime < 600:
+                return True
+        with suppress(OSError, SyncError, KeyError, ValueError, TypeError):
+            if not WINDOWS:  # There, signal 0 is not a mere question.
+                os.kill(int(read_json(home / "gateway.pid")["pid"]), 0)
+                return True
+        return False
+
+
+def record_setting(profile: Profile, key: str, value: str, report: Report) -> None:
+    if not profile.recorded(key):
+        path = profile.home / ".env"
+        data = read_file(path) or b""
+        data = Dotenv(data, path).text.encode() if b"\0" in data else data
+        separator = b"\n" if data and not data.endswith(b"\n") else b""
+        write_file(path, data + separator + os.fsencode(Dotenv.line(key, value)) + b"\n")
+        report.info(f"Recorded {key} in {path}")
+
+
+# ==================================================================================================
+# Commands
+# ==================================================================================================
 
 
 class SyncOptions(NamedTuple):
@@ -7333,42 +7592,7 @@ def merge_driver_command(options: argparse.Namespace) -> Report:
 # Set-up
 # ==================================================================================================
 
-SCHEDULE = "0 */6 * * *"
 BOM = "\ufeff".encode()
-PLATFORMS = words(
-    "telegram discord slack whatsapp signal matrix mattermost homeassistant dingtalk feishu wecom "
-    "wecom_callback weixin sms email webhook bluebubbles qqbot yuanbao"
-)
-HOME_CHANNEL = r"""(?xm)
-    ^(?:export)? [ \t]* (?: (\w+)_HOME_(?:CHANNEL|ROOM|ADDRESS) [ \t]*[=:][ \t"']* [^\s"']
-                          | home_channel: )
-"""
-PINNED_FLAGS = {
-    "two_way": "--two-way",
-    "pull": "--pull",
-    "push": "--push",
-    "whole_vault": "--whole-vault",
-}
-LAUNCHER = '''#!/usr/bin/env python3
-"""{purpose} Part of hermes-memory-sync: `init` writes this file."""
-
-import os
-import sys
-
-sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)))
-{settings}
-from hermes_memory_sync import main
-
-sys.exit(main(ARGUMENTS))
-'''
-RESCUE_STEP = f"""
-# This leaves its alerts to the sync, which runs whatever becomes of it.
-import subprocess
-
-ARCHIVE = os.path.join(sys.path[0], "{ARCHIVE_PROGRAM}.py")
-PLACE = [word for word in ARGUMENTS if word.startswith({{place}})]
-subprocess.run([sys.executable, ARCHIVE, "rescue", "--defer-alerts", *PLACE], capture_output=True)
-"""
 AGENT_SKILL = """\
 ---
 name: {name}
@@ -7391,205 +7615,6 @@ health, safety and standing rules. If an entry is refused, choose another, and a
 
     {archive} --reason='WHY' -- STORE 'PIECE'
 """
-
-
-class Job:
-    """The cron job with which one profile syncs one vault, and its scripts."""
-
-    def __init__(self, profile: Profile, vault: Path) -> None:
-        self.profile, self.vault, self.scripts = profile, vault, profile.home / "scripts"
-        self.wrapper = self.scripts / f"hermes-memory-sync-{digest(str(vault), 8)}.py"
-        self.archive_script = self.scripts / f"{ARCHIVE_PROGRAM}.py"
-
-    @staticmethod
-    def of(place: Place) -> Job:
-        """Return the job that syncs this place: its own, unless another profile's covers all."""
-        jobs = [Job(p, place.vault) for p in [place.profile, *place.profile.all_profiles()]]
-        return next((job for job in jobs if job.covers(place.profile)), jobs[0])
-
-    def covers(self, profile: Profile) -> bool:
-        return not {"--all-profiles", f"--profile={profile.name}"}.isdisjoint(self.arguments())
-
-    def init_command(self, *more: str) -> str:
-        """Return the `init` command that updates this very job."""
-        root = self.profile.root
-        home = None if root == Profile.default_root() else root
-        name = None if "--all-profiles" in self.arguments() else self.profile.name_in_commands
-        return command_line(SYNC_PROGRAM, "init", self.vault, *more, hermes_home=home, profile=name)
-
-    # The scripts
-
-    def programs(self) -> dict[Path, bytes]:
-        """Return the programs that `init` installs. An engine that was copied alone has fewer."""
-        sources = {
-            "hermes_memory_sync.py": Path(__file__),
-            f"{SYNC_PROGRAM}.sh": own_file(f"{SYNC_PROGRAM}.sh"),
-            f"{ARCHIVE_PROGRAM}.py": own_file(f"{ARCHIVE_PROGRAM}.py", "hermes_memory_archive.py"),
-        }
-        copies = {self.scripts / name: path.read_bytes() for name, path in sources.items() if path}
-        settings = "ARGUMENTS = sys.argv[1:]\n"
-        launcher = LAUNCHER.format(purpose="Starts the engine.", settings=settings)
-        return {**copies, self.scripts / f"{SYNC_PROGRAM}.py": launcher.encode()}
-
-    def command(self, script: Path, place: Place, *arguments: str) -> str:
-        """Return a POSIX shell line that runs an installed script on a place, from anywhere."""
-        start = [sys.executable, str(script.with_suffix(".py"))]
-        if script.exists() and which("python3") and not WINDOWS:
-            start = [str(script)]
-        profile, folder = place.profile, place.top.relative_to(place.vault).as_posix()
-        where = Selection(str(profile.root), profile.name, vault=str(place.vault), folder=folder)
-        return shlex.join([*start, *arguments, *where.arguments()])
-
-    def arguments(self) -> list[str]:
-        """Return the wrapper's command line, or none if the wrapper is not as we write it."""
-        import ast
-
-        text = decode(read_file(self.wrapper), self.wrapper)
-        if literal := re.search(r"(?ms)^ARGUMENTS = (\[.*?^\])", text):
-            with suppress(ValueError, SyntaxError):
-                return list(map(str, ast.literal_eval(literal[1])))
-        return []
-
-    def pinned(self) -> argparse.Namespace:
-        """Return the wrapper's options that another `init` keeps."""
-        parser = argparse.ArgumentParser(str(self.wrapper), add_help=False, allow_abbrev=False)
-        for flag in ("--all-profiles", *PINNED_FLAGS.values()):
-            parser.add_argument(flag, action=argparse.BooleanOptionalAction)
-        parser.add_argument("--folder")
-        parser.add_argument("--warn-at", type=percentage)
-        return parser.parse_known_args(self.arguments())[0]
-
-    def render_wrapper(self, selection: Selection, options: Mapping[str, Any]) -> bytes:
-        arguments = [
-            "sync",
-            "--quiet",
-            *selection.arguments(),
-            *(flag for name, flag in PINNED_FLAGS.items() if name in options),
-            *([f"--warn-at={options['warn_at']:g}"] if "warn_at" in options else []),
-        ]
-        lines = "".join(f"    {argument!a},\n" for argument in arguments)
-        settings = f'os.environ["HERMES_REAL_HOME"] = {str(real_home())!a}\n'
-        settings += f"ARGUMENTS = [\n{lines}]\n"
-        # `hermes cron create` refuses a line with "kill" (so "skills"), "hermes" and "gateway".
-        settings = re.sub("(?i)k(?=ill)", lambda match: f"\\x{ord(match[0]):x}", settings)
-        if self.archive_script in self.programs():
-            place = tuple(argument.partition("=")[0] for argument in selection.arguments())
-            settings += RESCUE_STEP.format(place=place)
-        return LAUNCHER.format(purpose="Syncs one vault for cron.", settings=settings).encode()
-
-    def install(self, wrapper: bytes, report: Report) -> None:
-        scripts = {**self.programs(), self.wrapper: wrapper}
-        for path, data in scripts.items():
-            old = read_file(path)
-            if old is not None and MARK not in old:
-                report.info(f"Your own {path.name} is kept as {back_up(path, old)}")
-            if path.is_symlink():  # Hermes runs only real files, and the link's target is not ours.
-                path.unlink()
-            if old != data or not path.exists() or stat.S_IMODE(path.stat().st_mode) != 0o700:
-                write_file(path, data, 0o700)
-        report.info(f"Installed in {self.scripts}: {', '.join(path.name for path in scripts)}")
-
-    # Hermes's list of jobs
-
-    def all_listed(self) -> list[dict[str, Any]]:
-        return list(read_json(self.profile.home / "cron/jobs.json").get("jobs", []))
-
-    def listed(self) -> dict[str, Any] | None:
-        for job in self.all_listed():
-            if os.path.basename(job.get("script") or "") == self.wrapper.name:
-                return job
-        return None
-
-    def listed_by_hand(self) -> dict[str, Any] | None:
-        """Return a job that starts us from a wrapper of the owner's."""
-        for job in self.all_listed():
-            script = read_file(self.scripts / job["script"]) if job.get("script") else None
-            if script and re.search(rb"hermes.memory.sync", script) and MARK not in script:
-                return job
-        return None
-
-    def register(self, schedule: str | None, deliver: str | None) -> dict[str, Any]:
-        """Create or update the job. `hermes cron` exits 0 when it fails, so the list decides."""
-        if job := self.listed():
-            action = ["edit", job["id"], *([f"--schedule={schedule}"] if schedule else [])]
-        else:
-            slug = re.sub("[^A-Za-z0-9]+", "-", self.vault.name).strip("-").lower()
-            name = f"memory-sync-{slug or 'vault'}"
-            if any(other.get("name") == name for other in self.all_listed()):
-                name += f"-{self.wrapper.stem[-4:]}"
-            action = ["create", schedule or SCHEDULE, f"--name={name}"]
-        action += ["--no-agent", f"--script={self.wrapper.name}"]
-        if deliver:
-            action.append(f"--deliver={deliver}")
-        result = self.profile.run_hermes("cron", *action)
-        job, failure = self.listed(), re.search(rb"Failed to .*", result.output)
-        if job is None or failure or result.code:
-            why = failure[0].decode(errors="replace").rstrip(":. ") if failure else result.complaint
-            remedy = "Check --schedule, then run init again."
-            raise SyncError(f"hermes cron {action[0]}", why, remedy)
-        return job
-
-    def schedule(self, options: argparse.Namespace, report: Report) -> None:
-        """Register the job with Hermes, or else print a line for the system's cron."""
-        if options.no_cron or not which("hermes"):
-            why = "No job was registered" if options.no_cron else "The hermes command was not found"
-            report.info(f"{why}. {self.by_the_system(options.schedule or SCHEDULE)}")
-        else:
-            job = self.register(options.schedule, options.deliver)
-            when, target = job["schedule"].get("display"), job.get("deliver")
-            report.info(f"Job {job['name']}: schedule '{when}', alerts to '{target}'")
-            report.add(*self.silences(job))
-
-    def by_the_system(self, schedule: str) -> str:
-        """Return how to have the system's own scheduler run the wrapper."""
-        start = quoted(sys.executable, self.wrapper)
-        if WINDOWS:
-            task = ("/create", "/tn", self.wrapper.stem, "/sc", "hourly", "/mo", 6, "/tr", start)
-            return f"For the Task Scheduler, run:\n  {quoted('schtasks', *task)}"
-        when = schedule if len(schedule.split()) == 5 else SCHEDULE
-        line = f"{when} {start}".replace("%", r"\%")
-        return f"For the system's cron, add this with crontab -e:\n  {line}"
-
-    def silences(self, job: dict[str, Any]) -> Iterator[Notice]:
-        """Yield each reason why nobody would hear from this job."""
-        if not job.get("enabled", True):
-            resume = self.profile.hermes_command("cron", "resume", job["id"])
-            yield warning("The job is paused.", f"Run: {resume}")
-        for target in map(str.strip, str(job.get("deliver") or "local").split(",")):
-            if why := self.why_unheard(target, job):
-                remedy = f"Name a chat, as in: {self.init_command('--deliver', 'telegram')}"
-                yield warning(f"Alerts to {target} would reach nobody: {why}.", remedy)
-        shared = not self.profile.is_default and self.profile.hermes.version > (0, 19)
-        host = Profile(self.profile.root) if shared else self.profile  # One gateway serves all.
-        if not any(map(self.gateway_runs, {self.profile.home, host.home})):
-            remedy = f"Run: {host.hermes_command('gateway', 'install')}"
-            yield warning("No gateway is running, so the job will not fire.", remedy)
-
-    def why_unheard(self, target: str, job: dict[str, Any]) -> str:
-        """Return why Hermes could not deliver to a target, or ""."""
-        platform, profile = target.partition(":")[0].lower(), self.profile
-        settings = "\n".join(
-            [f"{key}={value}" for key, value in os.environ.items()]
-            + [decode_leniently(read_file(profile.home / name)) for name in (".env", "config.yaml")]
-        )
-        with_home_channel = {name.lower() for name in re.findall(HOME_CHANNEL, settings)}
-        if platform == "local":
-            return "that is no chat"
-        if platform in ("origin", "all"):
-            return "" if with_home_channel or job.get("origin") else "no home channel is set"
-        return "" if platform in {*PLATFORMS, *with_home_channel} else "we know no such platform"
-
-    @staticmethod
-    def gateway_runs(home: Path) -> bool:
-        """Tell from its heartbeat or its process id whether a gateway would fire jobs."""
-        with suppress(OSError):
-            if time.time() - (home / "cron/ticker_heartbeat").stat().st_mtime < 600:
-                return True
-        with suppress(OSError, SyncError, KeyError, ValueError, TypeError):
-            if not WINDOWS:  # There, signal 0 is not a mere question.
-                os.kill(int(read_json(home / "gateway.pid")["pid"]), 0)
-                return True
-        return False
 
 
 class Hook:
@@ -7703,24 +7728,6 @@ def set_up_agent_skill(place: Place, wanted: bool, report: Report) -> None:
         with suppress(OSError):
             path.parent.rmdir()
         report.info(f"Removed the agent's skill: {path}")
-
-
-def warning(problem: str, remedy: str = "") -> Notice:
-    return Notice(Kind.SET_UP, Level.ADVICE, problem, remedy)
-
-
-def failure(problem: str, remedy: str = "") -> Notice:
-    return Notice(Kind.SET_UP, Level.ERROR, problem, remedy)
-
-
-def record_setting(profile: Profile, key: str, value: str, report: Report) -> None:
-    if not profile.recorded(key):
-        path = profile.home / ".env"
-        data = read_file(path) or b""
-        data = Dotenv(data, path).text.encode() if b"\0" in data else data
-        separator = b"\n" if data and not data.endswith(b"\n") else b""
-        write_file(path, data + separator + os.fsencode(Dotenv.line(key, value)) + b"\n")
-        report.info(f"Recorded {key} in {path}")
 
 
 def set_up_vault(profiles: list[Profile], vault: Path, folder: str, report: Report) -> None:
