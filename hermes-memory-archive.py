@@ -47,8 +47,11 @@ from urllib.parse import quote, urlsplit
 from hermes_memory_sync import (
     AGENT_SKILL_NAME,
     INLINE_SHELL,
+    LEDGER,
     MEMORIES,
+    OTHER_PLACES,
     OVERVIEW,
+    PIN,
     UNSPACED,
     Alerts,
     Change,
@@ -74,6 +77,7 @@ from hermes_memory_sync import (
     Repo,
     Report,
     Selection,
+    Sharing,
     Store,
     SyncError,
     Transaction,
@@ -104,8 +108,10 @@ from hermes_memory_sync import (
     real_home,
     run_process,
     select,
+    source_json,
     text_as_bytes,
     timestamp,
+    unescaped,
     write_file,
 )
 
@@ -492,6 +498,7 @@ class Archived(NamedTuple):
     time: str
     details: Mapping[str, str]  # Those of `DETAILS` that it has.
     note: Note  # It has one entry, unless the owner split it.
+    machine: str = ""  # The other machine whose file it is.
 
     @property
     def reason(self) -> str:
@@ -550,6 +557,15 @@ def read_archive(place: Place, stores: Sequence[Store], report: Report) -> list[
         except (SyncError, OSError) as error:
             report.point_out(f"Skipped {SyncError.of(error)}")
     return sorted((a for a in found if a.store in stores), key=lambda a: a.time)[::-1]
+
+
+def read_archives(place: Place, stores: Sequence[Store], report: Report) -> list[Archived]:
+    """Return our own archive, and then those of the other machines."""
+    found = read_archive(place, stores, report)
+    for peer in place.peers():
+        with report.guard():
+            found += [a._replace(machine=peer.machine) for a in read_archive(peer, stores, report)]
+    return found
 
 
 def write_archive(
@@ -909,7 +925,7 @@ class Archiving:
 
     def holds(self) -> Iterator[Notice]:
         held = partial(Notice, Kind.HELD, Level.ATTENTION, subject=self.place.label(self.store))
-        pins = self.sides.note.pins_among(self.sides.hermes)
+        pins = self.sides.note.tagged_among(self.sides.hermes, PIN)
         for entry in self.entries:
             if entry in pins and not self.options.force:
                 yield held(f"entry {entry_id(entry)} is pinned.", "Pass --force if you mean it.")
@@ -1007,7 +1023,7 @@ def archive_command(options: argparse.Namespace) -> Report:
 
 def find_archived(place: Place, store: Store, selector: str) -> Archived:
     """Return the file that an id, its name or a piece of its text selects; of equals the newest."""
-    archive = read_archive(place, [store], damage := Report())
+    archive = read_archives(place, [store], damage := Report())
     for archived in archive:
         if selector.lower() in (archived.id, entry_id(archived.text), archived.path.stem.lower()):
             return archived
@@ -1037,13 +1053,18 @@ def promote_command(options: argparse.Namespace) -> Report:
         report.add(*preview(place, place.compare(store), request))
         return report.conclude("Hermes already holds that, so it would only leave the archive.")
     with report.guard(), Transaction.between_syncs(place, store, report) as transaction:
-        transaction.committer.preserve(path, archived.data)
+        if not archived.machine:
+            transaction.committer.preserve(path, archived.data)
         make_room = room_command(archived, transaction.stores[store].limit)
         if_held = f"It stays in the archive. If it needs room: {make_room}"
         plan = transaction.change(store, request, if_held)
-        if not plan.verdict.held and not transaction.committer.replace(path, archived.data, None):
+        if archived.machine:
+            report.info(f"The file is in the archive of {archived.machine}, and stays there.")
+        elif not plan.verdict.held and not transaction.committer.replace(path, archived.data, None):
             report.point_out(f"{path} was edited meanwhile, so it stays.")
-    return report.conclude("Hermes already holds that, so it only left the archive.")
+    return report.conclude(
+        "" if archived.machine else "Hermes already holds that, so it only left the archive."
+    )
 
 
 # ==================================================================================================
@@ -1072,12 +1093,14 @@ def listing(found: list[Archived], report: Report, if_nothing: str) -> Report:
     rows = []
     for archived in found:
         label = archived.place.label(archived.store)
+        label += f" on {archived.machine}" if archived.machine else ""
         reason = f"  ({archived.reason})" if archived.reason else ""
         report.lines.append(f"{archived.id}  {label}  {archived.time[:10]}{reason}")
         report.lines.append("    " + archived.shown.replace("\n", "\n    "))
         rows.append({
             "id": archived.id,
             "profile": archived.place.profile.name,
+            "machine": archived.machine or None,
             "store": archived.store.name,
             "archived": archived.time,
             "reason": archived.reason,
@@ -1091,7 +1114,7 @@ def listing(found: list[Archived], report: Report, if_nothing: str) -> Report:
 
 
 def all_archived(selection: Selection, stores: Sequence[Store], report: Report) -> list[Archived]:
-    archives = report.each(selection.places(report), lambda p: read_archive(p, stores, report))
+    archives = report.each(selection.places(report), lambda p: read_archives(p, stores, report))
     return [archived for archive in archives for archived in archive]
 
 
@@ -1148,7 +1171,7 @@ class Suggestion:
     def __init__(self, place: Place, sides: Comparison, target: float) -> None:
         self.place, self.sides, self.store, self.target = place, sides, sides.store, target
         self.allowed = int(sides.limit * target / 100)
-        untouched = set(sides.merged) - sides.note.pins_among(sides.hermes)  # By the owner.
+        untouched = set(sides.merged) - sides.note.tagged_among(sides.hermes, PIN)  # By the owner.
         free = [e for e in sides.hermes if e in untouched and not is_protected(e)]
         free = free if len(sides.hermes) > 1 and sides.used > self.allowed else []
         self.evidence = {e: why for e in free if (why := evidence_in(e, date.today()))}
@@ -1824,6 +1847,7 @@ def tell_life(lives: Lives, entry: str, report: Report) -> dict[str, object]:
         report.lines += step_lines(step, conversation, step in by_agent)
         rows.append({
             **step._asdict(),
+            **source_json(step.source),
             **change_json(step.change),
             "conversation": conversation._asdict() if conversation else None,
         })  # fmt: skip
@@ -1874,7 +1898,7 @@ def committed_files(place: Place, folder: Path) -> Iterator[tuple[Path, str, byt
     repo.require_filters({path for path, _ in files})
     blobs = repo.blobs(blob for _, blob in files)
     for path, blob in files:
-        if place.folder / "profiles" not in path.parents:
+        if path.relative_to(place.folder).parts[0] not in OTHER_PLACES:
             name = repo.relative(path)
             yield path, blob, repo.decrypt(name, blob) if repo.filters[path] else blobs[blob]
 
@@ -2015,6 +2039,7 @@ class Forgetting:
             transaction.stores[store] = place.compare(store)
             transaction.sync(store, Forget(self.texts))
             chatter.each(transaction.usable(set(transaction.stores) - {store}), transaction.sync)
+            Sharing(place).forget(transaction.pages, store, self.texts)
             self.clear_records()
             transaction.committer.source = Forget.source
             transaction.finish()
@@ -2066,7 +2091,9 @@ class Forgetting:
 
         def without(value: Any) -> Any:
             if isinstance(value, dict):
-                return {k: each if k in others else without(each) for k, each in value.items()}
+                return {
+                    k: each if k.startswith(others) else without(each) for k, each in value.items()
+                }
             if isinstance(value, (list, tuple)):
                 return [without(item) for item in value if not self.is_copy(item)]
             return value
@@ -2098,7 +2125,7 @@ class Forgetting:
 
     def has_trace(self, path: Path, data: bytes | None) -> bool:
         is_page = OVERVIEW in path.name or path.name == "skills-index.md"
-        return self.traces.are_in(decode_leniently(data), is_page)
+        return self.traces.are_in(unescaped(path, data), is_page)
 
     def cleaned(self, path: Path, data: bytes) -> bytes:
         """Return a version of a note, a page or a skill without the texts and their credentials."""
@@ -2112,14 +2139,14 @@ class Forgetting:
             text = text.replace(value, "⟦credential-0⟧")
         return text_as_bytes(text)
 
-    def is_ours(self, path: Path, data: bytes) -> bool:
+    def is_ours(self, place: Place, path: Path, data: bytes) -> bool:
         """Tell whether we may have put it in this file. Others may merely have the same words."""
-        top = path.relative_to(self.place.folder).parts[0]
+        top = path.relative_to(place.folder).parts[0]
         if top.startswith("skills"):
             names = "index", *self.skills
             has_value = any(value.encode() in data for value in self.traces.values)
             return has_value or any(name in path.stem.lower() for name in names if self.skills)
-        return top.startswith((self.store.name, "overview", "archive"))
+        return top.startswith((self.store.name, "overview", "archive", LEDGER))
 
     def remaining(self) -> Iterator[Notice]:
         """Yield the copies that are not ours to change. For a skill, that is Hermes's own file."""
@@ -2127,6 +2154,7 @@ class Forgetting:
         folders = place.top, self.profile.home / "memories", records / "notes", records / "skills"
         copies = {place.folder / name for name in place.page_record().generated if "/" in name}
         paths = {path for folder in folders for path in folder.rglob("*")} - copies
+        paths = {p for p in paths if place.is_on_machine(p) or place.top not in p.parents}
         for folder in (skill.folder for skill in skills.read() if skill.origin == "custom"):
             names = [name for name, why in skills.support_files(folder) if not why]
             paths.update(Path(folder, name) for name in ["SKILL.md", *names])
@@ -2140,6 +2168,11 @@ class Forgetting:
         say = partial(Notice, Kind.PROGRESS, Level.INFO)
         if self.banks and not self.servers:
             yield say(f"Hindsight still has it, in the bank {', '.join(self.banks)}.")
+        if others := ", ".join(peer.machine for peer in place.peers()):
+            yield say(
+                f"Machines that share drop it at their next sync, but keep their own copies. "
+                f"Run forget on each of them too, before any recipe for git: {others}"
+            )
         if place.other_records():
             yield say(
                 "Other vaults drop it from their notes at their next sync. "
@@ -2165,10 +2198,14 @@ class Purge:
     def prepare(self) -> int:
         """Returns how many versions have a trace. The present ones are the owner's to mend."""
         present, found = set(self.repo.ask("ls-tree", "-r", "HEAD").split()), 0
-        for path, blob, data in committed_files(self.place, self.place.folder):
-            due = [f for f in self.forgettings if f.is_ours(path, data) and f.has_trace(path, data)]
-            if due and blob not in present:
-                self.blobs[blob], found = self.replacement(path, blob, data, due), found + 1
+        for place in [self.place, *self.place.peers()]:
+            for path, blob, data in committed_files(place, place.folder):
+                due = [f for f in self.forgettings if f.is_ours(place, path, data)]
+                due = [forgetting for forgetting in due if forgetting.has_trace(path, data)]
+                if due and blob not in present:
+                    goes = path.parent == place.archive or path == place.folder / LEDGER
+                    self.blobs[blob] = "-" if goes else self.replacement(path, blob, data, due)
+                    found += 1
         if found:
             lines = "".join(
                 f"{old} {new}\n" for old, new in self.blobs.items() if old not in present
@@ -2179,7 +2216,7 @@ class Purge:
     def replacement(self, path: Path, blob: str, data: bytes, due: list[Forgetting]) -> str:
         """Return the blob that takes another's place, or "-" if that version has to go."""
         repo, earlier = self.repo, self.blobs.get(blob)
-        if earlier == "-" or path.parent == self.place.archive:
+        if earlier == "-":
             return "-"
         if earlier and repo.blobs([earlier])[earlier]:
             data = repo.decrypt(repo.relative(path), earlier)

@@ -31,6 +31,7 @@ Each section uses only those above it. The pure ones touch no file, process or c
     Stores        pure  The note's format, and the two kinds of `Store`
     Plans         pure  `Snapshot`, `Comparison`, `Request`, `Plan`
     Pages         pure  The overview and the skills index
+    Ledgers       pure  What each machine says about its entries, and the `Exchange` between them
     Driver        pure  Merging two versions of a file of ours, for git
     System              Files, records, locks and processes
     Hermes              A `Profile` with its settings and skills, and the `Installation`
@@ -38,6 +39,7 @@ Each section uses only those above it. The pure ones touch no file, process or c
     Places              A `Place` (one profile's folder in one vault), its `History` and `Backlog`
     Notices             `Notice`, the `Report` that collects them, and `Alerts`
     Transaction         `Committer`, `PageWriter`, `SkillCopier`, `Transaction`
+    Sharing             Reading the other machines' ledgers, and writing our own
     Backup              Skills and whole profiles on their way back: `SkillRestore`, `Rebuild`
     Jobs                The `Selection` of places, and the cron `Job` that syncs them
     Commands            sync, export, import, restore, rebuild, status, diff, log, merge-driver
@@ -84,17 +86,18 @@ ARCHIVE_INTERFACE = (
     *("Report", "Notice", "Kind", "Level", "Alerts", "command_line", "change_json"),
     # To read
     *("MEMORIES", "Store", "Place", "Profile", "Comparison", "Change", "Note", "Page", "Known"),
-    *("InstalledSkills", "Yaml", "Dotenv", "RecordFile", "read_memory_call"),
+    *("InstalledSkills", "Yaml", "Dotenv", "RecordFile", "read_memory_call", "PIN"),
     *("read_file", "read_json", "read_vault_file", "real_home", "AGENT_SKILL_NAME", "INLINE_SHELL"),
     # To forget
     *("PurgeRecord", "Repo", "Remote", "OVERVIEW", "forgotten", "print_safely"),
-    *("bytes_as_text", "text_as_bytes"),
+    *("bytes_as_text", "text_as_bytes", "Sharing", "LEDGER", "OTHER_PLACES", "unescaped"),
     # To change something
     *("Transaction", "Move", "preview", "open_vault"),
     *("write_file", "clear_temporaries", "run_process"),
     # For text
     *("entry_id", "matching", "select", "fold", "decode", "decode_leniently", "UNSPACED"),
     *("excerpt", "count", "timestamp", "by_whom", "hidden_text", "Masks", "digest"),
+    "source_json",
 )
 
 
@@ -116,6 +119,8 @@ JOINERS = "\u200c\u200d"  # Hermes blocks these too, but emoji and Persian need 
 ESCAPES = dict(zip("abfnrtv\\\"'", "\a\b\f\n\r\t\v\\\"'"))
 DOUBLE_QUOTED = r'"(?:[^"\\]|\\[\s\S])*"'
 DAY = 24 * 3600
+
+Record = TypeVar("Record", bound=NamedTuple)
 
 
 class SyncError(Exception):
@@ -176,6 +181,12 @@ def text_as_bytes(text: str) -> bytes:
 def digest(value: object, length: int = 16) -> str:
     data = value if isinstance(value, bytes) else json.dumps(value).encode()
     return hashlib.sha256(data).hexdigest()[:length]
+
+
+def record_of(kind: type[Record], stored: Mapping[str, Any]) -> Record:
+    """Keys that a later release may add are left out."""
+    make: Callable[..., Record] = kind
+    return make(**{key: stored[key] for key in kind._fields if key in stored})
 
 
 def unique(items: Iterable[str]) -> list[str]:
@@ -751,6 +762,13 @@ def successors(changes: Iterable[Change]) -> dict[str, str]:
     return {old: change.new[0] for change in changes if change.new for old in change.old}
 
 
+def follow(marked: Collection[str], before: Sequence[str], after: Sequence[str]) -> set[str]:
+    """Return the entries of `after` that are marked, or are edits of marked ones."""
+    changes = find_changes(before, after) if marked else []
+    edits = {new for c in changes if any(old in marked for old in c.old) for new in c.new}
+    return edits.union(entry for entry in after if entry in marked)
+
+
 def reordered(before: Sequence[str], after: Iterable[str]) -> bool:
     position = {entry: index for index, entry in enumerate(before)}
     order = [position[entry] for entry in after if entry in position]
@@ -988,7 +1006,7 @@ FORMER_HEADING = r"""(?xmi)
     | ^ [#*] .{0,20} \b entry[ ]\d+ \b .* $  # With a title
 """
 BLOCK_ID = r"(?:^|\s)(\^(?!.\s*$|-?\d{1,5}\s*$)[A-Za-z0-9-]+)\s*$"  # Not ^C, nor a power.
-PIN = r"(?i)(?<![\w/#])#pin(?![\w/-])"  # In an entry's heading.
+PIN, LOCAL = "#pin", "#local"  # The tags that mean something in an entry's heading.
 CONFLICT_MARKER = re.compile(r"(?:<{7}|>{7}|\|{7})(?: |$)")
 # A line of our frontmatter. Below the frontmatter it shows that the note was pasted twice.
 FRONTMATTER_LINE = re.compile(
@@ -1078,8 +1096,8 @@ class Block(NamedTuple):
         """Return the title and the asides, each with the entry that it is about."""
         return {(self.text, remark) for remark in (self.title, *self.asides) if remark}
 
-    def is_pinned(self) -> bool:
-        return bool(re.search(PIN, self.title))
+    def has(self, tag: str) -> bool:
+        return bool(self.title and re.search(rf"(?i)(?<![\w/#]){tag}(?![\w/-])", self.title))
 
     def comments(self) -> Block:
         return Block("", asides=tuple(aside for aside in self.asides if aside.startswith("%%")))
@@ -1156,15 +1174,15 @@ class Note(NamedTuple):
         blocks = [b if masks.agree_with(b.typed) else b._replace(typed="") for b in note.blocks]
         return note._replace(blocks=blocks)
 
-    def pins(self) -> set[str]:
-        return {block.text for block in self.blocks if block.title and block.is_pinned()} - {""}
+    def tagged(self, tag: str) -> set[str]:
+        return {block.text for block in self.blocks if block.has(tag)} - {""}
 
-    def pins_among(self, entries: Sequence[str]) -> set[str]:
-        """Return those of these entries that are pinned here, in this wording or another."""
-        pins = self.pins()
-        changes = find_changes(self.entries, entries) if pins else []
-        edits = {new for change in changes if pins.intersection(change.old) for new in change.new}
-        return edits | pins.intersection(entries)
+    def pins(self) -> set[str]:
+        return self.tagged(PIN)
+
+    def tagged_among(self, entries: Sequence[str], tag: str) -> set[str]:
+        """Return those of these entries that have a tag here, in this wording or another."""
+        return follow(self.tagged(tag), self.entries, entries)
 
     def pins_dropped(self, base: Sequence[str], entries: Sequence[str]) -> set[str]:
         """Return the pinned entries of `base` that `entries` lack, even in other words.
@@ -1234,9 +1252,9 @@ class Note(NamedTuple):
                 title, asides = placed[entry].title or block.title, placed[entry].asides
                 placed[entry] = Block(entry, title, asides + block.asides, fenced=block.fenced)
             previous = entry or previous
-        for entry in self.pins_among(entries):  # A split or a join keeps only one title.
-            if not placed[entry].is_pinned():
-                placed[entry] = placed[entry]._replace(title=f"{placed[entry].title} #pin")
+        for tag in (PIN, LOCAL):  # A split or a join keeps only one title.
+            for entry in (e for e in self.tagged_among(entries, tag) if not placed[e].has(tag)):
+                placed[entry] = placed[entry]._replace(title=f"{placed[entry].title} {tag}")
         blocks = loose_after[""]
         for entry in entries:
             blocks += [placed[entry], *loose_after[entry]]
@@ -1526,6 +1544,7 @@ class Proposal(NamedTuple):
     entries: list[str]
     changes: Sequence[Change] = ()  # From Hermes's entries to these.
     held: Mapping[Change, Hold] = {}  # Those of the changes that are already refused.
+    is_exact: bool = False  # Whether the edits are known, and not guessed from words and places.
 
 
 class Verdict(NamedTuple):
@@ -1786,7 +1805,7 @@ class EntryStore(Store):
         """
         unexplained = {new for c in held if not c.old or forgotten([c]) for new in c.new}
         removals = {change.old[0]: change for change in proposal.changes if not change.new}
-        if not unexplained or not removals:
+        if not unexplained or not removals or proposal.is_exact:
             return set()
         sure = [change for change in proposal.changes if change.old and not forgotten([change])]
         edit_of = {entry: change.old[0] for change in sure for entry in change.old + change.new}
@@ -1934,6 +1953,7 @@ class Snapshot(NamedTuple):
     last_revision: Revision | None = None
     masks: Masks = Masks({}, set())
     purged: Collection[str] = ()  # Digests of texts that `forget` took since the note was written.
+    local: Sequence[str] = ()  # The texts that have had #local, and that the owner has not freed.
 
 
 class NoteState(Enum):
@@ -2054,6 +2074,23 @@ class Comparison(NamedTuple):
             Pause.CUT_OFF: self.cut_off,
         }
         return unique([*self.snapshot.last.pauses, *(pause for pause in found if found[pause])])
+
+    @property
+    def local(self) -> set[str]:
+        """Return the texts that stay on this machine, even if their heading has been deleted."""
+        earlier = set(self.snapshot.local)
+        if self.state is NoteState.CURRENT:  # There, a missing tag was taken off.
+            earlier.difference_update(self.note.entries)
+        in_note = self.note.tagged(LOCAL) | self.note.tagged_among(self.hermes, LOCAL)
+        return earlier | in_note | follow(earlier, self.last_synced, self.hermes)
+
+    @property
+    def is_from_another_home(self) -> bool:
+        """Tell whether a sync that was not ours has rewritten the note since our last."""
+        is_unknown = self.snapshot.revision is None and Revision.is_name(
+            self.snapshot.revision_name
+        )
+        return is_unknown and self.snapshot.last_revision is not None
 
     @property
     def overwritten(self) -> list[Change]:
@@ -2387,6 +2424,8 @@ def note_after(
         raise SyncError(before.snapshot.note_path, cause, remedy)
     if set(request.returning.entries) <= set(merged.entries):
         note = note.with_remarks_of(request.returning)
+    untagged = before.local.intersection(merged.entries) - note.tagged_among(merged.entries, LOCAL)
+    note = note.with_remarks_of(Note([], [Block(entry, f" {LOCAL}") for entry in sorted(untagged)]))
     pairs = [*before.conflicts, *merged.conflicts]
     return note, merged.entries, open_conflicts(pairs, verdict.entries, merged.entries)
 
@@ -2411,6 +2450,7 @@ def with_outcome(plan: Plan, last: Last) -> Plan:
         last=last,
         last_revision=plan.revision,
         purged=(),
+        local=sorted(plan.before.local),
     )
     if len(plan.note_data or b"") > MAX_FILE:
         raise SyncError(before.note_path, "would be larger than 4 MiB", "Shorten the memory file.")
@@ -2425,7 +2465,8 @@ def with_outcome(plan: Plan, last: Last) -> Plan:
 # Pages
 # ==================================================================================================
 
-OVERVIEW, SKILLS_INDEX = "overview.md", "skills-index.md"
+OVERVIEW, SKILLS_INDEX, LEDGER = PAGES = "overview.md", "skills-index.md", "shared.md"
+JSON_BLOCK = r"``` *json *\n([^`]*)"
 AGENT_SKILL_NAME = "memory-archive"  # The skill that `init --agent-archive` writes.
 SKILL_FILE, MAX_SKILL_FILE = "SKILL.md", 1024 * 1024
 SKILL_ROW = r"""(?xm) ^\| (?P<name> (?:[^\\|\n]|\\.)* ) \| (?P<category> (?:[^\\|\n]|\\.)* )
@@ -2505,7 +2546,7 @@ class Inventory(NamedTuple):
         text = decode_leniently(index)
         rows = re.findall(LIMIT_ROW, decode_leniently(overview))
         limits = {name: int(limit.replace(",", "")) for name, limit in rows}
-        block = re.search(r"(?ms)^``` *json *$(.*?)(?:^```|\Z)", text)
+        block = re.search(JSON_BLOCK, text)
         try:
             more = json.loads(block[1]) if block else {"limits": limits, "skills": {}}
             skills = [
@@ -2567,18 +2608,17 @@ class Inventory(NamedTuple):
             rows = [list(map(as_text, row)) for row in left_out]
             sections += ["## Files that have no copy", table(["Skill", "File", "Why"], *rows)]
         if self.limits or any(skill.copy for skill in skills):
-            sections += ["## For restore and rebuild", f"```json\n{self.details(skills)}\n```"]
+            sections += ["## For restore and rebuild", json_block(self.details(skills))]
         return "\n\n".join(sections)
 
     def details(self, skills: Iterable[Listed]) -> str:
-        """Return JSON with one line for each copy, in which no plugin finds anything to run."""
+        """Return JSON with one line for each copy."""
         lines = []
         for skill in (skill for skill in skills if skill.copy):
             fields = Listed._fields[Listed._fields.index("folder") :]
             more = {field: value for field in fields if (value := getattr(skill, field))}
             lines.append(f"\n  {json.dumps(skill.copy)}: {json.dumps(more)}")
-        text = f'{{"limits": {json.dumps(self.limits)}, "skills": {{{",".join(lines)}\n}}}}'
-        return re.sub("[`<%|]", lambda found: f"\\u{ord(found[0]):04x}", text)
+        return f'{{"limits": {json.dumps(self.limits)}, "skills": {{{",".join(lines)}\n}}}}'
 
 
 class Staged(NamedTuple):
@@ -2630,9 +2670,10 @@ class PageRecord(NamedTuple):
     """The record of a place's generated files."""
 
     generated: Mapping[str, Sequence[str]] = {}  # For each file, the digests that we know as ours.
-    editions: Mapping[str, int] = {}  # For each of the two pages, the last that we wrote.
+    editions: Mapping[str, int] = {}  # For each of the `PAGES`, the last that we wrote.
     skills: str = ""  # The fingerprints of those pages at the last sync.
     overview: str = ""
+    ledger: str = ""
     skill_files: str = ""  # Their signature, if all the copies were then up to date.
     custom_skills: Sequence[str] = ()  # Their folders.
     masked_by: str = ""  # The release that has searched all the copies for credentials.
@@ -2681,6 +2722,12 @@ def from_text(markdown: str) -> str:
     return re.sub(r"\\(\W|_)", r"\1", markdown)
 
 
+def json_block(text: str) -> str:
+    """Return JSON as a block of code in which no plugin finds anything to run."""
+    escaped = re.sub("[`<%|]", lambda found: f"\\u{ord(found[0]):04x}", text)
+    return f"```json\n{escaped}\n```"
+
+
 def table(*rows: Sequence[str]) -> str:
     lines = [rows[0], ["---"] * len(rows[0]), *rows[1:]]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
@@ -2691,7 +2738,15 @@ def gauge(percent: float, width: int = 20) -> str:
     return "█" * filled + "░" * (width - filled)
 
 
+def source_json(source: str) -> dict[str, str | None]:
+    """Take a source apart. That of a shared change also names a machine, as in `share laptop`."""
+    source, _, machine = source.partition(" ")
+    return {"source": source, "machine": machine or None}
+
+
 def by_whom(source: str) -> str:
+    if machine := source_json(source)["machine"]:
+        return f"on {machine}"
     return {"agent": "by the agent", "vault": "in the vault"}.get(source, f"by {source}")
 
 
@@ -2845,6 +2900,293 @@ class Overview:
 
 
 # ==================================================================================================
+# Ledgers
+# ==================================================================================================
+
+MACHINE_NAME = r"[a-z0-9](?:[a-z0-9._-]{0,62}[a-z0-9])?"
+MAX_COUNTERS = 100_000  # In one store of a ledger.
+STEPS_KEPT = 10  # How many of an entry's edits are remembered.
+MADE_KEPT = 200
+
+Counters = Mapping[str, int]  # By an entry's key. Odd is present, and even is removed.
+Lineage = Mapping[str, str]  # The key of each earlier wording, with an id of the edit to it.
+
+
+def entry_key(entry: str) -> str:
+    return digest(entry.encode())
+
+
+def highest(ours: Counters, theirs: Counters) -> Counters:
+    if ours == theirs:
+        return ours
+    return {**ours, **{key: number for key, number in theirs.items() if number > ours.get(key, 0)}}
+
+
+class Account(NamedTuple):
+    """What one machine says about one store. The names are keys in its ledger and its record."""
+
+    entries: Mapping[str, Lineage] = {}  # Those that its Hermes holds.
+    counters: Counters = {}
+    made: Counters = {}  # The latest that it has counted up itself.
+    doubted: Counters = {}  # Those that were part of a mass removal.
+    awaited: Mapping[str, str] = {}  # For each edit that it holds, the old key and the new one.
+
+    def is_present(self, key: str) -> bool:
+        return self.counters.get(key, 0) % 2 == 1
+
+    def counted(self, entries: Iterable[str], present: bool) -> Account:
+        """Count up those of these entries that are not yet present, or not yet removed."""
+        keys = (key for key in map(entry_key, entries) if self.is_present(key) != present)
+        raised = {key: self.counters.get(key, 0) + 1 for key in keys}
+        made = [row for row in self.made.items() if row[0] not in raised] + list(raised.items())
+        return self.merged(Account(counters=raised))._replace(made=dict(made[-MADE_KEPT:]))
+
+    def doubting(self, changes: Iterable[Change]) -> Account:
+        keys = map(entry_key, forgotten(changes))
+        return self.merged(Account(doubted={key: self.counters[key] for key in keys}))
+
+    def doubts(self, entry: str) -> bool:
+        return self.doubted.get(key := entry_key(entry)) == self.counters[key]
+
+    def merged(self, other: Account) -> Account:
+        counters = highest(self.counters, other.counters)
+        return self._replace(counters=counters, doubted=highest(self.doubted, other.doubted))
+
+    def published(self) -> Account:
+        """Return it without the text of removed entries that Hermes still holds."""
+        entries = {e: was for e, was in self.entries.items() if self.is_present(entry_key(e))}
+        return self._replace(entries=entries)
+
+    def edits(self) -> Mapping[str, Mapping[str, str]]:
+        """Return, for each earlier wording, the present entry that each edit to it has become."""
+        edits = defaultdict[str, dict[str, str]](dict)
+        for entry, lineage in self.published().entries.items():
+            for old, edit in lineage.items():
+                edits[old][edit] = entry
+        return edits
+
+    def is_well_formed(self) -> bool:
+        """Check one from elsewhere. Values of a wrong type may raise instead."""
+        numbers = chain(self.counters.values(), self.made.values(), self.doubted.values())
+        links = [self.awaited, *self.entries.values()]
+        keys = [*self.counters, *self.made, *self.doubted]
+        keys += [key for link in links for pair in link.items() for key in pair]
+        return (
+            set(map(type, numbers)) <= {int}
+            and set(map(len, keys)) <= {16}
+            and len(bytes.fromhex("".join(keys))) == 8 * len(keys)
+            and all(e and e.encode() == e.strip().encode() and "\r" not in e for e in self.entries)
+        )
+
+
+class Ledger(NamedTuple):
+    """The file in which one place tells the other machines what it holds."""
+
+    machine: str
+    changed: str
+    stores: Mapping[str, Account]
+
+    @staticmethod
+    @lru_cache(maxsize=16)
+    def parse(data: bytes, path: Path) -> Ledger:
+        """Raises unless it is whole. A formatter may have laid it out anew."""
+        remedy = "A sync --share on its machine writes it again."
+        cause = "is damaged or cut off"
+        with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            stored = json.loads(re.findall(JSON_BLOCK, decode_leniently(data))[0])
+            if stored["format"] > 1:
+                raise SyncError(path, "is from a later release", "Upgrade here, and run init.")
+            machine, changed, stores = map(stored["data"].get, Ledger._fields)
+            accounts = {name: record_of(Account, fields) for name, fields in stores.items()}
+            if any(len(account.counters) > MAX_COUNTERS for account in accounts.values()):
+                cause = f"counts more than {MAX_COUNTERS:,} entries"
+            elif (
+                stored["checksum"] == digest(stored["data"])
+                and re.fullmatch(MACHINE_NAME, machine)
+                and all(map(Account.is_well_formed, accounts.values()))
+            ):
+                return Ledger(machine, datetime.fromisoformat(changed).isoformat(), accounts)
+        raise SyncError(path, cause, remedy)
+
+    def body(self) -> str:
+        stores = {name: account._asdict() for name, account in self.stores.items()}
+        data = self._replace(stores={})._asdict() | {"stores": stores}
+        stored = {"format": 1, "checksum": digest(data), "data": data}
+        sections = [
+            "# Shared memory",
+            "This page tells your other machines which entries this one has. It is generated. "
+            "To change an entry, edit [USER](./USER.md) or [MEMORY](./MEMORY.md).",
+            json_block(json.dumps(stored, separators=(",\n", ": "))),
+        ]
+        return "\n\n".join(sections)
+
+
+def unescaped(path: Path, data: bytes | None) -> str:
+    """Return the text of any file of ours, with the entries that it quotes as Hermes has them."""
+    with suppress(SyncError):
+        if data and path.name == LEDGER:
+            accounts = Ledger.parse(data, path).stores.values()
+            return DELIMITER.join(entry for account in accounts for entry in account.entries)
+    text = decode_leniently(data)
+    return from_text(text) if path.name in PAGES else text
+
+
+def rewrites(before: list[str], after: list[str]) -> Iterator[Change]:
+    """Yield the edits. Hermes adds at the end, so new text anywhere else replaces the old."""
+    yield from (change for change in find_changes(before, after) if change.kind == "edited")
+    for olds, news in in_one_place(before, after, link_edits(before, after)):
+        if after[-1] not in news:
+            yield from (Change((old,), (new,)) for old, new in zip(olds, news))
+
+
+class Share(Request):
+    """Make the changes that other machines have made."""
+
+    def __init__(
+        self, changes: Sequence[Change], held: Mapping[Change, Hold], trust: bool, machine: str = ""
+    ) -> None:
+        self.changes, self.held, self.screened = changes, held, not trust
+        self.source, self.done = f"share {machine}", f"from {machine}"
+
+    def propose(self, sides: Comparison) -> Proposal:
+        """What the agent has changed since we looked is left to the next sync."""
+        hermes = set(sides.hermes)
+        changes = [c for c in self.changes if hermes.issuperset(c.old) and hermes.isdisjoint(c.new)]
+        becomes = {old: change.new for change in changes for old in change.old}
+        entries = [new for entry in sides.hermes for new in becomes.get(entry, [entry])]
+        entries += [new for change in changes for new in change.new]
+        return Proposal(unique(entries), changes, self.held, is_exact=True)
+
+
+class Exchange:
+    """From one store's last account, its entries and the ledgers: the changes that Hermes needs.
+
+    Only an entry that Hermes has held can count as removed here, so one that waits never does.
+    """
+
+    def __init__(self, sides: Comparison, last: Account, ledgers: Iterable[Ledger]) -> None:
+        self.sides, self.last, self.local, name = sides, last, sides.local, sides.store.name
+        self.others = [(each.machine, each.stores[name]) for each in ledgers if name in each.stores]
+        self.offered = {e: was for _, other in self.others for e, was in other.entries.items()}
+        self.pins = sides.note.tagged_among(sides.hermes, PIN)
+        self.account = self.count_own_changes()
+        for _, other in self.others:
+            self.account = self.account.merged(other)
+        self.changes = self.find_arrivals()
+        if is_mass_removal(self.changes, min(map(len, (last.entries or self.held, self.held)))):
+            self.account = self.account.doubting(self.changes)
+
+    def is_secret(self, entry: str) -> bool:
+        known = self.sides.snapshot.masks.values_in(entry)
+        return bool(known or find_credentials(entry) or re.search(ANY_MASK, entry))
+
+    @cached_property
+    def held(self) -> list[str]:
+        """Return the entries that we share. One that waits in the note to come back is not gone."""
+        returning = set(self.sides.merged).intersection(self.last.entries)
+        entries = unique([*self.sides.hermes, *sorted(returning)])
+        return [entry for entry in entries if entry not in self.local and not self.is_secret(entry)]
+
+    def count_own_changes(self) -> Account:
+        last, now = self.last, self.held
+        is_missing = self.sides.snapshot.memory_data is None
+        before = [entry for entry in last.entries if not is_missing and not self.is_secret(entry)]
+        lineages: dict[str, Lineage] = {}
+        for olds, news in rewrites(before, now):
+            steps = [step for old in olds for step in last.entries[old].items()]
+            steps += [(entry_key(old), digest(news)) for old in olds]
+            lineages |= dict.fromkeys(news, dict(steps[-STEPS_KEPT:]))
+        lineages = {**lineages, **self.offered, **last.entries}
+        came, went = (
+            sorted(set(one).difference(two)) for one, two in ((now, before), (before, now))
+        )
+        account = last.counted(came, present=True).counted(went, present=False)
+        changes = find_changes([e for e in before if last.is_present(entry_key(e))], now)
+        if is_mass_removal(changes, len(before)):
+            account = account.doubting(changes)
+        return account._replace(entries={entry: lineages.get(entry, {}) for entry in now})
+
+    def find_arrivals(self) -> list[Change]:
+        """Return the edits, each with the entries that it replaces, then the removals."""
+        account, hermes = self.account, set(self.sides.hermes)
+        leaving = {entry_key(entry): entry for entry in account.entries if entry in hermes}
+        leaving = {key: entry for key, entry in leaving.items() if not account.is_present(key)}
+        by_edit = defaultdict(list)
+        for entry, lineage in self.offered.items():
+            is_new = not (entry in hermes or entry in account.entries or entry in self.local)
+            if is_new and account.is_present(entry_key(entry)) and not self.is_secret(entry):
+                edit = next((step for step in lineage.items() if step[0] in leaving), entry)
+                by_edit[edit].append(entry)
+        changes = []
+        for news in by_edit.values():
+            olds = unique(leaving[key] for e in news for key in self.offered[e] if key in leaving)
+            lost_pins = self.pins.intersection(forgotten([Change(tuple(olds), tuple(news))]))
+            olds = [leaving.pop(entry_key(old)) for old in olds if old not in lost_pins]
+            changes.append(Change(tuple(olds), tuple(news)))
+        return changes + [Change((e,), ()) for key, e in leaving.items() if key not in self.unseen]
+
+    @cached_property
+    def unseen(self) -> dict[str, str]:
+        """Return the held edits whose new text no ledger has just now. They leave the old text."""
+        seen = set(map(entry_key, [*self.offered, *self.held]))
+        accounts = [self.last, *(other for _, other in self.others)]
+        awaited = (pair for account in accounts for pair in account.awaited.items())
+        return {
+            old: new for old, new in awaited if self.account.is_present(new) and new not in seen
+        }
+
+    def request(self, force: bool = False, trust: bool = False, approved: bool = True) -> Share:
+        held = {}
+        for change in self.changes:
+            if not change.new and self.pins.intersection(change.old):
+                remedy = f"Take off {PIN} to let it go, or add {LOCAL} to keep it here"
+                held[change] = Hold("pinned", "another machine removed a pinned entry", remedy)
+            elif not force and any(map(self.account.doubts, forgotten([change]))):
+                remedy = "Restore the entries there, or pass --force to remove them here too"
+                held[change] = Hold("mass-removal", "another machine removed most entries", remedy)
+            elif not approved:
+                held[change] = Hold("approval", "memory.write_approval is on")
+        return Share(self.changes, held, trust)
+
+    def origin(self, change: Change) -> str:
+        """Return the machine that made a change, or else one that has passed it on."""
+        key = entry_key((change.new or change.old)[0])
+        number = self.account.counters[key]
+
+        def claim(other: tuple[str, Account]) -> tuple[bool, bool]:
+            return other[1].made.get(key) == number, other[1].counters.get(key) == number
+
+        return max(self.others, key=claim, default=("unknown",))[0]
+
+    def by_machine(self, changes: Iterable[Change]) -> dict[str, list[Change]]:
+        """Return the changes by their origin. The machines whose changes make room come first."""
+        groups = defaultdict(list)
+        for change in changes:
+            groups[self.origin(change)].append(change)
+        return dict(sorted(groups.items(), key=lambda group: sum(map(EntryStore.growth, group[1]))))
+
+    def account_after(self, applied: Collection[Change], order: Sequence[str]) -> Account:
+        """Return our account once Hermes has these changes, and its entries in this order."""
+        gone = {old for change in applied for old in change.old}
+        entries = {e: was for e, was in self.account.entries.items() if e not in gone}
+        entries |= {new: self.offered[new] for change in applied for new in change.new}
+        edits = {entry_key(old): entry_key(new) for old, new in successors(self.changes).items()}
+        keys = set(map(entry_key, entries))
+        return self.account._replace(
+            entries={e: entries[e] for e in unique([*order, *entries]) if e in entries},
+            awaited={old: new for old, new in (self.unseen | edits).items() if old in keys},
+        )
+
+    def rivals(self, account: Account) -> set[tuple[str, ...]]:
+        """Return the different edits of one entry, unless any machine has had them all before."""
+        forks = {old: edits for old, edits in account.edits().items() if len(edits) > 1}
+        for earlier in [self.last, *(other for _, other in self.others)] if forks else ():
+            known = earlier.edits()
+            forks = {old: edits for old, edits in forks.items() if set(edits) - set(known[old])}
+        return {tuple(sorted(edits.values())) for edits in forks.values()}
+
+
+# ==================================================================================================
 # Driver
 # ==================================================================================================
 
@@ -2861,7 +3203,7 @@ def merge_file(name: str, base: bytes, ours: bytes, theirs: bytes, is_copy: bool
     kinds = {Page.split(decode_leniently(data)).properties().get("type") for data in versions}
     if (store := Store.named(path.stem, STORES)) and store.name.lower() in kinds:
         return NoteMerge(store, name, *versions).result()
-    if is_copy or (path.name in (OVERVIEW, SKILLS_INDEX) and path.stem in kinds):
+    if is_copy or (path.name in PAGES and path.stem in kinds):
         stamps = {data: Stamp.read(data) for data in (ours, theirs)}
         return max(stamps, key=lambda data: (stamps[data].edition, stamps[data].intact))
     return None
@@ -2980,8 +3322,6 @@ PROCESS_LIMIT = 30
 SLOW_PROCESS_LIMIT = 90
 SYNC_PROGRAM, ARCHIVE_PROGRAM = "hermes-memory-sync", "hermes-memory-archive"
 MARK = b"Part of hermes-memory-sync"  # In each file that `init` installs.
-
-Record = TypeVar("Record", bound=NamedTuple)
 
 
 def read_file(path: Path) -> bytes | None:
@@ -3194,8 +3534,7 @@ class RecordFile:
 
     def get(self, kind: type[Record], name: str = "") -> Record:
         stored = self.content["data"].get(name, {}) if name else self.content["data"]
-        make: Callable[..., Record] = kind
-        return make(**{key: stored[key] for key in kind._fields if key in stored})
+        return record_of(kind, stored)
 
     def put(self, record: NamedTuple, name: str = "") -> None:
         """Change a record. It reaches the disk with `save`."""
@@ -3360,10 +3699,15 @@ def command_line(program: str, *arguments: object, **options: object) -> str:
 # ==================================================================================================
 
 VAULT_KEY, FOLDER_KEY = "OBSIDIAN_VAULT_PATH", "HERMES_SYNC_FOLDER"
-SECRETS_KEY = "HERMES_SYNC_SECRETS"
+SECRETS_KEY, MACHINE_KEY = "HERMES_SYNC_SECRETS", "HERMES_SYNC_MACHINE"
 DEFAULT_FOLDER = "_hermes"
+A_NAME = "a short name of letters, digits and hyphens"
 TRUTHS = ("true", "yes", "y", "on", "1", "approve", "enabled")
 PROFILE_FILES = ("config.yaml", ".env", "SOUL.md", "profile.yaml", "auth.json", "state.db")
+
+
+def machine_name(text: str) -> str | None:
+    return text.lower() if re.fullmatch(MACHINE_NAME, text.lower()) else None
 
 
 def on_one_line(path: Path) -> Path:
@@ -3613,6 +3957,13 @@ class Profile:
             remedy = "Use a name such as _hermes."
             raise SyncError(folder, "is not a folder inside the vault", remedy)
         return on_one_line(folder).as_posix()
+
+    def find_machine(self) -> str:
+        """Return the name that all profiles of this home go by, or ""."""
+        setting = os.environ.get(MACHINE_KEY) or Profile(self.root).recorded(MACHINE_KEY)
+        if setting and not machine_name(setting):
+            raise SyncError(MACHINE_KEY, "is no name for a machine", f"Use {A_NAME}.")
+        return setting.lower()
 
 
 class Installation:
@@ -3877,7 +4228,7 @@ class InstalledSkills:
 # Git
 # ==================================================================================================
 
-TRAILER = "Hermes-Sync-Source"
+TRAILER, MACHINE_TRAILER = "Hermes-Sync-Source", "Hermes-Sync-Machine"
 LOCKED = b".lock': File exists"
 MOVED_ON = b"but expected"  # Another git has changed the branch since ours read it.
 DAMAGED = rb"""(?xm) ^(fatal|error): .*
@@ -3924,7 +4275,7 @@ class Version(NamedTuple):
 
     commit: str
     seconds: int
-    source: str  # From our trailer, or "".
+    source: str  # From our trailers, or "".
     path: str
     old: str
     new: str
@@ -4194,7 +4545,8 @@ class Repo:
 
     @staticmethod
     def commit_options(subject: str, source: str) -> tuple[str, ...]:
-        return "-q", "-m", f"{subject}\n\n{TRAILER}: {source}"
+        trailers = map(": ".join, zip((TRAILER, MACHINE_TRAILER), source.split()))
+        return "-q", "-m", "\n".join([subject, "", *trailers])
 
     def tidy(self) -> None:
         """Let git pack its objects. As it does, we judge their number by one folder in 256."""
@@ -4222,7 +4574,8 @@ class Repo:
 
     def versions(self, paths: Iterable[Path], *arguments: str) -> list[Version]:
         """Return the changes to these files or folders, newest first."""
-        pretty = f"%x01%H %ct %(trailers:key={TRAILER},valueonly,separator=%x20)"
+        keys = f"key={TRAILER},key={MACHINE_TRAILER}"
+        pretty = f"%x01%H %ct %(trailers:{keys},valueonly,separator=%x20)"
         raw = ("--raw", "-z", "--root", "--no-abbrev", "--no-renames")
         walk = ("--full-history", "--date-order", *arguments, "--", *map(self.pathspec, paths))
         versions = []
@@ -4285,8 +4638,7 @@ class Exposure:
         """Yield the versions that add a credential, or one of these values."""
 
         def credentials(path: str, blob: str) -> frozenset[str]:
-            text = decode_leniently(self.blobs.get(blob))
-            text = from_text(text) if path.endswith((OVERVIEW, SKILLS_INDEX)) else text
+            text = unescaped(Path(path), self.blobs.get(blob))
             return find_credentials(text) | {value for value in known if value in text}
 
         for version in self.plain:
@@ -4592,7 +4944,7 @@ def install_driver(repo: Repo, folders: Iterable[Path]) -> None:
     lines = os.fsdecode(read_file(path) or b"").splitlines()
     for folder in folders:
         top = re.sub(r"[\s*?\[\\]", "?", repo.relative(folder))
-        names = [*(f"{store}.md" for store in STORES), OVERVIEW, SKILLS_INDEX, "skills/**"]
+        names = [*(f"{store}.md" for store in STORES), *PAGES, "skills/**"]
         rules = [f"/{top}/**/{name} merge={SYNC_PROGRAM}" for name in names]
         lines += [rule for rule in rules if rule not in lines]
     write_file(path, os.fsencode("\n".join([*lines, ""])))
@@ -4679,8 +5031,10 @@ class Remote:
 # ==================================================================================================
 
 REVISIONS_KEPT = 1000
+PROFILES, MACHINES = OTHER_PLACES = "profiles", "machines"  # The folders below a place's own.
+FIRST = "first"  # The name of the machine that has our top folder, until its ledger gives one.
 PUT_BACK_GIT = "To keep the old history, put back .git from a clone or a backup."
-OUR_NAMES = "(?:USER|MEMORY|SOUL|overview|skills-index)"
+OUR_NAMES = "(?:USER|MEMORY|SOUL|overview|skills-index|shared)"
 CONFLICT_COPY = rf"""(?xi) {OUR_NAMES}
     ( [\W_].*conflict.*                    # Syncthing, Dropbox, Nextcloud, Obsidian Sync
     | [ ]\d+ | [ ]?\(\d+\)                 # iCloud, Google Drive
@@ -4699,6 +5053,16 @@ class OurWrite(NamedTuple):
 
 class HistoryRecord(NamedTuple):
     committed: bool = False  # Whether this place has ever been in git.
+
+
+class LocalRecord(NamedTuple):
+    texts: Sequence[str] = ()  # As in `Snapshot.local`.
+
+
+class SharingRecord(NamedTuple):
+    stores: Sequence[str] = ()  # Those that the last `sync --share` shared.
+    unread: Sequence[str] = ()  # The ledgers that it could not read.
+    has_twin: bool = False  # Whether another home has ever been seen to write this folder.
 
 
 class Event(NamedTuple):
@@ -4774,11 +5138,19 @@ class Place:
     """One profile's folder in one vault. It reads both sides, and the records kept about them."""
 
     def __init__(
-        self, profile: Profile, vault: Path, folder: str, options: Mapping[str, object]
+        self,
+        profile: Profile,
+        vault: Path,
+        top: Path,
+        options: Mapping[str, object],
+        machine: str = "",
+        is_first: bool = True,
     ) -> None:
-        self.profile, self.vault, self.top = profile, vault, vault / folder
+        self.profile, self.vault, self.top, self.machine = profile, vault, top, machine
         self.options = options  # With which a printed command finds this place again.
-        self.folder = profile.folder_in(self.top)
+        self.is_first = is_first  # The first machine has the top folder, and the others one in it.
+        self.base = top if is_first else top / MACHINES / machine
+        self.folder = profile.folder_in(self.base)
         self.key = digest(str(self.folder))
         self.revisions, self.archive = profile.records / "revisions", self.folder / "archive"
         self.record = RecordFile(profile.records / f"place-{self.key}.json")
@@ -4809,11 +5181,11 @@ class Place:
     def other_profiles(self) -> list[str]:
         """Return the names of the other profiles that have notes in this vault."""
         others = (other for other in self.profile.all_profiles() if other.name != self.profile.name)
-        return [p.name for p in others if (p.folder_in(self.top) / f"{USER}.md").exists()]
+        return [p.name for p in others if (p.folder_in(self.base) / f"{USER}.md").exists()]
 
     def conflict_copies(self) -> list[str]:
         names = set(list_folder(self.folder)) - {self.note(store).name for store in STORES}
-        return sorted(filter(self.is_conflict_copy, names - {OVERVIEW, SKILLS_INDEX}))
+        return sorted(filter(self.is_conflict_copy, names.difference(PAGES)))
 
     def is_conflict_copy(self, name: str) -> bool:
         """What follows a hyphen may be any machine's name. There, our frontmatter tells."""
@@ -4823,6 +5195,65 @@ class Place:
             if re.fullmatch(rf"{OUR_NAMES}-.*\.md", name):
                 return Stamp.read(read_vault_file(self.folder / name)).ours
         return False
+
+    # Machines
+
+    def on(self, machine: str, is_first: bool = False) -> Place:
+        return Place(self.profile, self.vault, self.top, self.options, machine, is_first)
+
+    def named(self, machine: str) -> Place:
+        """Return our own place under this name: the first, unless we have had one of our own."""
+        own = self.on(machine)
+        has_own = machine and (own.record or os.path.isdir(own.base))
+        return own if has_own else self.on(machine, is_first=True)
+
+    def first_folders(self) -> list[Path]:
+        """Return the folder of each profile of the first machine."""
+        return [self.top, *sorted(self.top.glob(f"{PROFILES}/*/"))]
+
+    def first_machine(self) -> str:
+        """Return the name that the first machine has in its ledgers, or ""."""
+        for path in (folder / LEDGER for folder in self.first_folders()):
+            with suppress(SyncError, OSError):
+                return Ledger.parse(read_vault_file(path) or b"", path).machine
+        return ""
+
+    def machines(self) -> list[Place]:
+        """Return this profile's place on each machine, the first one first."""
+        folders = sorted(self.top.glob(f"{MACHINES}/*/"))
+        names = [each.name for each in folders if machine_name(each.name) == each.name]
+        return [self.on(self.first_machine() or FIRST, is_first=True), *map(self.on, names)]
+
+    def peers(self) -> list[Place]:
+        """Return the places that this profile has on other machines."""
+        others = (place for place in self.machines() if place.base != self.base)
+        names = f"{USER}.md", LEDGER
+        return [p for p in others if any(os.path.lexists(p.folder / name) for name in names)]
+
+    def of_machine(self, name: str | None) -> Place:
+        """Return the place of a machine that the owner has named, to read from it."""
+        if not name or name == self.machine:
+            return self
+        places = {place.machine: place for place in self.machines()}
+        if name not in places:
+            remedy = f"Pass --machine with one of: {', '.join(places)}."
+            raise SyncError(self.top / MACHINES / name, "no such machine", remedy)
+        return places[name]
+
+    def is_on_machine(self, path: Path) -> bool:
+        """Tell whether a file is this machine's, in any profile."""
+        return self.base in path.parents and self.base / MACHINES not in path.parents
+
+    def ledger(self) -> Ledger | None:
+        self.require_folder()
+        data = self.read_inside(LEDGER)
+        return None if data is None else Ledger.parse(data, self.folder / LEDGER)
+
+    def sharing(self) -> SharingRecord:
+        return self.record.get(SharingRecord, "sharing")
+
+    def record_sharing(self, **fields: Any) -> None:
+        self.record.put(self.sharing()._replace(**fields), "sharing")
 
     # Reading a store, and planning a change to it
 
@@ -4835,8 +5266,10 @@ class Place:
             return snapshot
         limit, note_data = self.profile.limit(store), read_vault_file(note)
         name = Page.parse(note_data, note).properties().get("revision", "")
-        last = self.record.get(Last, store.name)
-        for record in self.other_records():  # The note may have moved here, with its vault.
+        last, others = self.record.get(Last, store.name), self.other_records()
+        tagging = [self.record] if last.revision else others  # A new folder keeps the tags.
+        local = [text for each in tagging for text in each.get(LocalRecord, f"{store} local").texts]
+        for record in others:  # The note may have moved here, with its vault.
             there = record.get(Last, store.name)
             knows_more = name != last.revision or record.saved_at > self.record.saved_at
             if name and name == there.revision and knows_more:
@@ -4857,6 +5290,7 @@ class Place:
             last_revision=revisions[last.revision],
             masks=self.profile.masks,
             purged={key for key, names in purged.items() if f"{store}-{name}" in names},
+            local=local,
         )
 
     def read_inside(self, name: str) -> bytes | None:
@@ -4949,14 +5383,19 @@ class Place:
             if folder.is_symlink() or (folder / ".git").exists():
                 raise SyncError(folder, cause, "Make it a plain folder, or use another --folder.")
 
-    def require_encryption(self, repo: Repo, with_archive: bool = False) -> None:
+    def require_encryption(
+        self, repo: Repo, with_archive: bool = False, with_ledger: bool = False
+    ) -> None:
         """Raise unless git will filter every file that quotes entries, or none of them."""
+        notes = [place.note(s) for place in (self, self.on("", is_first=True)) for s in MEMORIES]
         quoting = [self.folder / OVERVIEW]
         if with_archive:
             quoting.append(self.archive / "*.md")
-        repo.require_filters([*map(self.note, STORES), *quoting])
+        if with_ledger:
+            quoting.append(self.folder / LEDGER)
+        repo.require_filters([*notes, self.note(SOUL), *quoting])
         plain = [path for path in quoting if not repo.filters[path]]
-        if plain and any(repo.filters[self.note(store)] for store in MEMORIES):
+        if plain and any(repo.filters[note] for note in notes):
             remedy = f"Give {repo.relative(self.top)}/** the notes' filter in .gitattributes."
             raise SyncError(plain[0], "would be committed as plain text", remedy)
 
@@ -5168,6 +5607,7 @@ class Kind(Enum):
     PIN = "pin"
     APPROVAL = "approval"
     RESCUE = "rescue"
+    TWO_HOMES = "two-homes"
 
 
 class Notice(NamedTuple):
@@ -5320,6 +5760,9 @@ class StoreNotices:
     def import_command(self, *options: str) -> str:
         return self.place.command("import", self.store, *options)
 
+    def log(self, *options: str) -> str:
+        return self.place.command("log", self.store, *options)
+
     # How the store stands
 
     def waiting(self) -> Iterator[Notice]:
@@ -5417,7 +5860,7 @@ class StoreNotices:
             level, remedy, lost = Level.ADVICE, "", sides.overwritten
             if lost:
                 problem += f" It overwrote {count(len(lost), 'waiting edit')}."
-                remedy = f"To find them: {self.place.command('log', self.store)}"
+                remedy = f"To find them: {self.log()}"
                 level = Level.ATTENTION
             yield self.notice(Kind.OLD_COPY, level, problem, remedy, lost, facts=last.revision)
 
@@ -5452,13 +5895,16 @@ class StoreNotices:
             moved = "new order" if reordered(self.sides.hermes, verdict.entries) else ""
             summary = ", ".join(filter(None, [tally(verdict.applied), moved]))
             yield self.notice(Kind.APPLIED, Level.INFO, f"{verb} {summary}", "", verdict.applied)
+        yield from self.unscanned(verdict)
+        for pair in filter(set(verdict.entries).issuperset, self.sides.conflicts):
+            yield self.conflict(pair, "Hermes gets both.")
+
+    def unscanned(self, verdict: Verdict) -> Iterator[Notice]:
         if not verdict.scanned and any(change.new for change in verdict.applied):
             said = unscanned(self.place, self.store.name)
             yield self.notice(
                 said.kind, said.level, said.problem, said.remedy, facts=verdict.entries
             )
-        for pair in filter(set(verdict.entries).issuperset, self.sides.conflicts):
-            yield self.conflict(pair, "Hermes gets both.")
 
     def only_in_note(self, entry: str) -> Notice:
         text = "Hermes still has this, so it only returns to the note"
@@ -5486,6 +5932,25 @@ class StoreNotices:
         restore = self.place.command("restore", self.store, "--from", backup.name, "--keep")
         remedy = f"To put them back: {restore}"
         return self.notice(Kind.AGENT_REMOVAL, Level.ATTENTION, problem, remedy, facts=backup.name)
+
+    # Sharing
+
+    def held_from_afar(self, verdict: Verdict) -> Iterator[Notice]:
+        """A store that stays full is one alert, however many entries come to wait for room."""
+        for notice in self.held(verdict, self.by_hand()):
+            is_full = verdict.held[notice.changes[0]].kind == "no-room"
+            key = f"shared {self.store} no-room" if is_full else f"shared {notice.key}"
+            yield notice._replace(problem=f"from other machines, {notice.problem}", key=key)
+
+    def rivals(self, versions: tuple[str, ...]) -> Notice:
+        problem = "conflict: two machines edited one entry differently, and both versions stay."
+        remedy = f"If one is wrong, delete it in any machine's note. To see them: {self.log()}"
+        return self.notice(Kind.CONFLICT, Level.ATTENTION, problem, remedy, [Change((), versions)])
+
+    def lost_on_joining(self, lost: list[str]) -> Notice:
+        problem = f"this home loses {count(len(lost), 'entry')} that another machine had removed."
+        remedy = f"Its history keeps them: {self.log('--removed')}"
+        return self.notice(Kind.APPLIED, Level.ADVICE, problem, remedy, facts=lost)
 
 
 def unscanned(place: Place, subject: str) -> Notice:
@@ -5541,6 +6006,19 @@ def repository_notices(place: Place, repo: Repo) -> Iterator[Notice]:
         problem = "was edited after a pull had stopped half way, so it may be cut off."
         remedy = f"Commit {commit[:8]} has the whole of what was pulled."
         yield Notice(Kind.FILE, Level.ATTENTION, problem, remedy, str(path), f"{path} {commit}")
+
+
+def carrier_notices(git_dir: Path) -> Iterator[Notice]:
+    """Yield the signs that a file carrier takes `.git` along, which damages it."""
+    risk = "Two machines that write one .git damage it."
+    for folder in (folder for folder in git_dir.parents if (folder / ".stfolder").exists()):
+        rules = decode_leniently(read_file(folder / ".stignore"))
+        if not re.search(r"(?m)^(?!//|!)(#include|.*\.(git|\*)[/*]*\s*$)", rules):
+            remedy = f"On each machine, add the line .git to {folder / '.stignore'}"
+            yield warning(f"Syncthing carries {git_dir}. {risk}", remedy)
+    if copies := [name for name in list_folder(git_dir) if "conflict" in name.lower()]:
+        remedy = "Have the carrier leave .git out, as docs/machines.md says, and delete the copy."
+        yield warning(f"A file carrier has left {git_dir / copies[0]}. {risk}", remedy)
 
 
 def config_notices(profile: Profile) -> Iterator[Notice]:
@@ -5628,6 +6106,7 @@ class Alerts:
             if Mark(store.name, NEARLY_FULL).key in current:  # That has passed both marks.
                 self.said.setdefault(Mark(store.name, warn_at).key, now)
         kept = current.union(self.marks)  # Only `rearm` forgets those.
+        kept.add(Kind.TWO_HOMES.value)  # That shows only now and then, but lasts.
         self.said = {key: when for key, when in self.said.items() if key in kept}
         self.unsaid = {}
 
@@ -5654,6 +6133,8 @@ class Committer:
 
     Without `repo`, and after a commit has failed, backups stand in for commits.
     """
+
+    ROUTINE = {OVERVIEW: "overview", LEDGER: "ledger"}  # A subject names these only if alone.
 
     def __init__(
         self, place: Place, repo: Repo | None, report: Report, stores: Mapping[Store, Comparison]
@@ -5743,8 +6224,8 @@ class Committer:
     def credit(self, repo: Repo, path: Path, status: str) -> Credit | None:
         """Return None for a file that is not to be committed."""
         name, record = path.relative_to(self.place.folder).as_posix(), self.place.page_record()
-        top, ours = name.split("/")[0], name in record.generated or name in (OVERVIEW, SKILLS_INDEX)
-        if re.fullmatch(IN_TRANSIT, path.name) or top == "profiles":
+        top, ours = name.split("/")[0], name in record.generated or name in PAGES
+        if re.fullmatch(IN_TRANSIT, path.name) or top in OTHER_PLACES:
             return None
         if store := next((store for store in STORES if path == self.place.note(store)), None):
             return self.credit_note(repo, store)
@@ -5762,7 +6243,7 @@ class Committer:
             with suppress(SyncError):
                 data = None if path.is_dir() else self.place.read_inside(name)
                 if data is None or record.is_unedited(name, data):
-                    return Credit("", "overview" if name == OVERVIEW else "skills")
+                    return Credit("", self.ROUTINE.get(name, "skills"))
         return Credit("vault", top)
 
     def credit_note(self, repo: Repo, store: Store) -> Credit | None:
@@ -5789,9 +6270,9 @@ class Committer:
     def subject(self, source: str, summaries: Mapping[Path, str]) -> str:
         notes = [path for path in map(self.place.note, STORES) if path in summaries]
         parts = unique(summaries[path] for path in [*notes, *summaries])
-        summary = excerpt(", ".join(part for part in parts if part not in ("", "overview")), 200)
+        summary = ", ".join(part for part in parts if part and part not in self.ROUTINE.values())
         profile = "" if self.place.profile.is_default else f" ({self.place.profile.name})"
-        return f"{source.capitalize()}: {summary or parts[-1] or 'files'}{profile}"
+        return f"{source.capitalize()}: {excerpt(summary, 200) or parts[-1] or 'files'}{profile}"
 
     def preserve(self, path: Path, data: bytes) -> Path | None:
         """Get a file's present text into git or, returning it, into a backup."""
@@ -5970,7 +6451,7 @@ class SkillCopier:
 
     def signature(self, *facts: object) -> str:
         """Return what changes whenever there may be work, without reading any skill or copy."""
-        generated = sorted(set(self.place.page_record().generated) - {OVERVIEW})
+        generated = sorted(set(self.place.page_record().generated) - {OVERVIEW, LEDGER})
         in_vault = stat_signature(f"{self.place.folder}/{name}" for name in generated)
         return digest([__version__, self.masked_by, len(self.masks.values), facts, in_vault])
 
@@ -6233,6 +6714,8 @@ class Transaction:
             self.report.add(*StoreNotices(self.place, before).note_state())
         if plan.old_revision:
             self.save_revision(store, before.snapshot.revision_name, plan.old_revision)
+        if plan.after.local or before.snapshot.local:
+            self.place.record.put(LocalRecord(sorted(plan.after.local)), f"{store} local")
         self.save_last(store, plan.after.snapshot.last)
         return True
 
@@ -6334,6 +6817,111 @@ def open_vault(places: Sequence[Place], commit: bool = True) -> Iterator[Repo | 
 
 
 # ==================================================================================================
+# Sharing
+# ==================================================================================================
+
+
+class Sharing:
+    """One place's dealings with the other machines. It never writes a file of theirs."""
+
+    def __init__(self, place: Place) -> None:
+        self.place, self.places = place, [place, *place.peers()]
+        self.stores = [store for store in MEMORIES if store.name in place.sharing().stores]
+        self.file = RecordFile(place.profile.records / "shared.json")
+        self.ledgers: dict[Place, Ledger] = {}  # Our own too, in case the record is lost.
+        self.unread: dict[Place, SyncError] = {}
+        for each in self.places:
+            try:
+                if ledger := each.ledger():
+                    self.ledgers[each] = ledger
+            except (SyncError, OSError) as error:
+                self.unread[each] = SyncError.of(error)
+
+    def account(self, store: Store) -> Account:
+        return self.file.get(Account, store.name)
+
+    def record(self, store: Store, account: Account) -> None:
+        if account != self.account(store):
+            self.file.put(account, store.name)
+            self.file.save()
+
+    def exchange(self, sides: Comparison) -> Exchange:
+        return Exchange(sides, self.account(sides.store), self.ledgers.values())
+
+    def request(self, exchange: Exchange, by_hand: Import | None) -> Share:
+        if by_hand:
+            return exchange.request(by_hand.force, trust=not by_hand.screened)
+        return exchange.request(approved=not self.place.profile.flag("write_approval", False))
+
+    def rehearse(
+        self, stores: Iterable[Comparison], by_hand: Import | None = None
+    ) -> Iterator[tuple[Exchange, Verdict]]:
+        """Yield what each shared store would take from the other machines now."""
+        for sides in stores:
+            if sides.store in self.stores and not sides.frozen:
+                exchange = self.exchange(sides)
+                yield exchange, self.place.judge(sides, self.request(exchange, by_hand))
+
+    def run(
+        self, transaction: Transaction, stores: Iterable[Store], by_hand: Import | None = None
+    ) -> None:
+        """Take in what the others have changed in these stores, and tell them of ours."""
+        if transaction.committer.repo:
+            self.place.require_encryption(transaction.committer.repo, with_ledger=True)
+        for store in transaction.usable(store for store in stores if store in self.stores):
+            with transaction.report.guard():
+                self.take_in(transaction, store, by_hand)
+        self.publish(transaction.pages)
+        again = [n for n in self.unread_notices() if n.key in self.place.sharing().unread]
+        transaction.report.add(*again)  # The first time, it may still have been on its way.
+        self.place.record_sharing(unread=[notice.key for notice in self.unread_notices()])
+
+    def take_in(self, transaction: Transaction, store: Store, by_hand: Import | None) -> None:
+        for exchange, verdict in self.rehearse([transaction.stores[store]], by_hand):
+            applied, order = list[Change](), exchange.sides.hermes
+            self.record(store, exchange.account_after(applied, order))
+            for machine, changes in exchange.by_machine(verdict.applied).items():  # A commit each.
+                plan = transaction.change(store, Share(changes, {}, trust=True, machine=machine))
+                applied, order = [*applied, *plan.verdict.applied], plan.verdict.entries
+                self.record(store, exchange.account_after(applied, order))
+            notices = StoreNotices(self.place, exchange.sides)
+            transaction.report.add(*notices.held_from_afar(verdict), *notices.unscanned(verdict))
+            transaction.report.add(*map(notices.rivals, exchange.rivals(self.account(store))))
+            if not exchange.last.counters and (lost := forgotten(applied)):
+                transaction.report.add(notices.lost_on_joining(lost))
+
+    def publish(self, pages: PageWriter) -> None:
+        """Bring our ledger up to date. One that was only laid out anew stays as it is."""
+        place, found = self.place, self.ledgers.get(self.place)
+        stores = {store.name: self.account(store).published() for store in self.stores}
+        ledger = Ledger(place.machine or FIRST, timestamp(time.time()), stores)
+        if found and found._replace(changed=ledger.changed) == ledger:
+            return
+        fingerprint, last = f"s{digest([ledger.machine, stores])}", place.page_record().ledger
+        stamp = pages.next_stamp(LEDGER, Stamp.read(place.read_inside(LEDGER)), fingerprint, last)
+        if stamp and pages.write({LEDGER: stamp.render(LEDGER, ledger.body())}, ours=[LEDGER]):
+            pages.record(ledger=fingerprint)
+
+    def forget(self, pages: PageWriter, store: Store, texts: Collection[str]) -> None:
+        """Count these texts as removed, and keep nothing of them but their keys."""
+        account = self.account(store)
+        for ledger in self.ledgers.values() if store in self.stores else ():
+            account = account.merged(ledger.stores.get(store.name, Account()))
+        entries = {entry: was for entry, was in account.entries.items() if entry not in texts}
+        self.record(store, account.counted(texts, present=False)._replace(entries=entries))
+        if self.place in self.ledgers or self.place in self.unread:
+            self.publish(pages)
+
+    def unread_notices(self) -> Iterator[Notice]:
+        """Our own ledger needs none, as the next sync writes it again."""
+        for place, error in self.unread.items():
+            if place is not self.place:
+                problem = f"{error.cause}, so nothing is taken from it."
+                key = f"ledger {place.machine if not place.is_first else ''}"
+                yield Notice(Kind.FILE, Level.ATTENTION, problem, error.remedy, error.where, key)
+
+
+# ==================================================================================================
 # Backup
 # ==================================================================================================
 
@@ -6418,9 +7006,14 @@ class SkillRestore:
     """One skill's way back into Hermes, whole or not at all."""
 
     def __init__(
-        self, version: SkillVersion, installed: InstalledSkills, skills: list[Skill], report: Report
+        self,
+        place: Place,
+        version: SkillVersion,
+        installed: InstalledSkills,
+        skills: list[Skill],
+        report: Report,
     ) -> None:
-        self.listed, self.place, self.report = version.listed, version.place, report
+        self.listed, self.place, self.report = version.listed, place, report
         self.installed, self.skills, self.files = installed, skills, version.files(report)
         self.label = self.place.label(f"skill {self.listed.name}")
         self.backups = self.place.profile.records / "skills" / self.listed.stem
@@ -6551,8 +7144,9 @@ class SkillRestore:
 def restore_skill(place: Place, options: argparse.Namespace) -> Report:
     report, installed = Report(), InstalledSkills(place.profile)
     place.require_ready(place.find_repo())
-    version = SkillVersion.find(place, options.skill, getattr(options, "from"))
-    restore = SkillRestore(version, installed, installed.read(), report)
+    source = place.of_machine(options.machine)
+    version = SkillVersion.find(source, options.skill, getattr(options, "from"))
+    restore = SkillRestore(place, version, installed, installed.read(), report)
     if not restore.due or not restore.is_allowed(options.trust):
         return report.conclude("Hermes already has that version. --from chooses another.")
     if options.dry_run:
@@ -6659,7 +7253,7 @@ class Rebuild:
         skills = installed.read()
 
         def add(version: SkillVersion) -> None:
-            restore = SkillRestore(version, installed, skills, self.report)
+            restore = SkillRestore(self.place, version, installed, skills, self.report)
             if version.listed.name == AGENT_SKILL_NAME and MARK in restore.files[SKILL_FILE]:
                 return
             if restore.exists and restore.due:
@@ -6699,6 +7293,7 @@ PINNED_FLAGS = {
     "pull": "--pull",
     "push": "--push",
     "whole_vault": "--whole-vault",
+    "share": "--share",
 }
 LAUNCHER = '''#!/usr/bin/env python3
 """{purpose} Part of hermes-memory-sync: `init` writes this file."""
@@ -6730,6 +7325,7 @@ class Selection(NamedTuple):
     all_profiles: bool = False
     vault: str | None = None
     folder: str | None = None
+    machine: str | None = None
 
     @staticmethod
     def of(options: argparse.Namespace) -> Selection:
@@ -6742,6 +7338,7 @@ class Selection(NamedTuple):
             "--all-profiles" if self.all_profiles else f"--profile={self.profile}",
             f"--vault={self.vault}",
             f"--folder={self.folder}",
+            *([f"--machine={self.machine}"] if self.machine else []),
         ]
 
     def place_of(self, profile: Profile) -> Place:
@@ -6752,7 +7349,20 @@ class Selection(NamedTuple):
             "vault": self.vault and vault,
             "folder": self.folder and folder,
         }
-        return Place(profile, vault, folder, options)
+        place = Place(profile, vault, vault / folder, options).named(profile.find_machine())
+        if self.machine and self.machine != place.machine:
+            place = place.of_machine(self.machine)
+            place.options = {**options, "machine": self.machine}
+            if not place.record:
+                remedy = (
+                    "Run the command on that machine. To take its place, see rebuild --machine."
+                )
+                raise SyncError(place.base, "belongs to another machine", remedy)
+        return place
+
+    def at_home(self) -> Selection:
+        """Return it for a command in which --machine does not say which machine this is."""
+        return self._replace(machine=None)
 
     def one_place(self) -> Place:
         if self.all_profiles:
@@ -6833,7 +7443,9 @@ class Job:
         parser = argparse.ArgumentParser(str(self.wrapper), add_help=False, allow_abbrev=False)
         for flag in ("--all-profiles", *PINNED_FLAGS.values()):
             parser.add_argument(flag, action=argparse.BooleanOptionalAction)
-        parser.add_argument("--folder")
+        for flag in ("--folder", "--machine"):
+            parser.add_argument(flag)
+        parser.add_argument("--share-only", type=partial(Store.named, among=MEMORIES))
         parser.add_argument("--warn-at", type=percentage)
         return parser.parse_known_args(self.arguments())[0]
 
@@ -6843,6 +7455,7 @@ class Job:
             "--quiet",
             *selection.arguments(),
             *(flag for name, flag in PINNED_FLAGS.items() if name in options),
+            *([f"--share-only={options['share_only']}"] if "share_only" in options else []),
             *([f"--warn-at={options['warn_at']:g}"] if "warn_at" in options else []),
         ]
         lines = "".join(f"    {argument!a},\n" for argument in arguments)
@@ -6971,18 +7584,92 @@ class Job:
 
 
 def record_setting(profile: Profile, key: str, value: str, report: Report) -> None:
-    if not profile.recorded(key):
-        path = profile.home / ".env"
-        data = read_file(path) or b""
-        data = Dotenv(data, path).text.encode() if b"\0" in data else data
-        separator = b"\n" if data and not data.endswith(b"\n") else b""
-        write_file(path, data + separator + os.fsencode(Dotenv.line(key, value)) + b"\n")
-        report.info(f"Recorded {key} in {path}")
+    """Add a line to `.env`, where the last one for a key wins."""
+    path = profile.home / ".env"
+    data = read_file(path) or b""
+    data = Dotenv(data, path).text.encode() if b"\0" in data else data
+    separator = b"\n" if data and not data.endswith(b"\n") else b""
+    write_file(path, data + separator + os.fsencode(Dotenv.line(key, value)) + b"\n")
+    report.info(f"Recorded {key} in {path}")
+
+
+class Joining:
+    """Gives a home its name among machines, and a folder that no other home writes."""
+
+    def __init__(self, selection: Selection, is_init: bool) -> None:
+        name = "default" if selection.all_profiles else selection.profile
+        profile = Profile.choose(selection.hermes_home, name)
+        self.place, self.is_init = selection.at_home().place_of(profile), is_init
+        self.profiles = profile.all_profiles()
+        is_new = is_init and not any(any(p.records.glob("place-*")) for p in self.profiles)
+        self.had = "" if is_new else self.place.machine  # A new home may have another's `.env`.
+        self.name = selection.machine or self.had
+
+    def run(self, pull: bool, report: Report) -> str:
+        """Returns the name. Only `init` changes one."""
+        place, name = self.place, self.name
+        if self.had and (self.is_settled() if name == self.had else not self.is_init):
+            return name
+        with open_vault([place]) as repo:
+            in_sight = not (repo and pull and Remote.name_for(repo))
+            if repo and not in_sight:
+                with suppress(SyncError, OSError):  # The sync reports that.
+                    Pull(Remote(repo), [place.top]).run()
+                    in_sight = True
+            own = place.on(name or free_machine_name(place), self.may_be_first(in_sight))
+            make_folder(own.base)
+            root = Profile(place.profile.root)
+            if root.recorded(MACHINE_KEY) != own.machine:
+                record_setting(root, MACHINE_KEY, own.machine, report)
+        report.info(f"This machine is {own.machine}, and has {own.base}")
+        return own.machine
+
+    def is_settled(self) -> bool:
+        place = self.place
+        return bool(place.record) or not place.is_first or place.first_machine() == self.name
+
+    def may_be_first(self, in_sight: bool) -> bool:
+        """A new name is the way out of a folder. `in_sight` is False if the vault may be behind."""
+        place, first = self.place, self.place.first_machine()
+        if self.name and not place.named(self.name).is_first:
+            return False
+        if first:
+            return self.name == first
+        if self.name and self.name != self.had:
+            places = (Place(profile, place.vault, place.top, {}) for profile in self.profiles)
+            if self.had or any(each.sharing().has_twin for each in places):
+                return False
+        notes = [(s, folder / f"{s}.md") for folder in place.first_folders() for s in MEMORIES]
+        names = [(store, Revision.named_in(read_vault_file(note))) for store, note in notes]
+        files = [place.revision_file(s, name).name for s, name in names if Revision.is_name(name)]
+        ours = ((p.records / "revisions" / file).exists() for p in self.profiles for file in files)
+        return any(ours) or (in_sight and not files)
+
+
+def free_machine_name(place: Place) -> str:
+    """Return the host's name, with a number if a machine has it already."""
+    import socket
+
+    host = re.sub("[^a-z0-9]+", "-", socket.gethostname().lower().split(".")[0])[:40].strip("-")
+    taken = {place.machine, *(each.machine for each in place.machines())}
+    names = [host or "machine", *(f"{host or 'machine'}-{n}" for n in range(2, len(taken) + 2))]
+    return next(name for name in names if name not in taken)
+
+
+def two_homes(place: Place) -> Notice:
+    problem = "another Hermes home seems to write this folder too, so their notes get mixed."
+    init = Job.of(place).init_command("--machine", free_machine_name(place))
+    remedy = f"To give this one its own, run this here (add --share for one memory): {init}"
+    kind = Kind.TWO_HOMES
+    return Notice(kind, Level.ADVICE, problem, remedy, str(place.base), kind.value)
 
 
 # ==================================================================================================
 # Commands
 # ==================================================================================================
+
+
+PUSHES = 5  # How often a push is tried while other machines get in first.
 
 
 class SyncOptions(NamedTuple):
@@ -6994,6 +7681,13 @@ class SyncOptions(NamedTuple):
     quiet: bool = False
     defer_alerts: bool = False
     commit: bool = True
+    share: bool | None = None  # False stops the sharing, and None leaves it for another sync.
+    share_only: Store | None = None
+
+    @property
+    def shared(self) -> Sequence[Store]:
+        wanted = self.share or (self.share_only and self.share is None)
+        return Store.chosen(self.share_only, MEMORIES) if wanted else ()
 
 
 class Sync:
@@ -7031,9 +7725,9 @@ class Sync:
         """Sync the places of one vault. Trouble with the remote never stops the local part."""
         options, folders = self.options, {place.top for place in places}
         with open_vault(places, options.commit) as repo:
-            if repo and options.whole_vault:
+            if repo and (options.whole_vault or options.pull or options.push):
                 with self.opening.guard():
-                    self.commit_rest(repo, places[0].vault, folders)
+                    self.commit_rest(repo, places)
             may_push = self.pull(repo, places) if repo and options.pull else True
             for place in places:
                 self.sync_place(place, repo)
@@ -7050,23 +7744,29 @@ class Sync:
                     Backlog(place).add(store)
 
     def push(self, remote: Remote, folders: set[Path]) -> None:
-        try:
-            pushed = remote.push(folders)
-        except Behind:
-            if not self.options.pull:
-                raise
+        for tries_left in reversed(range(PUSHES if self.options.pull else 1)):
+            try:
+                if remote.push(folders):
+                    self.closing.info(f"Pushed to {remote.name}.")
+                return
+            except Behind:
+                if not tries_left:
+                    raise
             Pull(remote, folders).run()  # Somebody has pushed since we fetched.
-            pushed = remote.push(folders)
-        if pushed:
-            self.closing.info(f"Pushed to {remote.name}.")
 
-    def commit_rest(self, repo: Repo, vault: Path, ours: set[Path]) -> None:
-        """Commit the vault outside our folders."""
+    def commit_rest(self, repo: Repo, places: list[Place]) -> None:
+        """Commit the owner's edits to other machines' files, and the whole vault if asked."""
+        ours, changed = {place.top for place in places}, {}
+        if self.options.whole_vault:
+            everything = repo.changed(places[0].vault).items()
+            changed = {path: status for path, status in everything if ours.isdisjoint(path.parents)}
+        for place in (p for p in places if p.sharing().stores or os.path.isdir(p.top / MACHINES)):
+            edited = repo.changed(place.top).items()
+            changed |= {path: status for path, status in edited if not place.is_on_machine(path)}
         files = {
             path: status
-            for path, status in repo.changed(vault).items()
-            if status != IGNORED and ours.isdisjoint(path.parents)
-            if not re.fullmatch(IN_TRANSIT, path.name)
+            for path, status in changed.items()
+            if status != IGNORED and not re.fullmatch(IN_TRANSIT, path.name)
         }
         subject = f"Vault: {count(len(files), 'other file')}"
         if files and repo.commit(files, subject, "vault", slow=True):
@@ -7091,11 +7791,25 @@ class Sync:
         report = self.reports.setdefault(place, Report())
         opening = Transaction.open(place, repo, report, self.options.commit)
         with report.guard(), opening as transaction:
+            if any(sides.is_from_another_home for sides in transaction.stores.values()):
+                place.record_sharing(has_twin=True)
+                report.add(two_homes(place))
             report.each(STORES, transaction.sync)
             if self.options.two_way:
                 synced = transaction.usable(MEMORIES)
                 report.each(synced, partial(self.import_unattended, transaction))
+            with report.guard():
+                self.share(transaction)
             self.stores[place] = transaction.finish()
+
+    def share(self, transaction: Transaction) -> None:
+        place, stores = transaction.place, self.options.shared
+        if stores:
+            place.record_sharing(stores=[store.name for store in stores])
+            Sharing(place).run(transaction, stores)
+        elif self.options.share is False and place.sharing().stores:
+            transaction.pages.write({LEDGER: None}, ours=[LEDGER])
+            place.record_sharing(stores=[])
 
     @staticmethod
     def import_unattended(transaction: Transaction, store: Store) -> None:
@@ -7130,8 +7844,14 @@ class Sync:
 
 
 def sync_command(options: argparse.Namespace) -> Report:
-    given = {name: value for name in SyncOptions._fields if (value := vars(options).get(name))}
-    return Sync(SyncOptions(**given)).run(Selection.of(options))
+    given = {name: v for name, v in vars(options).items() if name in SyncOptions._fields}
+    sync = Sync(SyncOptions(**{name: v for name, v in given.items() if v is not None}))
+    selection = Selection.of(options)
+    if sync.options.shared or selection.machine:
+        joining = Joining(selection, is_init=False)
+        if sync.options.shared or not joining.had:
+            joining.run(sync.options.pull, sync.opening)
+    return sync.run(selection)
 
 
 def export_command(options: argparse.Namespace) -> Report:
@@ -7150,10 +7870,15 @@ def import_command(options: argparse.Namespace) -> Report:
 
     def rehearse(place: Place) -> None:
         place.require_ready(place.find_repo())
-        for sides in report.each(stores, partial(place.compare, importing=True)):
+        found = report.each(stores, partial(place.compare, importing=True))
+        for sides in found:
             notices = StoreNotices(place, sides)
             report.add(*notices.note_state(), *notices.stray_text())
             report.add(*preview(place, sides, request))
+        for exchange, verdict in Sharing(place).rehearse(found, request):
+            notices = StoreNotices(place, exchange.sides)
+            report.add(*notices.applied(verdict, "would take from other machines"))
+            report.add(*notices.held_from_afar(verdict))
 
     def import_store(transaction: Transaction, store: Store) -> None:
         sides = transaction.stores[store].seen_by(request)
@@ -7165,6 +7890,9 @@ def import_command(options: argparse.Namespace) -> Report:
         with open_vault([place]) as repo, Transaction.open(place, repo, report) as transaction:
             report.each(stores, partial(transaction.sync, request=SyncBeforeImport()))
             report.each(transaction.usable(stores), partial(import_store, transaction))
+            if place.sharing().stores:
+                with report.guard():
+                    Sharing(place).run(transaction, stores, by_hand=request)
             for sides in transaction.finish():
                 if sides.store in stores:
                     report.add(*StoreNotices(place, sides).fullness())
@@ -7193,7 +7921,7 @@ def restore_command(options: argparse.Namespace) -> Report:
     if options.skill and (store or options.entry or options.keep):
         raise UsageError("--skill goes with no store, --entry or --keep")
     if options.skill:
-        return restore_skill(Selection.of(options).one_place(), options)
+        return restore_skill(Selection.of(options).at_home().one_place(), options)
     if not store:
         raise UsageError("name a store, or give --skill")
     if not (getattr(options, "from") or options.entry):
@@ -7216,19 +7944,40 @@ def restore_command(options: argparse.Namespace) -> Report:
     return report.conclude("Hermes already holds that.")
 
 
+def resume_machine(place: Place, options: argparse.Namespace, report: Report) -> list[str]:
+    """Make this home the machine that --machine names. Returns the options that `init` needs."""
+    ledger, root = Sharing(place).ledgers.get(place), Profile(place.profile.root)
+    name = (place.first_machine() if place.is_first else "") or place.machine
+    if not options.machine and (others := [peer.machine for peer in place.peers()]):
+        report.info(f"The vault also has these machines, for --machine: {', '.join(others)}")
+    if name in ("", FIRST):
+        return []
+    stores = list(ledger.stores) if ledger else []
+    if options.machine and not options.dry_run and place.profile.home.is_dir():
+        place.record_sharing(stores=stores)
+        place.record.save()
+        if root.recorded(MACHINE_KEY) != name:
+            record_setting(root, MACHINE_KEY, name, report)
+    share = ["--share-only", *stores] if len(stores) == 1 else ["--share"]
+    return ["--machine", name, *(share if stores else [])]
+
+
 def rebuild_command(options: argparse.Namespace) -> Report:
     report, home = Report(), Profile(Profile.locate(options.hermes_home).root)
     selection = Selection.of(options)._replace(vault=options.path or options.vault)
-    first = selection.place_of(home)
-    others = [
-        name for name in list_folder(first.top / "profiles") if re.fullmatch(PROFILE_NAME, name)
-    ]
+
+    def place_of(name: str) -> Place:
+        return selection.at_home().place_of(Profile(home.root, name)).of_machine(options.machine)
+
+    first = place_of("default")
+    others = [n for n in list_folder(first.base / PROFILES) if re.fullmatch(PROFILE_NAME, n)]
     names = [options.profile.lower()] if options.profile else unique(["default", *others])
-    places = [selection.place_of(Profile(home.root, name)) for name in names]
+    places = list(map(place_of, names))
     places = [place for place in places if any(os.path.lexists(place.note(s)) for s in STORES)]
     if not places or not re.fullmatch(PROFILE_NAME, names[0]):
         cause = f"has no notes of {f'the profile {names[0]}' if options.profile else 'any profile'}"
-        raise SyncError(first.top, cause, "Check the vault's path, --folder and --profile.")
+        remedy = "Check the vault's path, --folder, --machine and --profile."
+        raise SyncError(first.base, cause, remedy)
     if not options.dry_run:
         make_folder(home.root)
     for place in places:
@@ -7239,6 +7988,7 @@ def rebuild_command(options: argparse.Namespace) -> Report:
         report.info("This home already has all that the vault holds.")
     scope = ["--all-profiles"] if len(places) > 1 else []
     where = {**places[0].options, "vault": "", **({"profile": ""} if scope else {})}
+    scope += resume_machine(places[0], options, report)
     init = command_line(SYNC_PROGRAM, "init", first.vault, *scope, **where)
     report.info(
         "A vault never holds keys (.env), sessions, cron jobs, other settings or hub skills."
@@ -7305,17 +8055,19 @@ def report_on_places(
     options: argparse.Namespace,
     describe: Callable[[Place, Report], dict[str, object]],
     if_nothing: str = "",
+    any_machine: bool = False,
 ) -> Report:
     """Run a command that only reads. `describe` adds one place's lines, and returns its JSON."""
     report = Report()
     report.needs_attention = False  # Unless `describe` says so, whatever the notices are.
 
     def profile_json(place: Place) -> dict[str, object]:
-        profile = place.profile
+        place, profile = place.of_machine(options.machine), place.profile
         where = {"name": profile.name, "home": str(profile.home), "folder": str(place.folder)}
         return {**where, **describe(place, report)}
 
-    report.data["profiles"] = report.each(Selection.of(options).places(report), profile_json)
+    selection = Selection.of(options).at_home() if any_machine else Selection.of(options)
+    report.data["profiles"] = report.each(selection.places(report), profile_json)
 
     if if_nothing and not report.lines and not report.errors:
         report.lines.append(if_nothing)
@@ -7332,6 +8084,7 @@ class StoreStatus(NamedTuple):
     unsynced: int
     days_since_agent_wrote: int | None
     enabled: bool
+    incoming: int = 0
 
     @staticmethod
     def of(place: Place, sides: Comparison) -> StoreStatus:
@@ -7361,6 +8114,8 @@ class StoreStatus(NamedTuple):
             facts.append(f"{count(self.waiting, 'vault edit')} to import")
         if self.unsynced:
             facts.append(f"{count(self.unsynced, 'agent change')} to sync")
+        if self.incoming:
+            facts.append(f"{count(self.incoming, 'change')} from other machines to take")
         if facts:
             yield f"          {'; '.join(facts)}"
 
@@ -7377,6 +8132,24 @@ def status_notices(place: Place, stores: list[Comparison]) -> Iterator[Notice]:
     yield from standing_notices(place, stores, FILLING)
 
 
+def describe_machines(sharing: Sharing, report: Report) -> list[dict[str, object]]:
+    rows: list[dict[str, object]] = []
+    for place in sharing.places if sharing.stores or len(sharing.places) > 1 else ():
+        ledger, is_ours = sharing.ledgers.get(place), place is sharing.place
+        name, state = place.machine or FIRST, "shares nothing"
+        if ledger:
+            when = timestamp(datetime.fromisoformat(ledger.changed).timestamp())
+            shared = " and ".join(store.name for store in MEMORIES if store.name in ledger.stores)
+            state = f"shares {shared}, ledger changed {when[:16].replace('T', ' ')}"
+        elif place in sharing.unread:
+            state = "its ledger cannot be read"
+        report.lines.append(f"  Machine {name}{' (this one)' if is_ours else ''}: {state}")
+        row = {"name": name, "this": is_ours, "folder": str(place.folder)}
+        rows.append({**row, "ledger_changed": ledger.changed if ledger else None})
+    report.lines += [""] if rows else []
+    return rows
+
+
 def describe_status(place: Place, report: Report) -> dict[str, object]:
     place.require_folder()
     sides = report.each(STORES, partial(place.compare, importing=True))
@@ -7387,6 +8160,12 @@ def describe_status(place: Place, report: Report) -> dict[str, object]:
             repo.require_settled()
         commits = repo.log("%h %cs %s", "-3", "--", repo.pathspec(place.folder)).splitlines()
     stores = {each.store.name: StoreStatus.of(place, each) for each in sides}
+    sharing = Sharing(place)
+    report.add(*sharing.unread_notices() if sharing.stores else ())
+    for exchange, verdict in sharing.rehearse(sides):
+        name = exchange.sides.store.name
+        stores[name] = stores[name]._replace(incoming=len(exchange.changes))
+        report.add(*StoreNotices(place, exchange.sides).held_from_afar(verdict))
     last_sync = timestamp(place.record.saved_at) if place.record.saved_at else None
     if any(status.waiting for status in stores.values()):
         report.needs_attention = True
@@ -7397,6 +8176,7 @@ def describe_status(place: Place, report: Report) -> dict[str, object]:
     report.lines += [*lines, *(f"  {commit}" for commit in commits), ""]
     return {
         "stores": {name: status._asdict() for name, status in stores.items()},
+        "machines": describe_machines(sharing, report),
         "awaiting_approval": len(place.profile.staged),
         **describe_staged(place, STORES, report),
         "conflict_copies": place.conflict_copies(),
@@ -7413,6 +8193,30 @@ def status_command(options: argparse.Namespace) -> Report:
     return report
 
 
+def judged_lines(changes: Iterable[Change], verdict: Verdict) -> Iterator[str]:
+    for change in changes:
+        yield from change_lines(change)
+        if change in verdict.held:
+            yield f"    (held: {verdict.held[change]})"
+
+
+def judged_json(change: Change, verdict: Verdict) -> dict[str, object]:
+    hold = verdict.held.get(change)
+    return {**change_json(change), "held": hold and str(hold)}
+
+
+def describe_incoming(
+    place: Place, exchange: Exchange, verdict: Verdict, report: Report
+) -> list[dict[str, object]]:
+    rows = []
+    for machine, changes in exchange.by_machine(exchange.changes).items():
+        label = place.label(exchange.sides.store)
+        report.lines.append(f"{label}: on {machine}, waiting for sync --share or import")
+        report.lines += judged_lines(changes, verdict)
+        rows += [{**judged_json(change, verdict), "machine": machine} for change in changes]
+    return rows
+
+
 def diff_lines(label: str, sides: Comparison, verdict: Verdict) -> Iterator[str]:
     if sides.collided:
         yield f"{label}: both sides changed the same lines. In Hermes:"
@@ -7422,10 +8226,7 @@ def diff_lines(label: str, sides: Comparison, verdict: Verdict) -> Iterator[str]
         return
     if sides.waiting_count:
         yield f"{label}: in the vault, waiting for import"
-    for change in sides.waiting:
-        yield from change_lines(change)
-        if change in verdict.held:
-            yield f"    (held: {verdict.held[change]})"
+    yield from judged_lines(sides.waiting, verdict)
     if sides.reordered:
         yield "  ~ the entries are in a new order"
     if unsynced := sides.unsynced:
@@ -7436,16 +8237,20 @@ def diff_lines(label: str, sides: Comparison, verdict: Verdict) -> Iterator[str]
 def describe_diff(options: argparse.Namespace, place: Place, report: Report) -> dict[str, object]:
     place.require_folder()
     chosen, stores = Store.chosen(options.store, STORES), {}
-    for sides in report.each(chosen, partial(place.compare, importing=True)):
+    found = report.each(chosen, partial(place.compare, importing=True))
+    for sides in found:
         verdict, notices = place.judge(sides, Import()), StoreNotices(place, sides)
         report.lines += diff_lines(place.label(sides.store), sides, verdict)
         report.add(*notices.note_state(), *notices.decisions(), *notices.stray_text())
-        held = {change: str(hold) for change, hold in verdict.held.items()}
         stores[sides.store.name] = {
-            "waiting": [{**change_json(c), "held": held.get(c)} for c in sides.waiting],
+            "waiting": [judged_json(change, verdict) for change in sides.waiting],
             "unsynced": [change_json(change) for change in sides.unsynced],
             "reordered": sides.reordered,
+            "incoming": [],
         }
+    for exchange, verdict in Sharing(place).rehearse(found):
+        rows = describe_incoming(place, exchange, verdict, report)
+        stores[exchange.sides.store.name]["incoming"] = rows
     return {"stores": stores, **describe_staged(place, chosen, report)}
 
 
@@ -7518,7 +8323,7 @@ def describe_log(options: argparse.Namespace, place: Place, report: Report) -> d
     for version, store, source, (old, new) in events:
         change = Change(tuple(map(masks.hide, old)), tuple(map(masks.hide, new)))
         when = timestamp(version.seconds)
-        row = {"commit": version.commit, "time": when, "store": store.name, "source": source}
+        row = {"commit": version.commit, "time": when, "store": store.name, **source_json(source)}
         rows.append({**row, **change_json(change)})
         lines = [] if options.json else list(change_lines(change))
         shown.append((when, version.commit, f"{place.label(store)}, {by_whom(source)}", lines))
@@ -7538,7 +8343,8 @@ def describe_log(options: argparse.Namespace, place: Place, report: Report) -> d
 
 
 def log_command(options: argparse.Namespace) -> Report:
-    return report_on_places(options, partial(describe_log, options), "No changes found.")
+    describe = partial(describe_log, options)
+    return report_on_places(options, describe, "No changes found.", any_machine=True)
 
 
 def merge_for_git(base: Path, ours: Path, theirs: Path, name: str) -> None:
@@ -7734,8 +8540,10 @@ def set_up_vault(profiles: list[Profile], vault: Path, folder: str, report: Repo
     """Create the vault and record it in the first profile. Say which would look elsewhere."""
     make_folder(vault / folder)
     report.info(f"Vault: {vault}")
-    record_setting(profiles[0], VAULT_KEY, str(vault), report)
-    if folder != DEFAULT_FOLDER and expand(profiles[0].recorded(VAULT_KEY)).resolve() == vault:
+    if not profiles[0].recorded(VAULT_KEY):
+        record_setting(profiles[0], VAULT_KEY, str(vault), report)
+    is_usual_vault = expand(profiles[0].recorded(VAULT_KEY)).resolve() == vault
+    if folder != DEFAULT_FOLDER and is_usual_vault and not profiles[0].recorded(FOLDER_KEY):
         record_setting(profiles[0], FOLDER_KEY, folder, report)
     for profile in profiles:
         with report.guard():
@@ -7757,9 +8565,17 @@ def init_command(options: argparse.Namespace) -> Report:
     folder = profile.find_folder(chosen["folder"])
     everyone = options.all_profiles or bool(earlier.all_profiles and not options.profile)
     selection = Selection(str(profile.root), profile.name, everyone, str(vault), folder)
-    pinned = {name: chosen[name] for name in (*PINNED_FLAGS, "warn_at") if chosen[name]}
+    if options.share is not None:
+        chosen["share_only"] = options.share_only if options.share else None
+    names = *PINNED_FLAGS, "warn_at", "share_only"
+    pinned = {name: chosen[name] for name in names if chosen[name]}
+    sync = Sync(SyncOptions(**pinned)._replace(share=chosen["share"]))
 
     set_up_vault(profile.all_profiles() if everyone else [profile], vault, folder, report)
+    if sync.options.shared or chosen["machine"]:
+        joining = Joining(selection._replace(machine=chosen["machine"]), is_init=True)
+        selection = selection._replace(machine=joining.run(sync.options.pull, report))
+        report.add(*carrier_notices(vault / ".git"))
     job.install(job.render_wrapper(selection, pinned), report)
     with report.guard():
         job.schedule(options, report)
@@ -7770,8 +8586,7 @@ def init_command(options: argparse.Namespace) -> Report:
         if options.agent_archive is not None:
             with report.guard():
                 set_up_agent_skill(place, options.agent_archive, report)
-    first_sync = Sync(SyncOptions(**pinned)).run(selection)  # Last: `hermes` may write a SOUL.md.
-    report.add(*first_sync.notices)
+    report.add(*sync.run(selection).notices)  # Last: `hermes` may write a SOUL.md.
     others = [p.name for p in profile.all_profiles() if not Job(p, vault).covers(p)]
     if others and not everyone:
         report.add(left_out(others, Level.ADVICE))
@@ -7796,6 +8611,7 @@ class Doctor:
         "filter": "No filter is named, or it works.",
         "remote": "There is no remote, or it answers and is not public.",
         "copies": "There are no conflict copies.",
+        "machines": "There is no other machine, or its ledger can be read and .git stays here.",
     }
 
     def __init__(self, place: Place) -> None:
@@ -7968,7 +8784,7 @@ class Doctor:
             yield from StoreNotices(self.place, sides).credentials()
         if repo := self.place.find_repo():
             ours = [self.place.folder / name for name in list_folder(self.place.folder)]
-            ours = [path for path in {*ours, self.place.archive} if path.name != "profiles"]
+            ours = [path for path in {*ours, self.place.archive} if path.name not in OTHER_PLACES]
             known = [value for value in self.profile.masks.values.values() if not value.isalpha()]
             exposed = Exposure(repo, repo.versions(ours, "-m")).with_credentials(known)
             forget = self.place.command("forget", "OLD_VALUE", program=ARCHIVE_PROGRAM)
@@ -7994,7 +8810,8 @@ class Doctor:
 
     def check_filter(self) -> Iterator[Notice]:
         if repo := self.place.find_repo():
-            self.place.require_encryption(repo, with_archive=True)
+            is_sharing = bool(self.place.sharing().stores)
+            self.place.require_encryption(repo, with_archive=True, with_ledger=is_sharing)
             filtered = [note for note in map(self.place.note, MEMORIES) if repo.filters[note]]
             if plain := repo.count_unencrypted(filtered):
                 versions = count(plain, "version")
@@ -8011,6 +8828,12 @@ class Doctor:
 
     def check_copies(self) -> Iterator[Notice]:
         return copy_notices(self.place)
+
+    def check_machines(self) -> Iterator[Notice]:
+        sharing = Sharing(self.place)
+        yield from sharing.unread_notices() if sharing.stores else ()
+        if (sharing.stores or len(sharing.places) > 1) and (repo := self.place.find_repo()):
+            yield from carrier_notices(repo.git_dir)
 
 
 def doctor_command(options: argparse.Namespace) -> Report:
@@ -8162,6 +8985,7 @@ PLACE_OPTIONS = (
     Option.value("--hermes-home", "PATH", "the Hermes home (default: HERMES_HOME, or ~/.hermes)"),
     Option.value("--profile", "NAME", "one profile; the root is called default"),
     Option.switch("--all-profiles", "every profile"),
+    Option.value("--machine", "NAME", f"a machine, by {A_NAME}", machine_name),
 )
 
 
@@ -8298,6 +9122,13 @@ SYNC_OPTIONS = (
     Option.toggle("--pull", "merge the git upstream first"),
     Option.toggle("--push", "push afterwards"),
     Option.toggle("--whole-vault", "commit the rest of the vault too"),
+    Option.toggle("--share", "have one memory with the other machines that share this vault"),
+    Option.value(
+        "--share-only",
+        "STORE",
+        "share only USER, or only MEMORY",
+        partial(Store.named, among=MEMORIES),
+    ),
     Option.percent("--warn-at", "fullness to alert at, from 1 to 100 (default: 90)"),
 )
 A_DATE = "a date such as 2026-06-28, 2026-06, 'last week' or '3 days ago'"
@@ -8387,7 +9218,11 @@ COMMANDS = {
             Option.dry_run(),
             Option.trust(),
         ],
-        ["rebuild ~/Notes", "rebuild ~/Notes --profile work --dry-run"],
+        [
+            "rebuild ~/Notes",
+            "rebuild ~/Notes --profile work --dry-run",
+            "rebuild ~/Notes --machine laptop",
+        ],
     ),
     "init": Command(
         init_command,
@@ -8406,7 +9241,11 @@ COMMANDS = {
             Option.toggle("--agent-archive", "let the agent search its archive, and add to it"),
             Option.switch("--no-cron", "register no job"),
         ],
-        ["init ~/Notes --deliver telegram", "init --two-way --all-profiles"],
+        [
+            "init ~/Notes --deliver telegram",
+            "init --two-way --all-profiles",
+            "init ~/Notes --share --pull --push --machine laptop",
+        ],
     ),
     "merge-driver": Command(
         merge_driver_command,
