@@ -2450,7 +2450,7 @@ def with_outcome(plan: Plan, last: Last) -> Plan:
         last=last,
         last_revision=plan.revision,
         purged=(),
-        local=sorted(plan.before.local),
+        local=tuple(sorted(plan.before.local)),
     )
     if len(plan.note_data or b"") > MAX_FILE:
         raise SyncError(before.note_path, "would be larger than 4 MiB", "Shorten the memory file.")
@@ -2746,7 +2746,7 @@ def source_json(source: str) -> dict[str, str | None]:
 
 def by_whom(source: str) -> str:
     if machine := source_json(source)["machine"]:
-        return f"on {machine}"
+        return f"from {machine}"
     return {"agent": "by the agent", "vault": "in the vault"}.get(source, f"by {source}")
 
 
@@ -3960,7 +3960,7 @@ class Profile:
 
     def find_machine(self) -> str:
         """Return the name that all profiles of this home go by, or ""."""
-        setting = os.environ.get(MACHINE_KEY) or Profile(self.root).recorded(MACHINE_KEY)
+        setting = os.environ.get(MACHINE_KEY) or Profile(self.root).dotenv(MACHINE_KEY)
         if setting and not machine_name(setting):
             raise SyncError(MACHINE_KEY, "is no name for a machine", f"Use {A_NAME}.")
         return setting.lower()
@@ -5290,7 +5290,7 @@ class Place:
             last_revision=revisions[last.revision],
             masks=self.profile.masks,
             purged={key for key, names in purged.items() if f"{store}-{name}" in names},
-            local=local,
+            local=tuple(local),
         )
 
     def read_inside(self, name: str) -> bytes | None:
@@ -6272,7 +6272,8 @@ class Committer:
         parts = unique(summaries[path] for path in [*notes, *summaries])
         summary = ", ".join(part for part in parts if part and part not in self.ROUTINE.values())
         profile = "" if self.place.profile.is_default else f" ({self.place.profile.name})"
-        return f"{source.capitalize()}: {excerpt(summary, 200) or parts[-1] or 'files'}{profile}"
+        title = " from ".join(source.capitalize().split())
+        return f"{title}: {excerpt(summary, 200) or parts[-1] or 'files'}{profile}"
 
     def preserve(self, path: Path, data: bytes) -> Path | None:
         """Get a file's present text into git or, returning it, into a backup."""
@@ -6826,7 +6827,6 @@ class Sharing:
 
     def __init__(self, place: Place) -> None:
         self.place, self.places = place, [place, *place.peers()]
-        self.stores = [store for store in MEMORIES if store.name in place.sharing().stores]
         self.file = RecordFile(place.profile.records / "shared.json")
         self.ledgers: dict[Place, Ledger] = {}  # Our own too, in case the record is lost.
         self.unread: dict[Place, SyncError] = {}
@@ -6836,6 +6836,11 @@ class Sharing:
                     self.ledgers[each] = ledger
             except (SyncError, OSError) as error:
                 self.unread[each] = SyncError.of(error)
+        own = self.ledgers.get(place)
+        names = place.sharing().stores or (
+            own.stores if own and own.machine == place.machine else ()
+        )
+        self.stores = [store for store in MEMORIES if store.name in names]
 
     def account(self, store: Store) -> Account:
         return self.file.get(Account, store.name)
@@ -6909,7 +6914,7 @@ class Sharing:
             account = account.merged(ledger.stores.get(store.name, Account()))
         entries = {entry: was for entry, was in account.entries.items() if entry not in texts}
         self.record(store, account.counted(texts, present=False)._replace(entries=entries))
-        if self.place in self.ledgers or self.place in self.unread:
+        if self.stores:
             self.publish(pages)
 
     def unread_notices(self) -> Iterator[Notice]:
@@ -7585,6 +7590,8 @@ class Job:
 
 def record_setting(profile: Profile, key: str, value: str, report: Report) -> None:
     """Add a line to `.env`, where the last one for a key wins."""
+    if profile.dotenv(key) == value:
+        return
     path = profile.home / ".env"
     data = read_file(path) or b""
     data = Dotenv(data, path).text.encode() if b"\0" in data else data
@@ -7618,9 +7625,7 @@ class Joining:
                     in_sight = True
             own = place.on(name or free_machine_name(place), self.may_be_first(in_sight))
             make_folder(own.base)
-            root = Profile(place.profile.root)
-            if root.recorded(MACHINE_KEY) != own.machine:
-                record_setting(root, MACHINE_KEY, own.machine, report)
+            record_setting(Profile(place.profile.root), MACHINE_KEY, own.machine, report)
         report.info(f"This machine is {own.machine}, and has {own.base}")
         return own.machine
 
@@ -7807,7 +7812,7 @@ class Sync:
         if stores:
             place.record_sharing(stores=[store.name for store in stores])
             Sharing(place).run(transaction, stores)
-        elif self.options.share is False and place.sharing().stores:
+        elif self.options.share is False and Sharing(place).stores:
             transaction.pages.write({LEDGER: None}, ours=[LEDGER])
             place.record_sharing(stores=[])
 
@@ -7890,9 +7895,9 @@ def import_command(options: argparse.Namespace) -> Report:
         with open_vault([place]) as repo, Transaction.open(place, repo, report) as transaction:
             report.each(stores, partial(transaction.sync, request=SyncBeforeImport()))
             report.each(transaction.usable(stores), partial(import_store, transaction))
-            if place.sharing().stores:
-                with report.guard():
-                    Sharing(place).run(transaction, stores, by_hand=request)
+            with report.guard():
+                if (sharing := Sharing(place)).stores:
+                    sharing.run(transaction, stores, by_hand=request)
             for sides in transaction.finish():
                 if sides.store in stores:
                     report.add(*StoreNotices(place, sides).fullness())
@@ -7956,8 +7961,7 @@ def resume_machine(place: Place, options: argparse.Namespace, report: Report) ->
     if options.machine and not options.dry_run and place.profile.home.is_dir():
         place.record_sharing(stores=stores)
         place.record.save()
-        if root.recorded(MACHINE_KEY) != name:
-            record_setting(root, MACHINE_KEY, name, report)
+        record_setting(root, MACHINE_KEY, name, report)
     share = ["--share-only", *stores] if len(stores) == 1 else ["--share"]
     return ["--machine", name, *(share if stores else [])]
 
@@ -8211,7 +8215,7 @@ def describe_incoming(
     rows = []
     for machine, changes in exchange.by_machine(exchange.changes).items():
         label = place.label(exchange.sides.store)
-        report.lines.append(f"{label}: on {machine}, waiting for sync --share or import")
+        report.lines.append(f"{label}: from {machine}, waiting for sync --share or import")
         report.lines += judged_lines(changes, verdict)
         rows += [{**judged_json(change, verdict), "machine": machine} for change in changes]
     return rows

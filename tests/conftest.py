@@ -8,6 +8,7 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
+from support.machines import machines, settle  # noqa: E402
 from support.world import FOUR, World  # noqa: E402
 
 import hermes_memory_sync as engine  # noqa: E402
@@ -94,6 +95,19 @@ def remote(synced):
 def laptop(synced, remote):
     """A clone of the synced vault, with no Hermes of its own."""
     return synced.clone(remote)
+
+
+@pytest.fixture
+def trio(shared):
+    """Three machines in one vault, each with the four USER entries. The server is the first."""
+
+    @shared
+    def world(world):
+        server, *others = machines(world)
+        server.learn(*FOUR)
+        settle(server, *others)
+
+    return machines(world)
 
 
 @pytest.fixture

@@ -10,7 +10,6 @@ import http.client
 import os
 import secrets
 import shutil
-import socket
 import subprocess
 import sys
 import tempfile
@@ -18,7 +17,7 @@ import time
 from pathlib import Path
 
 from support import model
-from support.server import answering
+from support.server import answering, free_port
 
 
 def install(version):
@@ -37,11 +36,6 @@ def install(version):
 
 def package(venv, name):
     return next(venv.glob(f"lib/python*/site-packages/{name}"))
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 @contextlib.contextmanager

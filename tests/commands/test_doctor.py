@@ -36,6 +36,11 @@ def attribute(world, clean):
         world.git("config", f"filter.x.{step}", "cat")
 
 
+def share_beside(world, name):
+    world.run("sync", "--share")
+    (world.vault / name).touch()
+
+
 @pytest.fixture
 def healthy(synced, shared):
     shared(lambda world: world.run("init", "--deliver", "telegram"))
@@ -87,6 +92,8 @@ FAULTS = {
     "filter: in plain text": lambda w: attribute(w, clean=True),
     "remote: ls-remote failed": lambda w: w.git("remote", "add", "origin", w.root / "gone"),
     "copies: conflict copy": lambda w: (w.folder / "USER 2.md").touch(),
+    "machines: Syncthing carries": lambda w: share_beside(w, ".stfolder"),
+    "machines: A file carrier has left": lambda w: share_beside(w, ".git/index (conflicted copy)"),
 }
 
 

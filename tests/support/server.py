@@ -4,6 +4,7 @@ import contextlib
 import functools
 import http.server
 import json
+import socket
 import threading
 
 
@@ -54,3 +55,8 @@ def serving(folder, public):
 
     with listening(functools.partial(Handler, directory=folder)) as address:
         yield f"{address.replace('//', '//me:pass@')}/remote.git"
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
