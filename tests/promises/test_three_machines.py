@@ -126,7 +126,9 @@ class Household:
         for alert in alerts.splitlines():
             self.alerts.append(alert)
             assert "edited one entry differently" in alert
-            assert len(self.alerts) <= 3 * self.rivalries(), "an alert without rival edits"
+            stems = [tuple(entry.split()[:3]) for entry in machine.entries(alert.split(":")[0])]
+            assert len(set(stems)) < len(stems), "an alert without rival edits"
+            assert len(self.alerts) <= 2 * self.rivalries(), "rival edits were reported again"
             machine.run("import", code=None)  # The owner keeps both.
         now = {entry for store in STORES for entry in machine.memory(store)}
         assert not now & self.gone[machine], "an entry came back"
