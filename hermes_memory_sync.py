@@ -2082,7 +2082,8 @@ class Comparison(NamedTuple):
         if self.state is NoteState.CURRENT:  # There, a missing tag was taken off.
             earlier.difference_update(self.note.entries)
         in_note = self.note.tagged(LOCAL) | self.note.tagged_among(self.hermes, LOCAL)
-        return earlier | in_note | follow(earlier, self.last_synced, self.hermes)
+        last = self.snapshot.last_revision
+        return earlier | in_note | follow(earlier, last.base if last else [*earlier], self.hermes)
 
     @property
     def is_from_another_home(self) -> bool:
@@ -2992,7 +2993,9 @@ class Ledger(NamedTuple):
         """Raises unless it is whole. A formatter may have laid it out anew."""
         remedy = "A sync --share on its machine writes it again."
         cause = "is damaged or cut off"
-        with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        with suppress(
+            ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError
+        ):
             stored = json.loads(re.findall(JSON_BLOCK, decode_leniently(data))[0])
             if stored["format"] > 1:
                 raise SyncError(path, "is from a later release", "Upgrade here, and run init.")
@@ -3005,7 +3008,8 @@ class Ledger(NamedTuple):
                 and re.fullmatch(MACHINE_NAME, machine)
                 and all(map(Account.is_well_formed, accounts.values()))
             ):
-                return Ledger(machine, datetime.fromisoformat(changed).isoformat(), accounts)
+                when = timestamp(datetime.fromisoformat(changed).timestamp())
+                return Ledger(machine, when, accounts)
         raise SyncError(path, cause, remedy)
 
     def body(self) -> str:
@@ -6846,7 +6850,8 @@ class Sharing:
         return self.file.get(Account, store.name)
 
     def record(self, store: Store, account: Account) -> None:
-        if account != self.account(store):
+        last = self.account(store)
+        if account != last or list(account.entries) != list(last.entries):
             self.file.put(account, store.name)
             self.file.save()
 
@@ -8142,9 +8147,8 @@ def describe_machines(sharing: Sharing, report: Report) -> list[dict[str, object
         ledger, is_ours = sharing.ledgers.get(place), place is sharing.place
         name, state = place.machine or FIRST, "shares nothing"
         if ledger:
-            when = timestamp(datetime.fromisoformat(ledger.changed).timestamp())
             shared = " and ".join(store.name for store in MEMORIES if store.name in ledger.stores)
-            state = f"shares {shared}, ledger changed {when[:16].replace('T', ' ')}"
+            state = f"shares {shared}, ledger changed {ledger.changed[:16].replace('T', ' ')}"
         elif place in sharing.unread:
             state = "its ledger cannot be read"
         report.lines.append(f"  Machine {name}{' (this one)' if is_ours else ''}: {state}")

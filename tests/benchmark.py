@@ -19,6 +19,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from support.chats import chatting
 from support.inputs import awkward
+from support.machines import Machine
 from support.programs import ARCHIVE, SYNC, archive_script, shell
 from support.world import World, add_skill, add_whole_skill
 
@@ -63,12 +64,12 @@ def usual_world(root, name):
     return world
 
 
-def seconds(command, before=lambda: None, runs=21):
-    """Return the medians of the command and of the floor, timed in turns."""
+def seconds(command, before=lambda: None, runs=21, reference=FLOOR):
+    """Return the medians of the command and of the reference, timed in turns."""
     times = []
     for _ in range(runs):
         before()
-        times.append([once(command), once(FLOOR)])
+        times.append([once(command), once(reference)])
     return [statistics.median(column) for column in zip(*times)]
 
 
@@ -194,6 +195,28 @@ def idle_time_with_skills(root, number):
     return seconds([SYNC, "sync"])[0]
 
 
+def sharing_row(root):
+    """Five machines of the usual size, whose ledgers each count 10,000 removed entries."""
+    first = usual_world(root, "sharing")
+    removed = {engine.entry_key(entry): 2 for entry in sentences(10_000)}
+    others = [Machine(first.root, f"machine{number}") for number in range(4)]
+    first.run("sync", "--share")
+    for machine in others:
+        machine.set_limits(USER=10**7, MEMORY=10**7)
+        machine.share()
+    others[0].rewrite_ledger(lambda data: data["stores"]["USER"]["counters"].update(removed))
+    for _ in range(2):
+        first.run("sync", "--share")
+        for machine in others:
+            machine.share()
+    ledgers = [path.read_text() for path in first.folder.rglob("shared.md")]
+    assert [ledger.count(": 2") for ledger in ledgers] == [10_000] * 5
+    time.sleep(1.1)
+    first.git("status")  # Git re-reads files that are as new as its index.
+    times = seconds([SYNC, "sync", "--share"], reference=[SYNC, "sync"])
+    row("Idle `sync --share`, five machines, 10,000 removed entries", *times, "a plain one", 1.5)
+
+
 def row(name, measured, reference, unit, target):
     times = f"{measured * 1000:,.0f} ms against {reference * 1000:,.0f} ms"
     print(f"| {name} | {measured / reference:.1f} times {unit} ({times}) | {target} |", flush=True)
@@ -215,6 +238,7 @@ def main(root):
     )
     change_one(world)
     print(f"| Peak memory of that | {peak_megabytes(SYNC, 'sync'):.0f} MB | 30 |")
+    sharing_row(root)
     many, few = (idle_time_with_skills(root, number) for number in (500, 50))
     row("Idle `sync`, 500 custom skills of five files", many, few, "50's", 4)
     row("`import`, 5,000 entries", import_time(root, 5000), import_time(root, 500), "500's", 10)

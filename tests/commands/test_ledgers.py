@@ -1,5 +1,6 @@
 """A ledger comes from elsewhere: damaged, rewritten, forged, encrypted or from an earlier day."""
 
+import re
 import shutil
 
 import pytest
@@ -29,7 +30,7 @@ DAMAGE = {
     "damaged: empty": edit(lambda text: ""),
     "damaged: cut off": edit(lambda text: text[: text.index('"made"')]),
     "damaged: a word changed": edit(lambda text: text.replace("cat", "dog")),
-    "damaged: a counter changed": edit(lambda text: text.replace(": 1,", ": 2,")),
+    "damaged: a counter changed": edit(lambda text: re.sub(r'(\w{16}"): 1', r"\1: 2", text)),
     "damaged: conflict markers": edit(lambda text: text.replace('\n"made', '\n=======\n"made')),
     "damaged: nested": edit(lambda text: "```json\n" + "[" * 100_000),
     "damaged: a text for a number": forge(counters={"0" * 16: "2"}),

@@ -114,6 +114,7 @@ def test_restoring_what_was_wiped_ends_the_hold(trio):
     server.memory_file().write_text("")
     settle(*trio)
     server.run("restore", "USER", "--from", version, "--keep")
+    server.share()
     server.forget("chess")
     assert settle(*trio) == "" and memories(*trio) == [REST] * 3
     laptop.run("status", "--check")

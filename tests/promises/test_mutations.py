@@ -10,6 +10,7 @@ import pytest
 import test_concurrency
 import test_faults
 import test_histories
+import test_unreliable_machines
 
 import hermes_memory_sync as engine
 
@@ -43,3 +44,14 @@ def test_without_the_merge_base(world, monkeypatch, base_for, failure):
     monkeypatch.setattr(engine.EntryStore, "merge", merge)
     with pytest.raises(AssertionError, match=failure):
         test_histories.test_the_promises_hold(world, seed=0)
+
+
+def test_when_an_entry_that_did_not_fit_counts_as_removed(world, monkeypatch):
+    account_after = engine.Exchange.account_after
+
+    def as_if_all_had_fitted(exchange, _applied, order):
+        return account_after(exchange, exchange.changes, order)
+
+    monkeypatch.setattr(engine.Exchange, "account_after", as_if_all_had_fitted)
+    with pytest.raises(AssertionError, match="an entry was lost"):
+        test_unreliable_machines.test_no_entry_is_lost_and_all_converge(world, 0, lambda *_: None)

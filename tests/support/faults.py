@@ -99,14 +99,14 @@ class Faults:
         return self.real_popen(FULL_DISK if fails else command, **options)
 
 
-def run_with_fault(mode, nth, *command):
+def run_with_fault(mode, nth, *command, seed=0):
     """Return the finished run, or KILLED."""
 
     def work():
         with pytest.MonkeyPatch.context() as patches:
             Faults(patches, mode, nth)
             # The same names and dates in every run, so that what two runs leave can be compared.
-            patches.setattr(os, "urandom", random.Random(0).randbytes)
+            patches.setattr(os, "urandom", random.Random(seed).randbytes)
             patches.setattr(time, "time", lambda: NOW)
             for role in ("AUTHOR", "COMMITTER"):
                 patches.setenv(f"GIT_{role}_DATE", f"{NOW} +0000")
