@@ -2467,6 +2467,8 @@ def with_outcome(plan: Plan, last: Last) -> Plan:
 # ==================================================================================================
 
 OVERVIEW, SKILLS_INDEX, LEDGER = PAGES = "overview.md", "skills-index.md", "shared.md"
+# What reading JSON of the wrong shape may raise.
+MALFORMED = ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError
 JSON_BLOCK = r"``` *json *\n([^`]*)"
 AGENT_SKILL_NAME = "memory-archive"  # The skill that `init --agent-archive` writes.
 SKILL_FILE, MAX_SKILL_FILE = "SKILL.md", 1024 * 1024
@@ -2554,7 +2556,7 @@ class Inventory(NamedTuple):
                 Inventory.read_row(row, more["skills"]) for row in re.finditer(SKILL_ROW, text)
             ]
             limits = {s.name: int(more["limits"].get(s.name, s.default_limit)) for s in MEMORIES}
-        except (TypeError, LookupError, AttributeError, OverflowError) as error:
+        except MALFORMED as error:
             raise ValueError(error) from None
         return Inventory(skills, Inventory.unusual(limits))
 
@@ -2632,7 +2634,7 @@ class Staged(NamedTuple):
     @staticmethod
     def parse(name: str, data: bytes | None) -> Staged:
         """A file that we cannot read still waits, with no changes to show."""
-        with suppress(ValueError, LookupError, TypeError, AttributeError):
+        with suppress(*MALFORMED):
             call = json.loads(decode_leniently(data))["payload"]
             return Staged(name, *read_memory_call(call))
         return Staged(name, MEMORY, [])
@@ -2993,9 +2995,7 @@ class Ledger(NamedTuple):
         """Raises unless it is whole. A formatter may have laid it out anew."""
         remedy = "A sync --share on its machine writes it again."
         cause = "is damaged or cut off"
-        with suppress(
-            ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError
-        ):
+        with suppress(*MALFORMED):
             stored = json.loads(re.findall(JSON_BLOCK, decode_leniently(data))[0])
             if stored["format"] > 1:
                 raise SyncError(path, "is from a later release", "Upgrade here, and run init.")

@@ -49,8 +49,9 @@ def test_without_the_merge_base(world, monkeypatch, base_for, failure):
 def test_when_an_entry_that_did_not_fit_counts_as_removed(world, monkeypatch):
     account_after = engine.Exchange.account_after
 
-    def as_if_all_had_fitted(exchange, _applied, order):
-        return account_after(exchange, exchange.changes, order)
+    def as_if_all_had_fitted(exchange, applied, order):
+        additions = [change for change in exchange.changes if change.kind == "added"]
+        return account_after(exchange, [*applied, *additions], order)
 
     monkeypatch.setattr(engine.Exchange, "account_after", as_if_all_had_fitted)
     with pytest.raises(AssertionError, match="an entry was lost"):

@@ -69,7 +69,7 @@ class Fleet:
 
     def deliver(self, machine, pick=lambda versions: versions[-1]):
         for name, versions in self.versions.items():
-            if (path := machine.vault / name) != machine.ledger:
+            if (path := machine.vault / name) != machine.ledger or not path.exists():
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.unlink(missing_ok=True)
                 if data := pick(versions):
