@@ -2910,9 +2910,14 @@ MACHINE_NAME = r"[a-z0-9](?:[a-z0-9._-]{0,62}[a-z0-9])?"
 MAX_COUNTERS = 100_000  # In one store of a ledger.
 STEPS_KEPT = 10  # How many of an entry's edits are remembered.
 MADE_KEPT = 200
+COUNTED = "counters", "made", "doubted"  # The fields of an account that have `Counters`.
 
 Counters = Mapping[str, int]  # By an entry's key. Odd is present, and even is removed.
 Lineage = Mapping[str, str]  # The key of each earlier wording, with an id of the edit to it.
+
+
+def machine_name(text: str) -> str | None:
+    return text.lower() if re.fullmatch(MACHINE_NAME, text.lower()) else None
 
 
 def entry_key(entry: str) -> str:
@@ -2968,18 +2973,35 @@ class Account(NamedTuple):
                 edits[old][edit] = entry
         return edits
 
-    def is_well_formed(self) -> bool:
-        """Check one from elsewhere. Values of a wrong type may raise instead."""
-        numbers = chain(self.counters.values(), self.made.values(), self.doubted.values())
-        links = [self.awaited, *self.entries.values()]
-        keys = [*self.counters, *self.made, *self.doubted]
-        keys += [key for link in links for pair in link.items() for key in pair]
-        return (
-            set(map(type, numbers)) <= {int}
-            and set(map(len, keys)) <= {16}
-            and len(bytes.fromhex("".join(keys))) == 8 * len(keys)
-            and all(e and e.encode() == e.strip().encode() and "\r" not in e for e in self.entries)
-        )
+    def to_json(self) -> dict[str, object]:
+        """Keys are grouped by their counter, in lines of text. That is much quicker to read."""
+        fields = self._asdict()
+        for name in COUNTED:
+            groups = defaultdict(list)
+            for key, number in fields[name].items():
+                groups[number].append(key)
+            fields[name] = {
+                str(number): re.findall(r"\w.{1,83}", " ".join(sorted(keys)))
+                for number, keys in sorted(groups.items())
+            }
+        return fields
+
+    @staticmethod
+    def from_json(stored: Mapping[str, Any]) -> Account:
+        """Raises one of `MALFORMED` if anything is not as we write it."""
+        fields = {**stored, **{name: {} for name in COUNTED}}
+        for name in COUNTED:
+            for number, lines in stored[name].items():
+                fields[name] |= dict.fromkeys(" ".join(lines).split(), int(number))
+        account = record_of(Account, fields)
+        links = [account.awaited, *account.entries.values()]
+        keys = [key for link in links for pair in link.items() for key in pair]
+        keys += chain(account.counters, account.made, account.doubted)
+        if set(map(len, keys)) - {16} or len(bytes.fromhex("".join(keys))) != 8 * len(keys):
+            raise ValueError("not a key")
+        if any(not e.encode() or e != e.strip() or "\r" in e for e in account.entries):
+            raise ValueError("not an entry")
+        return account
 
 
 class Ledger(NamedTuple):
@@ -3000,21 +3022,17 @@ class Ledger(NamedTuple):
             if stored["format"] > 1:
                 raise SyncError(path, "is from a later release", "Upgrade here, and run init.")
             machine, changed, stores = map(stored["data"].get, Ledger._fields)
-            accounts = {name: record_of(Account, fields) for name, fields in stores.items()}
+            accounts = {name: Account.from_json(fields) for name, fields in stores.items()}
             if any(len(account.counters) > MAX_COUNTERS for account in accounts.values()):
                 cause = f"counts more than {MAX_COUNTERS:,} entries"
-            elif (
-                stored["checksum"] == digest(stored["data"])
-                and re.fullmatch(MACHINE_NAME, machine)
-                and all(map(Account.is_well_formed, accounts.values()))
-            ):
+            elif stored["checksum"] == digest(stored["data"]) and machine_name(machine) == machine:
                 when = timestamp(datetime.fromisoformat(changed).timestamp())
                 return Ledger(machine, when, accounts)
         raise SyncError(path, cause, remedy)
 
     def body(self) -> str:
-        stores = {name: account._asdict() for name, account in self.stores.items()}
-        data = self._replace(stores={})._asdict() | {"stores": stores}
+        stores = {name: account.to_json() for name, account in self.stores.items()}
+        data = {**self._asdict(), "stores": stores}
         stored = {"format": 1, "checksum": digest(data), "data": data}
         sections = [
             "# Shared memory",
@@ -3708,10 +3726,6 @@ DEFAULT_FOLDER = "_hermes"
 A_NAME = "a short name of letters, digits and hyphens"
 TRUTHS = ("true", "yes", "y", "on", "1", "approve", "enabled")
 PROFILE_FILES = ("config.yaml", ".env", "SOUL.md", "profile.yaml", "auth.json", "state.db")
-
-
-def machine_name(text: str) -> str | None:
-    return text.lower() if re.fullmatch(MACHINE_NAME, text.lower()) else None
 
 
 def on_one_line(path: Path) -> Path:

@@ -198,7 +198,7 @@ def idle_time_with_skills(root, number):
 def sharing_row(root):
     """Five machines of the usual size, whose ledgers each count 10,000 removed entries."""
     first = usual_world(root, "sharing")
-    removed = {engine.entry_key(entry): 2 for entry in sentences(10_000)}
+    removed = {"2": list(map(engine.entry_key, sentences(10_000)))}
     others = [Machine(first.root, f"machine{number}") for number in range(4)]
     first.run("sync", "--share")
     for machine in others:
@@ -209,8 +209,8 @@ def sharing_row(root):
         first.run("sync", "--share")
         for machine in others:
             machine.share()
-    ledgers = [path.read_text() for path in first.folder.rglob("shared.md")]
-    assert [ledger.count(": 2") for ledger in ledgers] == [10_000] * 5
+    ledgers = [engine.Ledger.parse(p.read_bytes(), p) for p in first.folder.rglob("shared.md")]
+    assert [len(ledger.stores["USER"].counters) for ledger in ledgers] == [10_012] * 5
     time.sleep(1.1)
     first.git("status")  # Git re-reads files that are as new as its index.
     times = seconds([SYNC, "sync", "--share"], reference=[SYNC, "sync"])
