@@ -65,6 +65,7 @@ import sys
 import time
 import unicodedata
 from abc import ABC, abstractmethod
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
@@ -2910,9 +2911,7 @@ MACHINE_NAME = r"[a-z0-9](?:[a-z0-9._-]{0,62}[a-z0-9])?"
 MAX_COUNTERS = 100_000  # In one store of a ledger.
 STEPS_KEPT = 10  # How many of an entry's edits are remembered.
 MADE_KEPT = 200
-COUNTED = "counters", "made", "doubted"  # The fields of an account that have `Counters`.
 
-Counters = Mapping[str, int]  # By an entry's key. Odd is present, and even is removed.
 Lineage = Mapping[str, str]  # The key of each earlier wording, with an id of the edit to it.
 
 
@@ -2924,41 +2923,55 @@ def entry_key(entry: str) -> str:
     return digest(entry.encode())
 
 
-def highest(ours: Counters, theirs: Counters) -> Counters:
-    if ours == theirs:
-        return ours
-    return {**ours, **{key: number for key, number in theirs.items() if number > ours.get(key, 0)}}
+@lru_cache  # Most ledgers have the very same.
+def count_counters(lines: str) -> int:
+    """Returns -1 if any line is no counter."""
+    return lines.count("\n") if re.fullmatch("(?:[0-9a-f]{16} [0-9]{1,99}\n)*", lines) else -1
 
 
 class Account(NamedTuple):
-    """What one machine says about one store. The names are keys in its ledger and its record."""
+    """What one machine says about one store. The names are keys in its ledger and its record.
+
+    A counter is an entry's key and a number: odd is present, and even is removed. They are kept
+    as sorted lines of text, so that an idle sync need not take thousands of them apart.
+    """
 
     entries: Mapping[str, Lineage] = {}  # Those that its Hermes holds.
-    counters: Counters = {}
-    made: Counters = {}  # The latest that it has counted up itself.
-    doubted: Counters = {}  # Those that were part of a mass removal.
+    counters: Sequence[str] = []
+    made: Sequence[str] = []  # The latest counters that it has raised itself.
+    doubted: Sequence[str] = []  # The counters that were raised in a mass removal.
     awaited: Mapping[str, str] = {}  # For each edit that it holds, the old key and the new one.
 
+    def number(self, key: str) -> int:
+        index = bisect_left(self.counters, key)
+        found, _, number = "".join(self.counters[index : index + 1]).partition(" ")
+        return int(number) if found == key else 0
+
+    def counter(self, entry: str, step: int = 0) -> str:
+        key = entry_key(entry)
+        return f"{key} {self.number(key) + step}"
+
     def is_present(self, key: str) -> bool:
-        return self.counters.get(key, 0) % 2 == 1
+        return self.number(key) % 2 == 1
 
     def counted(self, entries: Iterable[str], present: bool) -> Account:
         """Count up those of these entries that are not yet present, or not yet removed."""
-        keys = (key for key in map(entry_key, entries) if self.is_present(key) != present)
-        raised = {key: self.counters.get(key, 0) + 1 for key in keys}
-        made = [row for row in self.made.items() if row[0] not in raised] + list(raised.items())
-        return self.merged(Account(counters=raised))._replace(made=dict(made[-MADE_KEPT:]))
+        raised = [self.counter(e, 1) for e in entries if self.is_present(entry_key(e)) != present]
+        made = [*self.made, *raised][-MADE_KEPT:]
+        return self.merged(Account(counters=raised))._replace(made=made)
 
     def doubting(self, changes: Iterable[Change]) -> Account:
-        keys = map(entry_key, forgotten(changes))
-        return self.merged(Account(doubted={key: self.counters[key] for key in keys}))
-
-    def doubts(self, entry: str) -> bool:
-        return self.doubted.get(key := entry_key(entry)) == self.counters[key]
+        return self.merged(Account(doubted=list(map(self.counter, forgotten(changes)))))
 
     def merged(self, other: Account) -> Account:
-        counters = highest(self.counters, other.counters)
-        return self._replace(counters=counters, doubted=highest(self.doubted, other.doubted))
+        """Take the higher counter for each entry."""
+        counters = list(self.counters)
+        if other.counters and other.counters != counters:
+            unlike = map(str.split, sorted(set(other.counters).difference(counters)))
+            if higher := {key: n for key, n in unlike if int(n) > self.number(key)}:
+                numbers = dict(map(str.split, counters)) | higher
+                counters = sorted(map(" ".join, numbers.items()))
+        return self._replace(counters=counters, doubted=sorted({*self.doubted, *other.doubted}))
 
     def published(self) -> Account:
         """Return it without the text of removed entries that Hermes still holds."""
@@ -2973,35 +2986,16 @@ class Account(NamedTuple):
                 edits[old][edit] = entry
         return edits
 
-    def to_json(self) -> dict[str, object]:
-        """Keys are grouped by their counter, in lines of text. That is much quicker to read."""
-        fields = self._asdict()
-        for name in COUNTED:
-            groups = defaultdict(list)
-            for key, number in fields[name].items():
-                groups[number].append(key)
-            fields[name] = {
-                str(number): re.findall(r"\w.{1,83}", " ".join(sorted(keys)))
-                for number, keys in sorted(groups.items())
-            }
-        return fields
-
-    @staticmethod
-    def from_json(stored: Mapping[str, Any]) -> Account:
-        """Raises one of `MALFORMED` if anything is not as we write it."""
-        fields = {**stored, **{name: {} for name in COUNTED}}
-        for name in COUNTED:
-            for number, lines in stored[name].items():
-                fields[name] |= dict.fromkeys(" ".join(lines).split(), int(number))
-        account = record_of(Account, fields)
-        links = [account.awaited, *account.entries.values()]
+    def is_well_formed(self) -> bool:
+        """Check one from elsewhere. Values of a wrong type may raise instead."""
+        counters = self.counters, self.made, self.doubted
+        links = [self.awaited, *self.entries.values()]
         keys = [key for link in links for pair in link.items() for key in pair]
-        keys += chain(account.counters, account.made, account.doubted)
-        if set(map(len, keys)) - {16} or len(bytes.fromhex("".join(keys))) != 8 * len(keys):
-            raise ValueError("not a key")
-        if any(not e.encode() or e != e.strip() or "\r" in e for e in account.entries):
-            raise ValueError("not an entry")
-        return account
+        return (
+            all(count_counters("\n".join([*each, ""])) == len(each) for each in counters)
+            and all(re.fullmatch("[0-9a-f]{16}", key) for key in keys)
+            and all(e.encode() and e == e.strip() and "\r" not in e for e in self.entries)
+        )
 
 
 class Ledger(NamedTuple):
@@ -3022,16 +3016,20 @@ class Ledger(NamedTuple):
             if stored["format"] > 1:
                 raise SyncError(path, "is from a later release", "Upgrade here, and run init.")
             machine, changed, stores = map(stored["data"].get, Ledger._fields)
-            accounts = {name: Account.from_json(fields) for name, fields in stores.items()}
+            accounts = {name: record_of(Account, fields) for name, fields in stores.items()}
             if any(len(account.counters) > MAX_COUNTERS for account in accounts.values()):
                 cause = f"counts more than {MAX_COUNTERS:,} entries"
-            elif stored["checksum"] == digest(stored["data"]) and machine_name(machine) == machine:
+            elif (
+                stored["checksum"] == digest(stored["data"])
+                and machine_name(machine) == machine
+                and all(map(Account.is_well_formed, accounts.values()))
+            ):
                 when = timestamp(datetime.fromisoformat(changed).timestamp())
                 return Ledger(machine, when, accounts)
         raise SyncError(path, cause, remedy)
 
     def body(self) -> str:
-        stores = {name: account.to_json() for name, account in self.stores.items()}
+        stores = {name: account._asdict() for name, account in self.stores.items()}
         data = {**self._asdict(), "stores": stores}
         stored = {"format": 1, "checksum": digest(data), "data": data}
         sections = [
@@ -3158,12 +3156,12 @@ class Exchange:
         }
 
     def request(self, force: bool = False, trust: bool = False, approved: bool = True) -> Share:
-        held = {}
+        held, doubted = {}, set(self.account.doubted)
         for change in self.changes:
             if not change.new and self.pins.intersection(change.old):
                 remedy = f"Take off {PIN} to let it go, or add {LOCAL} to keep it here"
                 held[change] = Hold("pinned", "another machine removed a pinned entry", remedy)
-            elif not force and any(map(self.account.doubts, forgotten([change]))):
+            elif not force and doubted.intersection(map(self.account.counter, forgotten([change]))):
                 remedy = "Restore the entries there, or pass --force to remove them here too"
                 held[change] = Hold("mass-removal", "another machine removed most entries", remedy)
             elif not approved:
@@ -3172,11 +3170,11 @@ class Exchange:
 
     def origin(self, change: Change) -> str:
         """Return the machine that made a change, or else one that has passed it on."""
-        key = entry_key((change.new or change.old)[0])
-        number = self.account.counters[key]
+        entry = (change.new or change.old)[0]
+        counter = self.account.counter(entry)
 
         def claim(other: tuple[str, Account]) -> tuple[bool, bool]:
-            return other[1].made.get(key) == number, other[1].counters.get(key) == number
+            return counter in other[1].made, counter == other[1].counter(entry)
 
         return max(self.others, key=claim, default=("unknown",))[0]
 
@@ -6890,8 +6888,6 @@ class Sharing:
         self, transaction: Transaction, stores: Iterable[Store], by_hand: Import | None = None
     ) -> None:
         """Take in what the others have changed in these stores, and tell them of ours."""
-        if transaction.committer.repo:
-            self.place.require_encryption(transaction.committer.repo, with_ledger=True)
         for store in transaction.usable(store for store in stores if store in self.stores):
             with transaction.report.guard():
                 self.take_in(transaction, store, by_hand)
@@ -6921,6 +6917,8 @@ class Sharing:
         ledger = Ledger(place.machine or FIRST, timestamp(time.time()), stores)
         if found and found._replace(changed=ledger.changed) == ledger:
             return
+        if pages.committer.repo:
+            place.require_encryption(pages.committer.repo, with_ledger=True)
         fingerprint, last = f"s{digest([ledger.machine, stores])}", place.page_record().ledger
         stamp = pages.next_stamp(LEDGER, Stamp.read(place.read_inside(LEDGER)), fingerprint, last)
         if stamp and pages.write({LEDGER: stamp.render(LEDGER, ledger.body())}, ours=[LEDGER]):

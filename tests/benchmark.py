@@ -198,13 +198,13 @@ def idle_time_with_skills(root, number):
 def sharing_row(root):
     """Five machines of the usual size, whose ledgers each count 10,000 removed entries."""
     first = usual_world(root, "sharing")
-    removed = {"2": list(map(engine.entry_key, sentences(10_000)))}
+    removed = [f"{engine.entry_key(entry)} 2" for entry in sentences(10_000)]
     others = [Machine(first.root, f"machine{number}") for number in range(4)]
     first.run("sync", "--share")
     for machine in others:
         machine.set_limits(USER=10**7, MEMORY=10**7)
         machine.share()
-    others[0].rewrite_ledger(lambda data: data["stores"]["USER"]["counters"].update(removed))
+    others[0].rewrite_ledger(lambda data: data["stores"]["USER"]["counters"].extend(removed))
     for _ in range(2):
         first.run("sync", "--share")
         for machine in others:
