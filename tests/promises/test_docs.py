@@ -140,6 +140,21 @@ def test_a_server_and_a_laptop(user):
     assert laptop.entries() == [*FOUR, "Owns a cat", "Runs at dawn", "Owns a dog"]
 
 
+def test_sharing_over_git(user):
+    user.add_remote()
+    assert "(this one): shares USER and MEMORY" in follow("docs/machines.md", "Sharing over git")
+    other = user.but(home="other/.hermes", vault="other/Notes")
+    other.git("clone", user.root / "remote.git", ".")
+    follow("docs/machines.md", "Sharing over git", env={"HOME": user.root / "other"})
+    assert other.memory() == user.memory()
+
+
+def test_sharing_over_a_file_carrier(user):
+    (user.vault / ".stfolder").mkdir()
+    assert "carries" not in follow("docs/machines.md", "Sharing over Syncthing")
+    assert "Owns a cat" in (user.folder / "shared.md").read_text()
+
+
 def test_the_hook(user):
     assert "exit=0" in follow("docs/cron.md", "A sync after every memory write")
     assert [job["schedule"]["expr"] for job in user.jobs()] == ["*/5 * * * *"]

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from support.chats import chatting
 from support.faults import KILLED, count_fault_points, run_with_fault
+from support.machines import memories
 from support.programs import ARCHIVE, SYNC, call
 from support.pulls import JOB, check_recovery, prepare_pull
 from support.world import FOUR, add_skill, add_whole_skill, backups, snapshot, tree
@@ -88,7 +89,9 @@ def check_finished(world, name):
 
 def state_of(world):
     """Return what the next run would find, less the process id in a temporary file's name."""
-    files = snapshot(world.home, world.folder, *map(world.vault.joinpath, IN_GIT))
+    files = snapshot(
+        world.home, world.root / "server", world.folder, *map(world.vault.joinpath, IN_GIT)
+    )
     named = {re.sub(r"(?<=-tmp-)\d+$", "", str(path)): data for path, data in files.items()}
     return named, world.git("ls-files", "--stage"), (world.vault / ".git/index.lock").exists()
 
@@ -185,6 +188,20 @@ def test_forget_loses_no_other_entry_and_finishes_when_run_again(shared, at_ever
         assert not any(b"Dutch" in data for data in snapshot(world.home, world.folder).values())
 
     at_every_fault(command, check)
+
+
+def test_a_sync_that_shares_is_finished_by_the_next(trio, at_every_fault):
+    server, laptop, _ = trio
+    laptop.revise("coffee", "Drinks green tea")
+    laptop.share()
+    server.forget("chess")
+    server.learn(PASSING)
+
+    def check():
+        assert server.share() + laptop.share() == "" and not temporaries(server)
+        assert memories(server, laptop) == [set(AGENTS) - {FOUR[3]}] * 2
+
+    at_every_fault([SYNC, "sync", "--share", *server.options], check)
 
 
 def test_a_write_that_the_faults_cannot_reach_is_noticed(shared, monkeypatch):
