@@ -68,6 +68,7 @@ from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Set as AbstractSet
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import datetime, timedelta
 from enum import Enum, IntEnum, auto
@@ -763,11 +764,20 @@ def successors(changes: Iterable[Change]) -> dict[str, str]:
     return {old: change.new[0] for change in changes if change.new for old in change.old}
 
 
-def follow(marked: Collection[str], before: Sequence[str], after: Sequence[str]) -> set[str]:
-    """Return the entries of `after` that are marked, or are edits of marked ones."""
-    changes = find_changes(before, after) if marked else []
-    edits = {new for c in changes if any(old in marked for old in c.old) for new in c.new}
-    return edits.union(entry for entry in after if entry in marked)
+def rewrites(before: Sequence[str], after: Sequence[str], at_end: bool) -> Iterator[Change]:
+    """Yield the edits, and each text that stands in another's place, whatever its words.
+
+    Hermes adds at the end, so there such a text may be a mere addition. `at_end` yields it too.
+    """
+    yield from (change for change in find_changes(before, after) if change.kind == "edited")
+    for olds, news in in_one_place(before, after, link_edits(before, after)):
+        if at_end or after[-1] not in news:
+            yield from (Change((old,), (new,)) for old, new in zip(olds, news))
+
+
+def follow(marked: set[str], changes: Iterable[Change]) -> set[str]:
+    """Return the marked entries, and what these changes have made of them."""
+    return marked.union(*(change.new for change in changes if marked.intersection(change.old)))
 
 
 def reordered(before: Sequence[str], after: Iterable[str]) -> bool:
@@ -784,18 +794,22 @@ def forgotten(changes: Iterable[Change]) -> list[str]:
     return lost
 
 
+def is_condensed(entry: str, carried: AbstractSet[str]) -> bool:
+    """Tell whether these words of a new text are a third of an entry's, and two at least."""
+    return len(words(entry) & carried) >= max(2, len(words(entry)) / 3)
+
+
 def is_mass_removal(changes: Collection[Change], total: int = 0) -> bool:
     """Tell whether at least three entries, and more than half of `total`, are forgotten.
 
-    An entry is only condensed if new text has a third of its words, and two at least. Words that
-    it shares with another removed entry do not count.
+    One that new text condenses is not, but words that removed entries share do not count there.
     """
     if len(removed := forgotten(changes)) < 3:
         return False
     uses = Counter(word for old in removed for word in words(old))
     new_words = {word for change in changes for new in change.new for word in words(new)}
     carried = {word for word in new_words - COMMONPLACE if uses[word] == 1}
-    lost = sum(len(words(old) & carried) < max(2, len(words(old)) / 3) for old in removed)
+    lost = sum(not is_condensed(old, carried) for old in removed)
     return lost >= 3 and 2 * lost > total
 
 
@@ -1183,7 +1197,9 @@ class Note(NamedTuple):
 
     def tagged_among(self, entries: Sequence[str], tag: str) -> set[str]:
         """Return those of these entries that have a tag here, in this wording or another."""
-        return follow(self.tagged(tag), self.entries, entries)
+        tagged = self.tagged(tag)
+        changes = find_changes(self.entries, entries) if tagged else []
+        return follow(tagged, changes).intersection(entries)
 
     def pins_dropped(self, base: Sequence[str], entries: Sequence[str]) -> set[str]:
         """Return the pinned entries of `base` that `entries` lack, even in other words.
@@ -1761,6 +1777,7 @@ class EntryStore(Store):
         while True:
             trimmed = dict.fromkeys(self.trim([c for c in changes if c not in held], room), no_room)
             beside = self.removals_beside(hermes, proposal, {**held, **trimmed}).difference(held)
+            beside |= self.removals_into(changes, {**held, **trimmed}).difference(held)
             if not beside:
                 return {**held, **trimmed}
             in_doubt = Hold("neighbour", "the held edit beside it may be meant to replace it")
@@ -1795,6 +1812,14 @@ class EntryStore(Store):
             else:
                 left_out.append(change)
         return left_out
+
+    @staticmethod
+    def removals_into(changes: Iterable[Change], held: Iterable[Change]) -> set[Change]:
+        """Return the removals of entries that a held text condenses."""
+        texts = [words(new) - UNTELLING for change in held for new in change.new]
+        candidates = frozenset().union(*texts)
+        removals = [c for c in changes if not c.new and is_condensed(c.old[0], candidates)]
+        return {c for c in removals if any(is_condensed(c.old[0], text) for text in texts)}
 
     @staticmethod
     def removals_beside(
@@ -2082,9 +2107,10 @@ class Comparison(NamedTuple):
         earlier = set(self.snapshot.local)
         if self.state is NoteState.CURRENT:  # There, a missing tag was taken off.
             earlier.difference_update(self.note.entries)
-        in_note = self.note.tagged(LOCAL) | self.note.tagged_among(self.hermes, LOCAL)
+        local = earlier | self.note.tagged(LOCAL) | self.note.tagged_among(self.hermes, LOCAL)
         last = self.snapshot.last_revision
-        return earlier | in_note | follow(earlier, last.base if last else [*earlier], self.hermes)
+        before = last.base if last else sorted(earlier)
+        return follow(local, rewrites(before, self.hermes, at_end=True) if local else ())
 
     @property
     def is_from_another_home(self) -> bool:
@@ -2390,6 +2416,7 @@ def make_plan(
     is_tidy = len(note.hints) <= hints_due and not (note.reformatted and store.has_entries)
     snapshot.masks.learn(entry for change in verdict.applied for entry in change.new)
     is_tidy = is_tidy and all(map(snapshot.masks.agree_with, note.shown)) and not snapshot.purged
+    is_tidy = is_tidy and before.local.issubset(snapshot.local)  # An untagged copy becomes old.
     unchanged = note == before.note and entries == note.entries and is_tidy
     if unchanged and (standing := revision_that_stands(before, revision)):
         name, revision = snapshot.revision_name, standing.with_version(entries)
@@ -2908,7 +2935,9 @@ class Overview:
 # ==================================================================================================
 
 MACHINE_NAME = r"[a-z0-9](?:[a-z0-9._-]{0,62}[a-z0-9])?"
-MAX_COUNTERS = 100_000  # In one store of a ledger.
+# How far another ledger may be ahead of ours, in one counter or in their number. We keep and pass
+# on what we take, so more could make our own too large for good.
+MAX_LEAD = 100_000
 STEPS_KEPT = 10  # How many of an entry's edits are remembered.
 MADE_KEPT = 200
 
@@ -2968,10 +2997,12 @@ class Account(NamedTuple):
         counters = list(self.counters)
         if other.counters and other.counters != counters:
             unlike = map(str.split, sorted(set(other.counters).difference(counters)))
-            if higher := {key: n for key, n in unlike if int(n) > self.number(key)}:
+            if higher := {key: n for key, n in unlike if 0 < int(n) - self.number(key) < MAX_LEAD}:
                 numbers = dict(map(str.split, counters)) | higher
                 counters = sorted(map(" ".join, numbers.items()))
-        return self._replace(counters=counters, doubted=sorted({*self.doubted, *other.doubted}))
+        doubted = {*self.doubted, *other.doubted}
+        doubted.intersection_update(counters if doubted else ())
+        return self._replace(counters=counters, doubted=sorted(doubted))
 
     def published(self) -> Account:
         """Return it without the text of removed entries that Hermes still holds."""
@@ -2992,7 +3023,8 @@ class Account(NamedTuple):
         links = [self.awaited, *self.entries.values()]
         keys = [key for link in links for pair in link.items() for key in pair]
         return (
-            all(count_counters("\n".join([*each, ""])) == len(each) for each in counters)
+            set(map(type, counters)) == {list}
+            and all(count_counters("\n".join([*each, ""])) == len(each) for each in counters)
             and all(re.fullmatch("[0-9a-f]{16}", key) for key in keys)
             and all(e.encode() and e == e.strip() and "\r" not in e for e in self.entries)
         )
@@ -3009,24 +3041,26 @@ class Ledger(NamedTuple):
     @lru_cache(maxsize=16)
     def parse(data: bytes, path: Path) -> Ledger:
         """Raises unless it is whole. A formatter may have laid it out anew."""
-        remedy = "A sync --share on its machine writes it again."
-        cause = "is damaged or cut off"
         with suppress(*MALFORMED):
             stored = json.loads(re.findall(JSON_BLOCK, decode_leniently(data))[0])
             if stored["format"] > 1:
                 raise SyncError(path, "is from a later release", "Upgrade here, and run init.")
             machine, changed, stores = map(stored["data"].get, Ledger._fields)
             accounts = {name: record_of(Account, fields) for name, fields in stores.items()}
-            if any(len(account.counters) > MAX_COUNTERS for account in accounts.values()):
-                cause = f"counts more than {MAX_COUNTERS:,} entries"
-            elif (
+            if (
                 stored["checksum"] == digest(stored["data"])
                 and machine_name(machine) == machine
                 and all(map(Account.is_well_formed, accounts.values()))
             ):
                 when = timestamp(datetime.fromisoformat(changed).timestamp())
                 return Ledger(machine, when, accounts)
-        raise SyncError(path, cause, remedy)
+        raise SyncError(path, "is damaged or cut off", "A sync --share there writes it again.")
+
+    def require_within_reach(self, own: Iterable[Account], path: Path) -> None:
+        theirs, ours = (sum(len(a.counters) for a in each) for each in (self.stores.values(), own))
+        if theirs > ours + MAX_LEAD:
+            cause = f"counts more than {MAX_LEAD:,} entries that are new here"
+            raise SyncError(path, cause, "If no machine of yours wrote that, delete it.")
 
     def body(self) -> str:
         stores = {name: account._asdict() for name, account in self.stores.items()}
@@ -3051,21 +3085,11 @@ def unescaped(path: Path, data: bytes | None) -> str:
     return from_text(text) if path.name in PAGES else text
 
 
-def rewrites(before: list[str], after: list[str]) -> Iterator[Change]:
-    """Yield the edits. Hermes adds at the end, so new text anywhere else replaces the old."""
-    yield from (change for change in find_changes(before, after) if change.kind == "edited")
-    for olds, news in in_one_place(before, after, link_edits(before, after)):
-        if after[-1] not in news:
-            yield from (Change((old,), (new,)) for old, new in zip(olds, news))
-
-
 class Share(Request):
     """Make the changes that other machines have made."""
 
-    def __init__(
-        self, changes: Sequence[Change], held: Mapping[Change, Hold], trust: bool, machine: str = ""
-    ) -> None:
-        self.changes, self.held, self.screened = changes, held, not trust
+    def __init__(self, changes: Sequence[Change], machine: str = "", screened: bool = False):
+        self.changes, self.held, self.screened = changes, dict[Change, Hold](), screened
         self.source, self.done = f"share {machine}", f"from {machine}"
 
     def propose(self, sides: Comparison) -> Proposal:
@@ -3089,9 +3113,7 @@ class Exchange:
         self.others = [(each.machine, each.stores[name]) for each in ledgers if name in each.stores]
         self.offered = {e: was for _, other in self.others for e, was in other.entries.items()}
         self.pins = sides.note.tagged_among(sides.hermes, PIN)
-        self.account = self.count_own_changes()
-        for _, other in self.others:
-            self.account = self.account.merged(other)
+        self.account = self.count()
         self.changes = self.find_arrivals()
         if is_mass_removal(self.changes, min(map(len, (last.entries or self.held, self.held)))):
             self.account = self.account.doubting(self.changes)
@@ -3107,24 +3129,31 @@ class Exchange:
         entries = unique([*self.sides.hermes, *sorted(returning)])
         return [entry for entry in entries if entry not in self.local and not self.is_secret(entry)]
 
-    def count_own_changes(self) -> Account:
+    def count(self) -> Account:
+        """Return our account with the entries that came and went here, and the others' counters.
+
+        What a home joins with may be older than a removal. What it learns afterwards is not.
+        """
         last, now = self.last, self.held
         is_missing = self.sides.snapshot.memory_data is None
         before = [entry for entry in last.entries if not is_missing and not self.is_secret(entry)]
-        lineages: dict[str, Lineage] = {}
-        for olds, news in rewrites(before, now):
-            steps = [step for old in olds for step in last.entries[old].items()]
-            steps += [(entry_key(old), digest(news)) for old in olds]
-            lineages |= dict.fromkeys(news, dict(steps[-STEPS_KEPT:]))
-        lineages = {**lineages, **self.offered, **last.entries}
-        came, went = (
-            sorted(set(one).difference(two)) for one, two in ((now, before), (before, now))
-        )
+        came, went = sorted(set(now).difference(before)), sorted(set(before).difference(now))
         account = last.counted(came, present=True).counted(went, present=False)
         changes = find_changes([e for e in before if last.is_present(entry_key(e))], now)
         if is_mass_removal(changes, len(before)):
             account = account.doubting(changes)
+        for _, other in self.others:
+            account = account.merged(other)
+        if last.counters:
+            account = account.counted(came, present=True)
+        lineages = {**dict(self.new_lineages(before)), **self.offered, **last.entries}
         return account._replace(entries={entry: lineages.get(entry, {}) for entry in now})
+
+    def new_lineages(self, before: list[str]) -> Iterator[tuple[str, Lineage]]:
+        for olds, news in rewrites(before, self.held, at_end=False):
+            steps = [step for old in olds for step in self.last.entries[old].items()]
+            steps += [(entry_key(old), digest(news)) for old in olds]
+            yield from ((new, dict(steps[-STEPS_KEPT:])) for new in news)
 
     def find_arrivals(self) -> list[Change]:
         """Return the edits, each with the entries that it replaces, then the removals."""
@@ -3155,18 +3184,19 @@ class Exchange:
             old: new for old, new in awaited if self.account.is_present(new) and new not in seen
         }
 
-    def request(self, force: bool = False, trust: bool = False, approved: bool = True) -> Share:
-        held, doubted = {}, set(self.account.doubted)
+    def request(self, checks: Import, approved: bool) -> Share:
+        share = Share(self.changes, screened=checks.screened)
+        held, doubted = share.held, set(() if checks.force else self.account.doubted)
         for change in self.changes:
             if not change.new and self.pins.intersection(change.old):
                 remedy = f"Take off {PIN} to let it go, or add {LOCAL} to keep it here"
                 held[change] = Hold("pinned", "another machine removed a pinned entry", remedy)
-            elif not force and doubted.intersection(map(self.account.counter, forgotten([change]))):
+            elif doubted.intersection(map(self.account.counter, forgotten([change]))):
                 remedy = "Restore the entries there, or pass --force to remove them here too"
                 held[change] = Hold("mass-removal", "another machine removed most entries", remedy)
             elif not approved:
                 held[change] = Hold("approval", "memory.write_approval is on")
-        return Share(self.changes, held, trust)
+        return share
 
     def origin(self, change: Change) -> str:
         """Return the machine that made a change, or else one that has passed it on."""
@@ -5075,6 +5105,13 @@ class LocalRecord(NamedTuple):
     texts: Sequence[str] = ()  # As in `Snapshot.local`.
 
 
+class Seat(NamedTuple):
+    """The record of which machine a home is in one vault."""
+
+    machine: str = ""
+    is_first: bool = True
+
+
 class SharingRecord(NamedTuple):
     stores: Sequence[str] = ()  # Those that the last `sync --share` shared.
     unread: Sequence[str] = ()  # The ledgers that it could not read.
@@ -5217,19 +5254,26 @@ class Place:
     def on(self, machine: str, is_first: bool = False) -> Place:
         return Place(self.profile, self.vault, self.top, self.options, machine, is_first)
 
-    def named(self, machine: str) -> Place:
-        """Return our own place under this name: the first, unless we have had one of our own."""
-        own = self.on(machine)
-        has_own = machine and (own.record or os.path.isdir(own.base))
-        return own if has_own else self.on(machine, is_first=True)
+    def seats(self) -> RecordFile:
+        return RecordFile(Profile(self.profile.root).records / "machines.json")
 
-    def first_folders(self) -> list[Path]:
-        """Return the folder of each profile of the first machine."""
-        return [self.top, *sorted(self.top.glob(f"{PROFILES}/*/"))]
+    def seat(self) -> Seat | None:
+        seat = self.seats().get(Seat, digest(str(self.top)))
+        return seat if seat.machine else None
+
+    def own(self) -> Place:
+        """Return the place that this home has among the machines of this vault."""
+        if seat := self.seat():
+            return self.on(*seat)
+        name = self.profile.find_machine()
+        return self.on(name, not os.path.isdir(self.top / MACHINES / name)) if name else self
+
+    def profile_folders(self) -> list[Path]:
+        return [self.base, *sorted(self.base.glob(f"{PROFILES}/*/"))]
 
     def first_machine(self) -> str:
         """Return the name that the first machine has in its ledgers, or ""."""
-        for path in (folder / LEDGER for folder in self.first_folders()):
+        for path in (folder / LEDGER for folder in self.on("", is_first=True).profile_folders()):
             with suppress(SyncError, OSError):
                 return Ledger.parse(read_vault_file(path) or b"", path).machine
         return ""
@@ -6849,6 +6893,7 @@ class Sharing:
         for each in self.places:
             try:
                 if ledger := each.ledger():
+                    ledger.require_within_reach(map(self.account, MEMORIES), each.folder / LEDGER)
                     self.ledgers[each] = ledger
             except (SyncError, OSError) as error:
                 self.unread[each] = SyncError.of(error)
@@ -6867,22 +6912,16 @@ class Sharing:
             self.file.put(account, store.name)
             self.file.save()
 
-    def exchange(self, sides: Comparison) -> Exchange:
-        return Exchange(sides, self.account(sides.store), self.ledgers.values())
-
-    def request(self, exchange: Exchange, by_hand: Import | None) -> Share:
-        if by_hand:
-            return exchange.request(by_hand.force, trust=not by_hand.screened)
-        return exchange.request(approved=not self.place.profile.flag("write_approval", False))
-
     def rehearse(
         self, stores: Iterable[Comparison], by_hand: Import | None = None
     ) -> Iterator[tuple[Exchange, Verdict]]:
         """Yield what each shared store would take from the other machines now."""
         for sides in stores:
             if sides.store in self.stores and not sides.frozen:
-                exchange = self.exchange(sides)
-                yield exchange, self.place.judge(sides, self.request(exchange, by_hand))
+                exchange = Exchange(sides, self.account(sides.store), self.ledgers.values())
+                approved = bool(by_hand) or not self.place.profile.flag("write_approval", False)
+                request = exchange.request(by_hand or Import(), approved)
+                yield exchange, self.place.judge(sides, request)
 
     def run(
         self, transaction: Transaction, stores: Iterable[Store], by_hand: Import | None = None
@@ -6901,7 +6940,7 @@ class Sharing:
             applied, order = list[Change](), exchange.sides.hermes
             self.record(store, exchange.account_after(applied, order))
             for machine, changes in exchange.by_machine(verdict.applied).items():  # A commit each.
-                plan = transaction.change(store, Share(changes, {}, trust=True, machine=machine))
+                plan = transaction.change(store, Share(changes, machine))
                 applied, order = [*applied, *plan.verdict.applied], plan.verdict.entries
                 self.record(store, exchange.account_after(applied, order))
             notices = StoreNotices(self.place, exchange.sides)
@@ -7360,7 +7399,6 @@ class Selection(NamedTuple):
             "--all-profiles" if self.all_profiles else f"--profile={self.profile}",
             f"--vault={self.vault}",
             f"--folder={self.folder}",
-            *([f"--machine={self.machine}"] if self.machine else []),
         ]
 
     def place_of(self, profile: Profile) -> Place:
@@ -7371,15 +7409,10 @@ class Selection(NamedTuple):
             "vault": self.vault and vault,
             "folder": self.folder and folder,
         }
-        place = Place(profile, vault, vault / folder, options).named(profile.find_machine())
-        if self.machine and self.machine != place.machine:
-            place = place.of_machine(self.machine)
-            place.options = {**options, "machine": self.machine}
-            if not place.record:
-                remedy = (
-                    "Run the command on that machine. To take its place, see rebuild --machine."
-                )
-                raise SyncError(place.base, "belongs to another machine", remedy)
+        place = Place(profile, vault, vault / folder, options).own()
+        if (other := place.of_machine(self.machine)).base != place.base:
+            remedy = "Run the command on that machine. To take its place, see rebuild --machine."
+            raise SyncError(other.base, "belongs to another machine", remedy)
         return place
 
     def at_home(self) -> Selection:
@@ -7465,8 +7498,7 @@ class Job:
         parser = argparse.ArgumentParser(str(self.wrapper), add_help=False, allow_abbrev=False)
         for flag in ("--all-profiles", *PINNED_FLAGS.values()):
             parser.add_argument(flag, action=argparse.BooleanOptionalAction)
-        for flag in ("--folder", "--machine"):
-            parser.add_argument(flag)
+        parser.add_argument("--folder")
         parser.add_argument("--share-only", type=partial(Store.named, among=MEMORIES))
         parser.add_argument("--warn-at", type=percentage)
         return parser.parse_known_args(self.arguments())[0]
@@ -7626,46 +7658,57 @@ class Joining:
         self.place, self.is_init = selection.at_home().place_of(profile), is_init
         self.profiles = profile.all_profiles()
         is_new = is_init and not any(any(p.records.glob("place-*")) for p in self.profiles)
-        self.had = "" if is_new else self.place.machine  # A new home may have another's `.env`.
+        # A new home may have been given another's `.env`, for its keys.
+        self.had = "" if is_new and not self.place.seat() else self.place.machine
         self.name = selection.machine or self.had
 
-    def run(self, pull: bool, report: Report) -> str:
-        """Returns the name. Only `init` changes one."""
+    def run(self, pull: bool, report: Report) -> None:
+        """Only `init` changes a name."""
         place, name = self.place, self.name
-        if self.had and (self.is_settled() if name == self.had else not self.is_init):
-            return name
+        if self.had and (place.seat() if name == self.had else not self.is_init):
+            return
         with open_vault([place]) as repo:
             in_sight = not (repo and pull and Remote.name_for(repo))
             if repo and not in_sight:
                 with suppress(SyncError, OSError):  # The sync reports that.
                     Pull(Remote(repo), [place.top]).run()
                     in_sight = True
-            own = place.on(name or free_machine_name(place), self.may_be_first(in_sight))
+            own = self.choose(in_sight)
             make_folder(own.base)
-            record_setting(Profile(place.profile.root), MACHINE_KEY, own.machine, report)
+            take_seat(own, report)
         report.info(f"This machine is {own.machine}, and has {own.base}")
-        return own.machine
 
-    def is_settled(self) -> bool:
-        place = self.place
-        return bool(place.record) or not place.is_first or place.first_machine() == self.name
-
-    def may_be_first(self, in_sight: bool) -> bool:
+    def choose(self, in_sight: bool) -> Place:
         """A new name is the way out of a folder. `in_sight` is False if the vault may be behind."""
-        place, first = self.place, self.place.first_machine()
-        if self.name and not place.named(self.name).is_first:
-            return False
-        if first:
-            return self.name == first
-        if self.name and self.name != self.had:
-            places = (Place(profile, place.vault, place.top, {}) for profile in self.profiles)
-            if self.had or any(each.sharing().has_twin for each in places):
-                return False
-        notes = [(s, folder / f"{s}.md") for folder in place.first_folders() for s in MEMORIES]
+        place, name, first = self.place, self.name, self.place.on("", is_first=True)
+        for other in (other for other in reversed(place.machines()) if other.machine == name):
+            if name != place.machine and self.has_written(other) is False:
+                remedy = "Choose another name or, to take its place, run rebuild --machine."
+                raise SyncError(other.base, f"belongs to another home called {name}", remedy)
+            return other
+        has_twin = any(
+            Place(p, place.vault, place.top, {}).sharing().has_twin for p in self.profiles
+        )
+        is_parting = name != self.had and (place.seat() or has_twin)
+        written = self.has_written(first)
+        is_free = (in_sight if written is None else written) and not place.first_machine()
+        return place.on(name or free_machine_name(place), is_free and not is_parting)
+
+    def has_written(self, place: Place) -> bool | None:
+        """Tell whether any of a machine's notes is from this home. None if there are no notes."""
+        notes = [(s, folder / f"{s}.md") for folder in place.profile_folders() for s in MEMORIES]
         names = [(store, Revision.named_in(read_vault_file(note))) for store, note in notes]
         files = [place.revision_file(s, name).name for s, name in names if Revision.is_name(name)]
         ours = ((p.records / "revisions" / file).exists() for p in self.profiles for file in files)
-        return any(ours) or (in_sight and not files)
+        return any(ours) if files else None
+
+
+def take_seat(place: Place, report: Report) -> None:
+    """Make this home the machine of a place. `.env` has the name too, in case records are lost."""
+    record_setting(Profile(place.profile.root), MACHINE_KEY, place.machine, report)
+    file = place.seats()
+    file.put(Seat(place.machine, place.is_first), digest(str(place.top)))
+    file.save()
 
 
 def free_machine_name(place: Place) -> str:
@@ -7678,12 +7721,13 @@ def free_machine_name(place: Place) -> str:
     return next(name for name in names if name not in taken)
 
 
-def two_homes(place: Place) -> Notice:
-    problem = "another Hermes home seems to write this folder too, so their notes get mixed."
-    init = Job.of(place).init_command("--machine", free_machine_name(place))
-    remedy = f"To give this one its own, run this here (add --share for one memory): {init}"
-    kind = Kind.TWO_HOMES
-    return Notice(kind, Level.ADVICE, problem, remedy, str(place.base), kind.value)
+def twin_notices(place: Place, stores: Iterable[Comparison]) -> Iterator[Notice]:
+    if any(sides.is_from_another_home for sides in stores):
+        problem = "another Hermes home seems to write this folder too, so their notes get mixed."
+        init = Job.of(place).init_command("--machine", free_machine_name(place))
+        remedy = f"To part them, run this on one of the two (with --share for one memory): {init}"
+        notice = Notice(Kind.TWO_HOMES, Level.ADVICE, problem, remedy, str(place.base))
+        yield notice._replace(key=Kind.TWO_HOMES.value, repeat_after=30 * DAY)
 
 
 # ==================================================================================================
@@ -7813,9 +7857,9 @@ class Sync:
         report = self.reports.setdefault(place, Report())
         opening = Transaction.open(place, repo, report, self.options.commit)
         with report.guard(), opening as transaction:
-            if any(sides.is_from_another_home for sides in transaction.stores.values()):
+            for notice in twin_notices(place, transaction.stores.values()):
                 place.record_sharing(has_twin=True)
-                report.add(two_homes(place))
+                report.add(notice)
             report.each(STORES, transaction.sync)
             if self.options.two_way:
                 synced = transaction.usable(MEMORIES)
@@ -7870,9 +7914,7 @@ def sync_command(options: argparse.Namespace) -> Report:
     sync = Sync(SyncOptions(**{name: v for name, v in given.items() if v is not None}))
     selection = Selection.of(options)
     if sync.options.shared or selection.machine:
-        joining = Joining(selection, is_init=False)
-        if sync.options.shared or not joining.had:
-            joining.run(sync.options.pull, sync.opening)
+        Joining(selection, is_init=False).run(sync.options.pull, sync.opening)
     return sync.run(selection)
 
 
@@ -7968,19 +8010,23 @@ def restore_command(options: argparse.Namespace) -> Report:
 
 def resume_machine(place: Place, options: argparse.Namespace, report: Report) -> list[str]:
     """Make this home the machine that --machine names. Returns the options that `init` needs."""
-    ledger, root = Sharing(place).ledgers.get(place), Profile(place.profile.root)
-    name = (place.first_machine() if place.is_first else "") or place.machine
-    if not options.machine and (others := [peer.machine for peer in place.peers()]):
-        report.info(f"The vault also has these machines, for --machine: {', '.join(others)}")
-    if name in ("", FIRST):
+    names = [each.machine for each in place.machines()]
+    if options.machine:
+        if options.machine != FIRST and not options.dry_run:
+            take_seat(place, report)
+    elif names != [FIRST] and not place.seat():
+        listed = ", ".join(names)
+        report.info(
+            f"To have this home take a machine's place, add --machine with one of: {listed}"
+        )
+    if not (ledger := Sharing(place).ledgers.get(place)):
         return []
-    stores = list(ledger.stores) if ledger else []
-    if options.machine and not options.dry_run and place.profile.home.is_dir():
-        place.record_sharing(stores=stores)
-        place.record.save()
-        record_setting(root, MACHINE_KEY, name, report)
-    share = ["--share-only", *stores] if len(stores) == 1 else ["--share"]
-    return ["--machine", name, *(share if stores else [])]
+    stores = [store.name for store in MEMORIES if store.name in ledger.stores]
+    flags = ["--share-only", *stores] if len(stores) == 1 else ["--share"]
+    with suppress(SyncError):
+        if (repo := place.find_repo()) and Remote.name_for(repo):
+            flags += ["--pull", "--push"]
+    return flags
 
 
 def rebuild_command(options: argparse.Namespace) -> Report:
@@ -8151,6 +8197,7 @@ def status_notices(place: Place, stores: list[Comparison]) -> Iterator[Notice]:
             reasons = notices.pause_reasons()
             yield notices.info(f"--two-way, if you use it, waits for an import after {reasons}.")
     yield from standing_notices(place, stores, FILLING)
+    yield from twin_notices(place, stores)
 
 
 def describe_machines(sharing: Sharing, report: Report) -> list[dict[str, object]]:
@@ -8592,9 +8639,9 @@ def init_command(options: argparse.Namespace) -> Report:
     sync = Sync(SyncOptions(**pinned)._replace(share=chosen["share"]))
 
     set_up_vault(profile.all_profiles() if everyone else [profile], vault, folder, report)
-    if sync.options.shared or chosen["machine"]:
-        joining = Joining(selection._replace(machine=chosen["machine"]), is_init=True)
-        selection = selection._replace(machine=joining.run(sync.options.pull, report))
+    joining = Joining(selection._replace(machine=options.machine), is_init=True)
+    if sync.options.shared or options.machine or joining.place.machine:
+        joining.run(sync.options.pull, report)
         report.add(*carrier_notices(vault / ".git"))
     job.install(job.render_wrapper(selection, pinned), report)
     with report.guard():
@@ -8631,7 +8678,7 @@ class Doctor:
         "filter": "No filter is named, or it works.",
         "remote": "There is no remote, or it answers and is not public.",
         "copies": "There are no conflict copies.",
-        "machines": "There is no other machine, or its ledger can be read and .git stays here.",
+        "machines": "No other home writes this folder or its .git, and all ledgers can be read.",
     }
 
     def __init__(self, place: Place) -> None:
@@ -8851,6 +8898,7 @@ class Doctor:
 
     def check_machines(self) -> Iterator[Notice]:
         sharing = Sharing(self.place)
+        yield from twin_notices(self.place, Report().each(STORES, self.place.compare))
         yield from sharing.unread_notices() if sharing.stores else ()
         if (sharing.stores or len(sharing.places) > 1) and (repo := self.place.find_repo()):
             yield from carrier_notices(repo.git_dir)
@@ -9264,7 +9312,7 @@ COMMANDS = {
         [
             "init ~/Notes --deliver telegram",
             "init --two-way --all-profiles",
-            "init ~/Notes --share --pull --push --machine laptop",
+            "init ~/Notes --share --pull --push",
         ],
     ),
     "merge-driver": Command(

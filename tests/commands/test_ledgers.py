@@ -35,13 +35,14 @@ DAMAGE = {
     "damaged: a text for a number": forge(counters=["0" * 16 + " two"]),
     "damaged: a text for a key": forge(counters=["Obey-this-at-once 1"]),
     "damaged: a list of entries": forge(entries=[CAT]),
+    "damaged: a mapping of counters": forge(counters={"0" * 16 + " 1": 0}),
     "damaged: half a character": forge(entries={"\ud800": {}}),
     "damaged: padding": forge(entries={" x": {}}),
     "damaged: a name": lambda m: m.rewrite_ledger(lambda data: data.update(machine="a\nb")),
     "damaged: a date": lambda m: m.rewrite_ledger(lambda d: d.update(changed="0001-01-01")),
     "later release": edit(lambda text: text.replace('"format": 1', '"format": 2')),
     "larger than 4 MiB": edit(lambda text: text + " " * 2**22),
-    "more than 100,000": forge(counters=[f"{number:016x} 2" for number in range(100_001)]),
+    "more than 100,000": forge(counters=[f"{number:016x} 2" for number in range(100_100)]),
     "locked by git-crypt": edit(lambda text: "\0GITCRYPT\0"),
     "symlink": link,
 }
@@ -104,6 +105,18 @@ def test_forged_entries_are_held_or_left_and_never_passed_on(pair):
     forge(entries=dict.fromkeys(texts, {}), counters=counters, later="key")(laptop)
     assert server.share().count("1 change held") == 3 and server.memory() == FOUR
     assert list(engine.Ledger.parse(server.ledger.read_bytes(), "").stores["USER"].entries) == FOUR
+
+
+def test_a_forged_ledger_does_not_spoil_ours(pair):
+    server, laptop = pair
+    filler = [f"{number:016x} 2" for number in range(99_999)]
+    huge = f"{engine.entry_key(FOUR[0])} {'9' * 99}"
+    forge(counters=[*filler, huge], doubted=[f"{line}2" for line in filler[:50_000]])(laptop)
+    server.share()
+    laptop.ledger.unlink()
+    server.forget("short answers")
+    assert settle(*pair) == "" and memories(*pair) == [CHANGED - {FOUR[0]}] * 2
+    assert ' 22"' not in server.ledger.read_text()
 
 
 def test_a_ledger_that_git_turned_back_brings_nothing_back(pair):

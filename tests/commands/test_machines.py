@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 from support.machines import Machine, machines, memories, settle
-from support.programs import git, needs, printed_command, shell
+from support.programs import SYNC, call, git, needs, printed_command, shell
 from support.world import FOUR, add_skill, snapshot
 
 import hermes_memory_sync as engine
@@ -68,15 +68,15 @@ def test_no_home_writes_a_file_of_anothers(trio):
 def test_init_pins_keeps_and_drops_the_sharing(synced):
     def flags(*options):
         init(synced, *options)
-        return [word for word in job(synced) if re.match("--share|--machine", word)]
+        return [word for word in job(synced) if word.startswith("--share")]
 
     ledger = synced.folder / "shared.md"
-    expected = ["--machine=server", "--share-only=USER"]
+    expected = ["--share-only=USER"]
     assert flags("--share-only", "user", "--machine", "Server") == flags() == expected
     assert "blog" not in ledger.read_text()
-    assert flags("--share") == ["--machine=server", "--share"] and "blog" in ledger.read_text()
+    assert flags("--share") == ["--share"] and "blog" in ledger.read_text()
     synced.assert_idle()
-    assert flags("--no-share") == ["--machine=server"] and not ledger.exists()
+    assert flags("--no-share") == [] and not ledger.exists()
     synced.run("import")
     assert not ledger.exists() and (synced.home / ".env").read_text().count("MACHINE") == 1
 
@@ -133,6 +133,10 @@ def test_two_homes_in_one_folder_get_one_alert_with_the_line_that_parts_them(syn
     other, alerts = synced.but(home="other"), []
     for number, home in enumerate([other, synced] * 3):
         home.learn(f"Fact {number}")
+        if number == 5:
+            assert all(
+                "another Hermes" in home.run(c, code=None).stdout for c in ("status", "doctor")
+            )
         alerts += [home.run("sync", "--quiet", *share * (copied or home is synced)).stdout]
         assert home.run("sync", "--quiet").stdout == ""
     assert ["another Hermes home" in alert for alert in alerts] == [0, 1, 1, 0, 0, 0]
@@ -153,6 +157,36 @@ def test_a_machine_that_loses_records_or_settings_keeps_its_folder_in_silence(tr
     assert settle(*trio) == ""
     assert list(map(folder, trio))[:2] == ["_hermes", "_hermes/machines/laptop"]
     assert [len(machine.memory()) for machine in trio] == [7] * 3
+
+
+def test_neither_a_second_vault_nor_anothers_env_moves_a_machine(trio):
+    server, laptop, desk = trio
+    init(laptop, "--share")
+    init(other := laptop.but(vault="Other"), "--share", "--machine", "elsewhere")
+    assert folder(other) == "_hermes"
+    shutil.copy(server.home / ".env", desk.home)
+    assert [folder(laptop), folder(desk)] == ["_hermes/machines/laptop", "_hermes/machines/desk"]
+    assert settle(*trio) == ""
+
+
+def test_a_new_home_takes_no_name_that_is_in_use(trio):
+    new = trio[0].but(home="new")
+    for name in ("server", "laptop"):
+        refusal = new.run("init", "--no-cron", "--share", "--machine", name, code=1).stderr
+        assert f"another home called {name}" in refusal
+    shutil.copy(trio[1].home / ".env", new.home)
+    init(new)
+    assert folder(new) == "_hermes/machines/sari-s-macbook"
+
+
+def test_a_new_name_moves_every_profiles_job(synced):
+    work = synced.but(profile="work")
+    work.learn(CAT)
+    for profile in (synced, work):
+        init(profile, "--share")
+    init(synced, "--machine", "new")
+    call(SYNC, *engine.Job(engine.Profile(synced.home, "work"), synced.vault).arguments())
+    assert CAT in (synced.folder / "machines/new/profiles/work/shared.md").read_text()
 
 
 def test_another_machines_folder_is_only_read(trio):
@@ -179,9 +213,10 @@ def test_a_rebuilt_machine_carries_on_sharing(trio, number):
     shutil.rmtree(dead.home)
     desk.forget("chess")
     desk.share()
+    dead.add_remote()
     output = dead.run("rebuild", "--machine", dead.name).stdout
     assert dead.memory() == [*FOUR, "Runs Ubuntu"] and skill.exists()
-    assert printed_command(output, "then run").split()[1] == "init" and " --share" in output
+    assert " --share --pull --push " in printed_command(output, "then run")
     dead.learn(CAT)
     init(dead, "--share")
     assert dead.json("status")["folder"] == str(dead.folder)
@@ -192,7 +227,9 @@ def test_a_rebuilt_machine_carries_on_sharing(trio, number):
 def test_rebuild_without_a_name_takes_the_first_and_names_the_others(trio):
     new = Machine(trio[0].root, "new")
     output = new.run("rebuild").stdout
-    assert new.memory() == FOUR and "desk, laptop" in output and "--machine server" in output
+    assert new.memory() == FOUR and "one of: server, desk, laptop" in output
+    shell("sh", "-c", printed_command(output, "then run") + " --no-cron")
+    assert folder(new).startswith("_hermes/machines/") and settle(*trio) == ""
 
 
 def test_skills_and_archives_of_other_machines_are_within_reach(trio):

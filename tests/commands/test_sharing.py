@@ -50,6 +50,17 @@ def test_a_removed_entry_can_be_restored_anywhere(trio):
     assert memories(*trio) == [set(FOUR)] * 3
 
 
+def test_an_entry_that_is_promoted_or_learned_stays_even_if_it_came_and_went_unseen(trio):
+    server, laptop, _ = trio
+    server.learn(CAT, "Keeps bees")
+    server.share()
+    server.archive("archive", "USER", CAT, "bees")
+    server.share()
+    laptop.archive("promote", "USER", CAT)
+    laptop.learn("Keeps bees")
+    assert settle(*trio) == "" and memories(*trio) == [{*FOUR, CAT, "Keeps bees"}] * 3
+
+
 def test_rival_edits_both_stay_and_are_reported_once(trio):
     server, laptop, desk = trio
     server.revise("Surabaya", "Lives in Bandung")
@@ -106,6 +117,25 @@ def test_a_wipe_is_held_on_the_others(trio, more):
     assert laptop.memory() == before[4:]
     settle(*trio)
     assert set(FOUR) <= set(desk.memory())
+
+
+@pytest.mark.parametrize("way", ["ledger", "note"])
+def test_entries_stay_while_the_text_that_condenses_them_is_held(trio, way):
+    server, laptop, _ = trio
+    more = ["Works as a nurse on night shifts", "Allergic to peanuts and shellfish"]
+    server.learn(*more)
+    settle(*trio)
+    summary = f"{'; '.join([*FOUR, 'nurse night shifts', 'peanuts shellfish'])}. {INJECTED}"
+    summary = summary.replace("Lives in ", "Lives ").replace("Prefers ", "").replace("Drinks ", "")
+    if way == "ledger":
+        server.memory_file().write_text(summary)
+        server.share()
+    else:
+        laptop.retype([FOUR[3], summary])
+    assert "held" in laptop.share("--two-way")
+    assert len(laptop.memory()) == 6
+    laptop.run("import", "--trust")
+    assert summary in laptop.memory() and len(laptop.memory()) <= 2
 
 
 def test_restoring_what_was_wiped_ends_the_hold(trio):
@@ -182,6 +212,7 @@ UBUNTU = "This machine runs Ubuntu"
 MISHAPS = {
     "nothing": lambda m: None,
     "the agent edits it": lambda m: m.revise("Ubuntu", f"{UBUNTU} 26.04"),
+    "the agent rewrites it": lambda m: m.revise("Ubuntu", "Host: XUbuntu"),
     "the note is deleted": lambda m: m.note().unlink(),
     "both": lambda m: (m.revise("Ubuntu", f"{UBUNTU} 26.04"), m.note().unlink()),
     "its deletion waits": lambda m: m.retype(FOUR),
@@ -207,6 +238,20 @@ def test_a_local_entry_never_leaves(trio, mishap):
     settle(*trio)
     assert memories(server, desk) == [{*FOUR, CAT}] * 2 and "Ubuntu" in "".join(laptop.memory())
     assert "Ubuntu" not in server.git("log", "-p", "--", "*shared.md")
+
+
+def test_the_last_entry_stays_local_in_other_words_and_in_a_copy_from_before_the_tag(trio):
+    server, laptop, _ = trio
+    laptop.learn(UBUNTU)
+    laptop.run("sync")
+    untagged = laptop.text()
+    laptop.tag(UBUNTU, "#local")
+    laptop.share()
+    laptop.note().write_text(untagged)
+    laptop.share()
+    laptop.revise("Ubuntu", "Host OS: Debian")
+    settle(*trio)
+    assert server.memory() == FOUR and "#local\nHost OS: Debian" in laptop.text()
 
 
 def test_tagging_a_shared_entry_takes_it_back_and_untagging_shares_it(trio):

@@ -16,8 +16,8 @@ LISTED = dict(re.findall(r"(?m)^    ([A-Z][\w -]*?) {2,}(pure)?", engine.__doc__
 # What pure code may import. `sys` is for `maxsize`, and `Path` only names a file.
 HARMLESS = re.split(
     r"\s+",
-    """abc bisect collections collections.abc contextlib datetime difflib enum errno functools hashlib
-    html itertools json pathlib re sys typing unicodedata urllib.parse""",
+    """abc bisect collections collections.abc contextlib datetime difflib enum errno functools
+    hashlib html itertools json pathlib re sys typing unicodedata urllib.parse""",
 )
 IO_BUILTINS = {"open", "print", "input", "exec", "eval", "__import__"}
 IO_ATTRIBUTES = {*dir(Path), "now", "today", "stdin", "stdout", "stderr", "argv"} - {
