@@ -3105,7 +3105,7 @@ class Share(Request):
 class Exchange:
     """From one store's last account, its entries and the ledgers: the changes that Hermes needs.
 
-    Only an entry that Hermes has held can count as removed here, so one that waits never does.
+    Only an entry that Hermes has had can count as removed here, so one that waits never does.
     """
 
     def __init__(self, sides: Comparison, last: Account, ledgers: Iterable[Ledger]) -> None:
@@ -3115,7 +3115,7 @@ class Exchange:
         self.pins = sides.note.tagged_among(sides.hermes, PIN)
         self.account = self.count()
         self.changes = self.find_arrivals()
-        if is_mass_removal(self.changes, min(map(len, (last.entries or self.held, self.held)))):
+        if is_mass_removal(self.changes, min(map(len, (last.entries or self.shared, self.shared)))):
             self.account = self.account.doubting(self.changes)
 
     def is_secret(self, entry: str) -> bool:
@@ -3123,7 +3123,7 @@ class Exchange:
         return bool(known or find_credentials(entry) or re.search(ANY_MASK, entry))
 
     @cached_property
-    def held(self) -> list[str]:
+    def shared(self) -> list[str]:
         """Return the entries that we share. One that waits in the note to come back is not gone."""
         returning = set(self.sides.merged).intersection(self.last.entries)
         entries = unique([*self.sides.hermes, *sorted(returning)])
@@ -3134,7 +3134,7 @@ class Exchange:
 
         What a home joins with may be older than a removal. What it learns afterwards is not.
         """
-        last, now = self.last, self.held
+        last, now = self.last, self.shared
         is_missing = self.sides.snapshot.memory_data is None
         before = [entry for entry in last.entries if not is_missing and not self.is_secret(entry)]
         came, went = sorted(set(now).difference(before)), sorted(set(before).difference(now))
@@ -3150,7 +3150,7 @@ class Exchange:
         return account._replace(entries={entry: lineages.get(entry, {}) for entry in now})
 
     def new_lineages(self, before: list[str]) -> Iterator[tuple[str, Lineage]]:
-        for olds, news in rewrites(before, self.held, at_end=False):
+        for olds, news in rewrites(before, self.shared, at_end=False):
             steps = [step for old in olds for step in self.last.entries[old].items()]
             steps += [(entry_key(old), digest(news)) for old in olds]
             yield from ((new, dict(steps[-STEPS_KEPT:])) for new in news)
@@ -3177,7 +3177,7 @@ class Exchange:
     @cached_property
     def unseen(self) -> dict[str, str]:
         """Return the held edits whose new text no ledger has just now. They leave the old text."""
-        seen = set(map(entry_key, [*self.offered, *self.held]))
+        seen = set(map(entry_key, [*self.offered, *self.shared]))
         accounts = [self.last, *(other for _, other in self.others)]
         awaited = (pair for account in accounts for pair in account.awaited.items())
         return {
@@ -6898,9 +6898,8 @@ class Sharing:
             except (SyncError, OSError) as error:
                 self.unread[each] = SyncError.of(error)
         own = self.ledgers.get(place)
-        names = place.sharing().stores or (
-            own.stores if own and own.machine == place.machine else ()
-        )
+        in_ledger = own.stores if own and own.machine == place.machine else ()
+        names = place.sharing().stores or in_ledger
         self.stores = [store for store in MEMORIES if store.name in names]
 
     def account(self, store: Store) -> Account:
