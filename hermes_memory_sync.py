@@ -7688,7 +7688,7 @@ class Joining:
         has_twin = any(
             Place(p, place.vault, place.top, {}).sharing().has_twin for p in self.profiles
         )
-        is_parting = name != self.had and (place.seat() or has_twin)
+        is_parting = name != self.had and (place.seat() or not place.is_first or has_twin)
         written = self.has_written(first)
         is_free = (in_sight if written is None else written) and not place.first_machine()
         return place.on(name or free_machine_name(place), is_free and not is_parting)

@@ -179,6 +179,14 @@ def test_a_new_home_takes_no_name_that_is_in_use(trio):
     assert folder(new) == "_hermes/machines/sari-s-macbook"
 
 
+def test_a_renamed_machine_does_not_take_a_first_folder_that_has_not_arrived(trio):
+    _, laptop, _ = trio
+    for path in [*laptop.vault.glob("_hermes/*.md"), laptop.records / "machines.json"]:
+        path.unlink()
+    init(laptop, "--share", "--machine", "new")
+    assert folder(laptop) == "_hermes/machines/new"
+
+
 def test_a_new_name_moves_every_profiles_job(synced):
     work = synced.but(profile="work")
     work.learn(CAT)
