@@ -2497,7 +2497,7 @@ def with_outcome(plan: Plan, last: Last) -> Plan:
 OVERVIEW, SKILLS_INDEX, LEDGER = PAGES = "overview.md", "skills-index.md", "shared.md"
 # What reading JSON of the wrong shape may raise.
 MALFORMED = ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError
-JSON_BLOCK = r"``` *json *\n([^`]*)"
+JSON_BLOCK = r"(?m)^``` *json *$((?:\n(?!```).*)*)"
 AGENT_SKILL_NAME = "memory-archive"  # The skill that `init --agent-archive` writes.
 SKILL_FILE, MAX_SKILL_FILE = "SKILL.md", 1024 * 1024
 SKILL_ROW = r"""(?xm) ^\| (?P<name> (?:[^\\|\n]|\\.)* ) \| (?P<category> (?:[^\\|\n]|\\.)* )
@@ -3077,12 +3077,13 @@ class Ledger(NamedTuple):
 
 def unescaped(path: Path, data: bytes | None) -> str:
     """Return the text of any file of ours, with the entries that it quotes as Hermes has them."""
+    text = decode_leniently(data)
     with suppress(SyncError):
         if data and path.name == LEDGER:
             accounts = Ledger.parse(data, path).stores.values()
-            return DELIMITER.join(entry for account in accounts for entry in account.entries)
-    text = decode_leniently(data)
-    return from_text(text) if path.name in PAGES else text
+            entries = [entry for account in accounts for entry in account.entries]
+            return DELIMITER.join([re.sub(JSON_BLOCK, "", text, count=1), *entries])
+    return from_text(text) if path.name.endswith((OVERVIEW, SKILLS_INDEX)) else text
 
 
 class Share(Request):

@@ -136,6 +136,13 @@ def test_escapes_in_a_ledger_are_no_credential_to_push(pair):
     assert "caf" in server.git("show", "@{u}:_hermes/shared.md")
 
 
+def test_a_credential_typed_into_a_ledger_is_not_pushed(pair):
+    server, _ = pair
+    server.add_remote()
+    server.edit("# Shared memory", "wifi password: hunter2000", "shared")
+    assert "holds a credential" in server.run("sync", "--push", code=1).stderr
+
+
 @needs("git-crypt")
 @pytest.mark.parametrize("files", ["_hermes/**", "_hermes/*.md", "_hermes/**/[UMo]*.md"])
 def test_under_a_filter_a_ledger_is_encrypted_or_not_written(world, files):

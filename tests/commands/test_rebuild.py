@@ -119,6 +119,12 @@ def test_an_index_that_an_editor_has_saved_reads_the_same(new):
     assert holdings(new) == holdings(new.old)
 
 
+def test_only_a_fence_at_the_start_of_a_line_is_the_indexs_json(new):
+    new.edit("# Skills\n", "# Skills\n\nThe last block starts with ```json\n", "skills-index")
+    new.run("rebuild")
+    assert holdings(new) == holdings(new.old)
+
+
 def test_a_damaged_index_stays_until_it_is_mended(new):
     new.edit('"limits"', "", "skills-index")
     for command in ("sync", "rebuild"):
