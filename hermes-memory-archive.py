@@ -2170,7 +2170,7 @@ class Forgetting:
             yield say(f"Hindsight still has it, in the bank {', '.join(self.banks)}.")
         if others := ", ".join(peer.machine for peer in place.peers()):
             yield say(
-                f"Machines that share drop it at their next sync, but keep their own copies. "
+                "Machines that share drop it at their next sync, but keep their own copies. "
                 f"Run forget on each of them too, before any recipe for git: {others}"
             )
         if place.other_records():

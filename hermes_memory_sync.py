@@ -2115,10 +2115,9 @@ class Comparison(NamedTuple):
     @property
     def is_from_another_home(self) -> bool:
         """Tell whether a sync that was not ours has rewritten the note since our last."""
-        is_unknown = self.snapshot.revision is None and Revision.is_name(
-            self.snapshot.revision_name
-        )
-        return is_unknown and self.snapshot.last_revision is not None
+        snapshot = self.snapshot
+        is_unknown = snapshot.revision is None and Revision.is_name(snapshot.revision_name)
+        return is_unknown and snapshot.last_revision is not None
 
     @property
     def overwritten(self) -> list[Change]:
@@ -2705,7 +2704,7 @@ class PageRecord(NamedTuple):
     skills: str = ""  # The fingerprints of those pages at the last sync.
     overview: str = ""
     ledger: str = ""
-    skill_files: str = ""  # Their signature, if all the copies were then up to date.
+    skill_files: str = ""  # The skills' signature, if all the copies were then up to date.
     custom_skills: Sequence[str] = ()  # Their folders.
     masked_by: str = ""  # The release that has searched all the copies for credentials.
     had: Sequence[str] = ()  # The limits and hub skills that this home has ever listed.
@@ -3089,8 +3088,14 @@ def unescaped(path: Path, data: bytes | None) -> str:
 class Share(Request):
     """Make the changes that other machines have made."""
 
-    def __init__(self, changes: Sequence[Change], machine: str = "", screened: bool = False):
-        self.changes, self.held, self.screened = changes, dict[Change, Hold](), screened
+    def __init__(
+        self,
+        changes: Sequence[Change],
+        machine: str = "",
+        screened: bool = False,
+        held: Mapping[Change, Hold] | None = None,
+    ) -> None:
+        self.changes, self.held, self.screened = changes, held or {}, screened
         self.source, self.done = f"share {machine}", f"from {machine}"
 
     def propose(self, sides: Comparison) -> Proposal:
@@ -3186,8 +3191,7 @@ class Exchange:
         }
 
     def request(self, checks: Import, approved: bool) -> Share:
-        share = Share(self.changes, screened=checks.screened)
-        held, doubted = share.held, set(() if checks.force else self.account.doubted)
+        held, doubted = {}, set(() if checks.force else self.account.doubted)
         for change in self.changes:
             if not change.new and self.pins.intersection(change.old):
                 remedy = f"Take off {PIN} to let it go, or add {LOCAL} to keep it here"
@@ -3197,7 +3201,7 @@ class Exchange:
                 held[change] = Hold("mass-removal", "another machine removed most entries", remedy)
             elif not approved:
                 held[change] = Hold("approval", "memory.write_approval is on")
-        return share
+        return Share(self.changes, screened=checks.screened, held=held)
 
     def origin(self, change: Change) -> str:
         """Return the machine that made a change, or else one that has passed it on."""
@@ -5448,7 +5452,8 @@ class Place:
         self, repo: Repo, with_archive: bool = False, with_ledger: bool = False
     ) -> None:
         """Raise unless git will filter every file that quotes entries, or none of them."""
-        notes = [place.note(s) for place in (self, self.on("", is_first=True)) for s in MEMORIES]
+        folders = self.folder, self.profile.folder_in(self.top)  # The first machine's counts too.
+        notes = [folder / f"{store}.md" for folder in folders for store in MEMORIES]
         quoting = [self.folder / OVERVIEW]
         if with_archive:
             quoting.append(self.archive / "*.md")
@@ -6902,6 +6907,7 @@ class Sharing:
         in_ledger = own.stores if own and own.machine == place.machine else ()
         names = place.sharing().stores or in_ledger
         self.stores = [store for store in MEMORIES if store.name in names]
+        self.has_company = bool(self.stores) or len(self.places) > 1  # Now, or expected.
 
     def account(self, store: Store) -> Account:
         return self.file.get(Account, store.name)
@@ -6931,9 +6937,10 @@ class Sharing:
             with transaction.report.guard():
                 self.take_in(transaction, store, by_hand)
         self.publish(transaction.pages)
-        again = [n for n in self.unread_notices() if n.key in self.place.sharing().unread]
+        unread = list(self.unread_notices())
+        again = [notice for notice in unread if notice.key in self.place.sharing().unread]
         transaction.report.add(*again)  # The first time, it may still have been on its way.
-        self.place.record_sharing(unread=[notice.key for notice in self.unread_notices()])
+        self.place.record_sharing(unread=[notice.key for notice in unread])
 
     def take_in(self, transaction: Transaction, store: Store, by_hand: Import | None) -> None:
         for exchange, verdict in self.rehearse([transaction.stores[store]], by_hand):
@@ -6976,7 +6983,7 @@ class Sharing:
     def unread_notices(self) -> Iterator[Notice]:
         """Our own ledger needs none, as the next sync writes it again."""
         for place, error in self.unread.items():
-            if place is not self.place:
+            if self.stores and place is not self.place:
                 problem = f"{error.cause}, so nothing is taken from it."
                 key = f"ledger {place.machine if not place.is_first else ''}"
                 yield Notice(Kind.FILE, Level.ATTENTION, problem, error.remedy, error.where, key)
@@ -7663,9 +7670,10 @@ class Joining:
         self.name = selection.machine or self.had
 
     def run(self, pull: bool, report: Report) -> None:
-        """Only `init` changes a name."""
-        place, name = self.place, self.name
-        if self.had and (place.seat() if name == self.had else not self.is_init):
+        place, is_renaming = self.place, self.name != self.had
+        if is_renaming and self.had and not self.is_init:  # Only `init` changes a name.
+            return
+        if not is_renaming and place.seat():
             return
         with open_vault([place]) as repo:
             in_sight = not (repo and pull and Remote.name_for(repo))
@@ -7715,9 +7723,10 @@ def free_machine_name(place: Place) -> str:
     """Return the host's name, with a number if a machine has it already."""
     import socket
 
-    host = re.sub("[^a-z0-9]+", "-", socket.gethostname().lower().split(".")[0])[:40].strip("-")
+    label = socket.gethostname().lower().split(".")[0]
+    host = re.sub("[^a-z0-9]+", "-", label)[:40].strip("-") or "machine"
     taken = {place.machine, *(each.machine for each in place.machines())}
-    names = [host or "machine", *(f"{host or 'machine'}-{n}" for n in range(2, len(taken) + 2))]
+    names = [host, *(f"{host}-{number}" for number in range(2, len(taken) + 2))]
     return next(name for name in names if name not in taken)
 
 
@@ -7826,8 +7835,11 @@ class Sync:
         if self.options.whole_vault:
             everything = repo.changed(places[0].vault).items()
             changed = {path: status for path, status in everything if ours.isdisjoint(path.parents)}
-        for place in (p for p in places if p.sharing().stores or os.path.isdir(p.top / MACHINES)):
-            edited = repo.changed(place.top).items()
+        sharing = {
+            p.top: p for p in places if p.sharing().stores or os.path.isdir(p.top / MACHINES)
+        }
+        for top, place in sharing.items():
+            edited = repo.changed(top).items()
             changed |= {path: status for path, status in edited if not place.is_on_machine(path)}
         files = {
             path: status
@@ -7910,9 +7922,8 @@ class Sync:
 
 
 def sync_command(options: argparse.Namespace) -> Report:
-    given = {name: v for name, v in vars(options).items() if name in SyncOptions._fields}
-    sync = Sync(SyncOptions(**{name: v for name, v in given.items() if v is not None}))
-    selection = Selection.of(options)
+    given = {name: v for name in SyncOptions._fields if (v := vars(options).get(name)) is not None}
+    sync, selection = Sync(SyncOptions(**given)), Selection.of(options)
     if sync.options.shared or selection.machine:
         Joining(selection, is_init=False).run(sync.options.pull, sync.opening)
     return sync.run(selection)
@@ -8202,7 +8213,7 @@ def status_notices(place: Place, stores: list[Comparison]) -> Iterator[Notice]:
 
 def describe_machines(sharing: Sharing, report: Report) -> list[dict[str, object]]:
     rows: list[dict[str, object]] = []
-    for place in sharing.places if sharing.stores or len(sharing.places) > 1 else ():
+    for place in sharing.places if sharing.has_company else ():
         ledger, is_ours = sharing.ledgers.get(place), place is sharing.place
         name, state = place.machine or FIRST, "shares nothing"
         if ledger:
@@ -8228,7 +8239,7 @@ def describe_status(place: Place, report: Report) -> dict[str, object]:
         commits = repo.log("%h %cs %s", "-3", "--", repo.pathspec(place.folder)).splitlines()
     stores = {each.store.name: StoreStatus.of(place, each) for each in sides}
     sharing = Sharing(place)
-    report.add(*sharing.unread_notices() if sharing.stores else ())
+    report.add(*sharing.unread_notices())
     for exchange, verdict in sharing.rehearse(sides):
         name = exchange.sides.store.name
         stores[name] = stores[name]._replace(incoming=len(exchange.changes))
@@ -8899,8 +8910,8 @@ class Doctor:
     def check_machines(self) -> Iterator[Notice]:
         sharing = Sharing(self.place)
         yield from twin_notices(self.place, Report().each(STORES, self.place.compare))
-        yield from sharing.unread_notices() if sharing.stores else ()
-        if (sharing.stores or len(sharing.places) > 1) and (repo := self.place.find_repo()):
+        yield from sharing.unread_notices()
+        if sharing.has_company and (repo := self.place.find_repo()):
             yield from carrier_notices(repo.git_dir)
 
 

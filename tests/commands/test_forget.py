@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 from support.chats import chatting
-from support.programs import ARCHIVE, git, needs, shell
+from support.programs import ARCHIVE, git, needs, run_recipe, shell
 from support.world import FOUR, add_skill, backups, snapshot
 
 FIRST = "Meets Zelda_Quist in Malmö *secretly*"
@@ -18,11 +18,6 @@ CAT = "Owns a cat"
 def traces(world, word=b"zelda"):
     files = snapshot(world.home, world.vault) | {"git": world.git_objects()}
     return [str(path) for path, data in files.items() if word in data.lower()]
-
-
-def run_recipe(world, output, code=0):
-    (world.root / ".gitconfig").write_text("[user]\nname = Me\nemail = me@example.invalid\n")
-    return shell("sh", "-c", re.search(r"(?ms)^  cd .*?--prune=now$", output)[0], code=code)
 
 
 def spread(world):

@@ -1,11 +1,10 @@
 """Which folder a home gets, two homes in one, and the commands that reach other machines."""
 
-import re
 import shutil
 
 import pytest
 from support.machines import Machine, machines, memories, settle
-from support.programs import SYNC, call, git, needs, printed_command, shell
+from support.programs import SYNC, call, git, needs, printed_command, run_recipe, shell
 from support.world import FOUR, add_skill, snapshot
 
 import hermes_memory_sync as engine
@@ -267,8 +266,7 @@ def test_forget_clears_the_ledger_and_the_entry_leaves_every_machine(trio):
     assert settle(*trio) == "" and memories(*trio) == [set(FOUR)] * 3
     desk.archive("forget", "Zelda", "--yes")
     output = server.archive("forget", "Zelda", "--yes").stdout
-    (server.root / ".gitconfig").write_text("[user]\nname = Me\nemail = me@example.invalid\n")
-    shell("sh", "-c", re.search(r"(?ms)^  cd .*?--prune=now$", output)[0])
+    run_recipe(server, output)
     files = snapshot(server.vault, *(machine.home for machine in trio))
     assert b"Zelda" not in b"".join([*files.values(), server.git_objects()])
     assert settle(*trio) == ""

@@ -70,6 +70,11 @@ def printed_command(output, label):
     return re.search(rf"{label}:? *\n? *(\S*hermes-memory-.*)", output)[1]
 
 
+def run_recipe(world, output, code=0):
+    (world.root / ".gitconfig").write_text("[user]\nname = Me\nemail = me@example.invalid\n")
+    return shell("sh", "-c", re.search(r"(?ms)^  cd .*?--prune=now$", output)[0], code=code)
+
+
 def script(path, text):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(f"#!/bin/sh\n{text}\n")
