@@ -1048,23 +1048,24 @@ def promote_command(options: argparse.Namespace) -> Report:
     place, store, report = Selection.of(options).one_place(), options.store, Report()
     archived = find_archived(place, store, " ".join(options.text))
     path, request = archived.path, Move(add=archived.note, trust=options.trust)
+    if_no_news = "Hermes already holds that, so it {} the archive."
+    if archived.machine:
+        report.info(f"The file is in the archive of {archived.machine}, and stays there.")
+        if_no_news = ""
     if options.dry_run:
         place.require_ready(place.find_repo())
         report.add(*preview(place, place.compare(store), request))
-        return report.conclude("Hermes already holds that, so it would only leave the archive.")
+        return report.conclude(if_no_news.format("would only leave"))
     with report.guard(), Transaction.between_syncs(place, store, report) as transaction:
         if not archived.machine:
             transaction.committer.preserve(path, archived.data)
         make_room = room_command(archived, transaction.stores[store].limit)
         if_held = f"It stays in the archive. If it needs room: {make_room}"
         plan = transaction.change(store, request, if_held)
-        if archived.machine:
-            report.info(f"The file is in the archive of {archived.machine}, and stays there.")
-        elif not plan.verdict.held and not transaction.committer.replace(path, archived.data, None):
+        leaves = not (archived.machine or plan.verdict.held)
+        if leaves and not transaction.committer.replace(path, archived.data, None):
             report.point_out(f"{path} was edited meanwhile, so it stays.")
-    return report.conclude(
-        "" if archived.machine else "Hermes already holds that, so it only left the archive."
-    )
+    return report.conclude(if_no_news.format("only left"))
 
 
 # ==================================================================================================

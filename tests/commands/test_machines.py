@@ -248,6 +248,8 @@ def test_skills_and_archives_of_other_machines_are_within_reach(trio):
     assert [row["machine"] for row in laptop.found("search", "chess", "--screened")] == ["server"]
     assert "USER on server" in laptop.archive("list").stdout
     laptop.archive("promote", "USER", "chess")
+    said = laptop.archive("promote", "USER", "chess", "--dry-run").stdout
+    assert said == "The file is in the archive of server, and stays there.\n"
     laptop.run("restore", "--skill", "deploy", code=1)
     laptop.run("restore", "--skill", "deploy", "--machine", "server")
     assert (laptop.folder / "skills/deploy.md").exists()
