@@ -1,0 +1,69 @@
+"""The recipes for editing, making room and privacy run as typed."""
+
+import pytest
+from support.chats import chatting
+from support.manual import follow
+from support.programs import (
+    needs,
+)
+from support.world import FOUR, snapshot
+
+
+def test_history(user):
+    user.forget("chess")
+    user.run("sync")
+    assert "- Plays chess" in follow("docs/history.md", "When did it learn.*?")
+    follow("docs/history.md", "Going back")
+    assert "Plays chess" in user.memory()
+    assert FOUR[2] in follow("docs/history.md", "Why does it believe this.")
+
+
+def test_a_full_memory(user):
+    page, done = "docs/full-memory.md", "The audit is finished and the report was sent"
+    user.learn(done)
+    user.learn("To deploy: 1) pull 2) make 3) copy", store="MEMORY")
+    user.set_limits(USER=user.used())
+    with chatting(user) as chat:
+        chat.turn("Keeps bees")
+    follow(page, "Making room")
+    assert "gave it up" in follow(page, "Choosing for yourself")
+    assert set(user.memory()) == {*FOUR[:3], "Has a cat and plays chess"}
+    follow(page, "Facts that were refused")
+    assert user.archived() == ["Keeps bees", "Owns a cat", FOUR[3], done]
+    follow(page, "Putting a procedure in a skill")
+    follow(page, "Letting the agent use the archive")
+    listed = user.hermes("skills", "list")
+    assert "deploy-blog" in listed and "memory-archive" in listed
+
+
+@pytest.mark.parametrize("tool", [pytest.param(t, marks=needs(t)) for t in ("git-crypt", "age")])
+def test_encryption(reader, tool):
+    follow("docs/security.md", tool)
+    reader.forget("chess")
+    reader.run("sync")
+    reader.note().touch()
+    reader.assert_idle()
+    assert "- Plays chess" in reader.run("log", "--removed").stdout
+    assert b"Plays chess" not in reader.git_objects()
+    assert "ok     filter" in reader.run("doctor", "--verbose", code=3).stdout
+
+
+def test_really_forgetting(user):
+    assert "git filter-repo" in follow("docs/security.md", "Really forgetting")
+    assert not any(b"Plays chess" in data for data in snapshot(user.home, user.folder).values())
+    assert "Owns a cat" in user.entries()
+
+
+@needs("git-filter-repo")
+@pytest.mark.parametrize("days", [0, 2])
+def test_starting_our_folders_history_again(user, days):
+    for day in range(days):
+        (user.vault / "Diary.md").write_text(f"Day {day}")
+        user.commit_all()
+    user.forget("chess")
+    user.edit("Surabaya", "Bandung")
+    user.run("sync")
+    follow("docs/security.md", "Starting our folder's history again")
+    assert b"\nPlays chess" not in user.git_objects() and user.waiting() == 1
+    assert len(user.git("log", "--oneline", "--", "Diary.md").splitlines()) == days
+    user.assert_idle()
