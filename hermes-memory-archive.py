@@ -8,7 +8,7 @@ Each section uses only those above it. The first two are rules of thumb, and tou
 
     Wording               Whether two texts say the same
     Evidence              What protects an entry, and what speaks against it
-    Archive files         One entry each, in the vault
+    Archive files         Finding and writing them
     Hindsight             A profile's long-term store
     Skills                The skill that entries move into
     archive and promote
@@ -46,28 +46,30 @@ from urllib.parse import quote, urlsplit
 
 from hermes_memory_sync import (
     AGENT_SKILL_NAME,
+    ARCHIVE_FILES,
+    ARCHIVE_INDEX,
     INLINE_SHELL,
     LEDGER,
     MEMORIES,
     OTHER_PLACES,
     OVERVIEW,
     PIN,
+    QUOTING_PAGES,
     UNSPACED,
     Alerts,
+    Archived,
     Change,
     Command,
     Comparison,
     Dotenv,
     InstalledSkills,
     Kind,
-    Known,
     Level,
     Masks,
     Move,
     Note,
     Notice,
     Option,
-    Page,
     Place,
     Profile,
     Program,
@@ -104,7 +106,6 @@ from hermes_memory_sync import (
     read_file,
     read_json,
     read_memory_call,
-    read_vault_file,
     real_home,
     run_process,
     select,
@@ -485,86 +486,14 @@ def related(entries: Sequence[str]) -> Iterator[tuple[str, str]]:
 # ==================================================================================================
 
 
-FILE_NAME = r"(?P<y>\d{4})(?P<m>\d\d)(?P<d>\d\d)T\d{6}-(?P<store>USER|MEMORY)-(?P<id>[0-9a-f]{8})"
-DETAILS = ("reason", "skill", "hindsight")  # Why it left, and which skill and bank have it too.
-
-
-class Archived(NamedTuple):
-    place: Place
-    path: Path
-    data: bytes
-    id: str
-    store: Store
-    time: str
-    details: Mapping[str, str]  # Those of `DETAILS` that it has.
-    note: Note  # It has one entry, unless the owner split it.
-    machine: str = ""  # The other machine whose file it is.
-
-    @property
-    def reason(self) -> str:
-        return self.details.get("reason", "")
-
-    @property
-    def text(self) -> str:
-        return "\n\n".join(self.note.entries)
-
-    @property
-    def shown(self) -> str:
-        return self.place.profile.masks.hide(self.text)
-
-
-def render_archived(store: Store, entry: str, details: Mapping[str, str]) -> bytes:
-    properties = {
-        "store": store.name,
-        "id": json.dumps(entry_id(entry)),  # Quoted, or an editor may take 12e45678 for a number.
-        "archived": timestamp(time.time()),
-        **{name: json.dumps(text, ensure_ascii=False) for name, text in details.items()},
-    }
-    return Page.render("archive", properties, f"## Entry\n{Note.markdown_of(entry)}")
-
-
-def read_archived(place: Place, path: Path, data: bytes) -> Archived:
-    """Read one archive file. Its name stands in for properties that the owner removed."""
-    page, properties = Page.parse(data, path), {}
-    if named := re.match(FILE_NAME, path.name):
-        day = "-".join(named.group("y", "m", "d"))
-        properties = {"store": named["store"], "id": named["id"], "archived": day}
-    properties.update(page.properties())
-    store, key = Store.named(properties.get("store", ""), MEMORIES), properties.get("id", "")
-    if not store or not key:
-        raise SyncError(path, "names no store or no id", "Put back its store and id properties.")
-    text = page.body.strip().removeprefix("## Entry\n")  # Unedited, it is the entry as it stands.
-    note = store.parse_note(page, path, Known([text]) if entry_id(text) == key else None)
-    if not note.entries:
-        raise SyncError(path, "holds no entry", "Put the text under an Entry heading.")
-    note = note.revealed(place.profile.masks)
-    details = {name: properties[name] for name in DETAILS if properties.get(name)}
-    when = properties.get("archived", "")
-    return Archived(place, path, data, key.lower(), store, when, details, note)
-
-
-def read_archive(place: Place, stores: Sequence[Store], report: Report) -> list[Archived]:
-    """Return the archive, newest first. A damaged file is named and skipped."""
-    place.require_folder()
-    found = []
-    names = sorted(os.listdir(place.archive)) if place.archive.exists() else []
-    for listed in names:
-        name = re.sub(r"^\.(.*)\.icloud$", r"\1", listed) if listed[0] == "." else listed
-        try:
-            if name.lower().endswith(".md") and name[0] != ".":
-                path = place.archive / name
-                found.append(read_archived(place, path, read_vault_file(path) or b""))
-        except (SyncError, OSError) as error:
-            report.point_out(f"Skipped {SyncError.of(error)}")
-    return sorted((a for a in found if a.store in stores), key=lambda a: a.time)[::-1]
-
-
 def read_archives(place: Place, stores: Sequence[Store], report: Report) -> list[Archived]:
     """Return our own archive, and then those of the other machines."""
-    found = read_archive(place, stores, report)
+    found = Archived.all_in(place, stores, report)
     for peer in place.peers():
         with report.guard():
-            found += [a._replace(machine=peer.machine) for a in read_archive(peer, stores, report)]
+            found += [
+                a._replace(machine=peer.machine) for a in Archived.all_in(peer, stores, report)
+            ]
     return found
 
 
@@ -575,12 +504,12 @@ def write_archive(
     place, masks = transaction.place, transaction.place.profile.masks
     masks.learn(details)
     if repo := transaction.committer.repo:
-        place.require_encryption(repo, with_archive=True)
-    unedited = (a for a in read_archive(place, [store], Report()) if a.id == entry_id(a.shown))
+        place.require_encryption(repo, ARCHIVE_FILES)
+    unedited = (a for a in Archived.all_in(place, [store], Report()) if a.id == entry_id(a.shown))
     paths = {a.text: a.path for a in unedited if a.details == details.get(a.text)}
     for entry in details:
         shown, seconds = masks.hide(entry), time.time()
-        data = render_archived(store, shown, details[entry])
+        data = Archived.render(store, shown, details[entry])
         while entry not in paths:
             name = f"{datetime.fromtimestamp(seconds):%Y%m%dT%H%M%S}-{store}-{entry_id(shown)}.md"
             path = place.archive / name
@@ -909,7 +838,7 @@ class Archiving:
         place, store = self.place, self.store
         place.require_ready(repo := place.find_repo())
         if repo:
-            place.require_encryption(repo, with_archive=True)
+            place.require_encryption(repo, ARCHIVE_FILES)
         planned = preview(place, self.sides, self.request)
         if holds := [*self.holds(), *(notice for notice in planned if notice.kind is Kind.HELD)]:
             report.add(*holds)
@@ -961,8 +890,9 @@ class Archiving:
 
     def details(self, entry: str) -> dict[str, str]:
         bank = self.hindsight.bank if self.hindsight else ""
-        values = self.place.profile.masks.blank(self.reasons[entry]), self.options.to_skill, bank
-        return {name: value for name, value in zip(DETAILS, values) if value}
+        reason = self.place.profile.masks.blank(self.reasons[entry])
+        details = {"reason": reason, "skill": self.options.to_skill, "hindsight": bank}
+        return {name: value for name, value in details.items() if value}
 
     def move(self, transaction: Transaction, report: Report) -> None:
         store, details = self.store, {entry: self.details(entry) for entry in self.entries}
@@ -1614,7 +1544,7 @@ class Rescue:
         place, path = self.place, self.profile.memory_file(store)
         if not (facts := [fact for fact in facts if fact.store == store.name]):
             return []
-        archive = read_archive(place, [store], Report())
+        archive = Archived.all_in(place, [store], Report())
         unrecorded = {a.text for a in archive if a.reason == REFUSED}  # As after a kill.
         kept = [*store.parse(read_file(path), path), *(archived.text for archived in archive)]
         repo = place.find_repo()
@@ -1632,6 +1562,8 @@ class Rescue:
             for store in MEMORIES:
                 details = {f.text: {"reason": REFUSED} for f in facts if f.store == store.name}
                 write_archive(transaction, store, details)
+            transaction.pages.update_archive_index()
+            place.record.save()
             transaction.committer.commit(skip=list(map(place.note, transaction.stores)))
 
     def remember(self, defer_alerts: bool) -> None:
@@ -1733,7 +1665,7 @@ class Lives:
             self.steps += [Step(change, source) for change in changes if change not in committed]
         self.present, self.waiting = {*sides.hermes, *sides.merged}, sides.waiting
         self.states = {text: "gone" for step in self.steps for text in step.change.new}
-        self.archive = read_archive(place, [store], Report()) if place.vault.is_dir() else []
+        self.archive = Archived.all_in(place, [store], Report()) if place.vault.is_dir() else []
         for archived in self.archive:
             reason = f" ({archived.reason})" if archived.reason else ""
             self.states[archived.text] = f"in the archive{reason}"
@@ -1915,7 +1847,7 @@ class Past(Lives):
         self.ever_archived = list(self.archive)
         for path, _, data in committed_files(place, place.archive):
             with suppress(SyncError):
-                self.ever_archived.append(read_archived(place, path, data))
+                self.ever_archived.append(Archived.parse(place, path, data))
         self.ever_archived = [each for each in self.ever_archived if each.store is store]
         texts = [archived.text for archived in self.ever_archived]
         texts += [e for path in self.backups() for e in store.parse_leniently(read_file(path))]
@@ -2125,7 +2057,7 @@ class Forgetting:
         self.profile.save_masks()
 
     def has_trace(self, path: Path, data: bytes | None) -> bool:
-        is_page = OVERVIEW in path.name or path.name == "skills-index.md"
+        is_page = any(name in path.name for name in QUOTING_PAGES)  # Or a backup of one.
         return self.traces.are_in(unescaped(path, data), is_page)
 
     def cleaned(self, path: Path, data: bytes) -> bytes:
@@ -2134,7 +2066,7 @@ class Forgetting:
         for form in self.forms:  # A block id or a comment may follow it.
             lines = r"\r?\n".join(map(re.escape, form.split("\n")))
             text = re.sub(rf"(?m)^{lines}(?=[ \t\r]*(?:$|\^|%%))", "", text)
-        if OVERVIEW in path.name:
+        if any(name in path.name for name in (OVERVIEW, ARCHIVE_INDEX)):
             text = "\n".join(x for x in text.split("\n") if not self.traces.are_in(x, True))
         for value in self.traces.values:
             text = text.replace(value, "⟦credential-0⟧")

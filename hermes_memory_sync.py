@@ -38,6 +38,7 @@ Each section uses only those above it. The pure ones touch no file, process or c
     Git                 `Repo`, the `Claim` under which git writes, `Remote` and `Pull`
     Places              A `Place` (one profile's folder in one vault), its `History` and `Backlog`
     Notices             `Notice`, the `Report` that collects them, and `Alerts`
+    Archive             The files that hold one `Archived` entry each, and their index
     Transaction         `Committer`, `PageWriter`, `SkillCopier`, `Transaction`
     Sharing             Reading the other machines' ledgers, and writing our own
     Backup              Skills and whole profiles on their way back: `SkillRestore`, `Rebuild`
@@ -87,9 +88,10 @@ ARCHIVE_INTERFACE = (
     *("Program", "Command", "Option", "Selection", "SyncError", "UsageError"),
     *("Report", "Notice", "Kind", "Level", "Alerts", "command_line", "change_json"),
     # To read
-    *("MEMORIES", "Store", "Place", "Profile", "Comparison", "Change", "Note", "Page", "Known"),
+    *("MEMORIES", "Store", "Place", "Profile", "Comparison", "Change", "Note"),
     *("InstalledSkills", "Yaml", "Dotenv", "RecordFile", "read_memory_call", "PIN"),
-    *("read_file", "read_json", "read_vault_file", "real_home", "AGENT_SKILL_NAME", "INLINE_SHELL"),
+    *("read_file", "read_json", "real_home", "AGENT_SKILL_NAME", "INLINE_SHELL"),
+    *("Archived", "ARCHIVE_FILES", "ARCHIVE_INDEX", "QUOTING_PAGES"),
     # To forget
     *("PurgeRecord", "Repo", "Remote", "OVERVIEW", "forgotten", "print_safely"),
     *("bytes_as_text", "text_as_bytes", "Sharing", "LEDGER", "OTHER_PLACES", "unescaped"),
@@ -121,6 +123,7 @@ JOINERS = "\u200c\u200d"  # Hermes blocks these too, but emoji and Persian need 
 ESCAPES = dict(zip("abfnrtv\\\"'", "\a\b\f\n\r\t\v\\\"'"))
 DOUBLE_QUOTED = r'"(?:[^"\\]|\\[\s\S])*"'
 DAY = 24 * 3600
+SYNC_PROGRAM, ARCHIVE_PROGRAM = "hermes-memory-sync", "hermes-memory-archive"
 
 Record = TypeVar("Record", bound=NamedTuple)
 
@@ -226,6 +229,10 @@ def line_number(text: str, offset: int) -> int:
 
 def timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds).astimezone().isoformat(timespec="seconds")
+
+
+def day_of(seconds: float) -> str:
+    return timestamp(seconds)[: len("2026-01-01")]
 
 
 def percentage(text: str) -> float | None:
@@ -2493,7 +2500,10 @@ def with_outcome(plan: Plan, last: Last) -> Plan:
 # Pages
 # ==================================================================================================
 
-OVERVIEW, SKILLS_INDEX, LEDGER = PAGES = "overview.md", "skills-index.md", "shared.md"
+OVERVIEW, LEDGER = "overview.md", "shared.md"
+SKILLS_INDEX, ARCHIVE_INDEX = "skills-index.md", "archive-index.md"
+QUOTING_PAGES = (OVERVIEW, SKILLS_INDEX, ARCHIVE_INDEX)  # They show excerpts, through `as_text`.
+PAGES = (*QUOTING_PAGES, LEDGER)
 # What reading JSON of the wrong shape may raise.
 MALFORMED = ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError
 JSON_BLOCK = r"(?m)^``` *json *$((?:\n(?!```).*)*)"
@@ -2501,12 +2511,14 @@ AGENT_SKILL_NAME = "memory-archive"  # The skill that `init --agent-archive` wri
 SKILL_FILE, MAX_SKILL_FILE = "SKILL.md", 1024 * 1024
 SKILL_ROW = r"""(?xm) ^\| (?P<name> (?:[^\\|\n]|\\.)* ) \| (?P<category> (?:[^\\|\n]|\\.)* )
     \| (?P<description> (?:[^\\|\n]|\\.)* ) \| [ ]* (?P<origin> bundled|hub|custom ) \b"""
-COPY_LINK = r"⭐ \[(?P<name>.*)\]\((?P<copy>skills/[\w-][\w.+-]*\.md)\)"
+COPY_LINK = r"⭐ \[(?P<name>.*)\]\((?:\./)?(?P<copy>skills/[\w-][\w.+-]*\.md)\)"
 LIMIT_ROW = r"(?m)^\| *\[(USER|MEMORY)\].*\| *[\d,]+ of (\d[\d,]{0,14}) *\|"  # In the overview.
 PLAIN_NAME = r"\w[\w.-]{0,99}"
 WINDOWS_DEVICE = r"(?:con|prn|aux|nul|com\d|lpt\d)(?=\.|$)"  # No file can have such a name.
 FILLING, NEARLY_FULL = 90, 98  # Percent of the limit.
-SHOWN = 10  # How many changes the overview lists in one place.
+DAYS_SHOWN = 30
+UNFOLDED = 5  # A batch of more changes is folded.
+BATCH_ROWS, PAGE_ROWS = 100, 2000  # The most rows of one batch, and of one page.
 
 
 class Skill(NamedTuple):
@@ -2598,15 +2610,15 @@ class Inventory(NamedTuple):
 
     @staticmethod
     def read_row(row: re.Match[str], details: Mapping[str, Any]) -> Listed:
-        link = re.fullmatch(COPY_LINK, row["name"].strip())
-        cells = link["name"] if link else row["name"], row["category"], row["description"]
+        linked = re.fullmatch(COPY_LINK, row["name"].strip())
+        cells = (linked or row)["name"], row["category"], row["description"]
         name, category, description = (from_text(cell.strip()) for cell in cells)
-        if not link:
+        if not linked:
             return Listed(name, category, description, row["origin"])
-        more, stem = details.get(link["copy"], {}), Path(link["copy"]).stem
+        more, stem = details.get(linked["copy"], {}), Path(linked["copy"]).stem
         folder = f"{category}/{name if re.fullmatch(PLAIN_NAME, name) else stem}".lstrip("/")
         return Listed(
-            *(name, category, description, row["origin"], link["copy"]),
+            *(name, category, description, row["origin"], linked["copy"]),
             folder=str(more.get("folder", folder)),
             files=list(map(str, more.get("files", ()))),
             executable=list(map(str, more.get("executable", ()))),
@@ -2621,16 +2633,15 @@ class Inventory(NamedTuple):
         """Return the page. `absent` are further skills, which the profile does not have now."""
         rows, skills = [], [*self.skills, *absent]
         for number, skill in enumerate(skills):
-            name = (
-                f"⭐ [{as_text(skill.name)}]({skill.copy})" if skill.copy else as_text(skill.name)
-            )
+            name = f"⭐ {link(skill.name, skill.copy)}" if skill.copy else as_text(skill.name)
             origin = skill.origin + (", not in Hermes now" if number >= len(self.skills) else "")
             rows.append([name, as_text(skill.category), as_text(skill.description), origin])
         custom = sum(bool(skill.copy) for skill in self.skills)
         sections = [
             "# Skills",
             f"{count(len(self.skills), 'skill')} installed, {custom} of them custom (⭐). "
-            "This page and the copies are generated, and a sync replaces edits to them.",
+            "This page and the copies are generated, and a sync replaces edits to them. "
+            f"Back to the {link('overview', OVERVIEW)}.",
             table(["Skill", "Category", "Description", "Origin"], *rows),
         ]
         left_out = [[s.name, file, why] for s in skills for file, why in s.left_out.items()]
@@ -2690,10 +2701,18 @@ class Recent(NamedTuple):
     """A change to Hermes, as the overview lists it."""
 
     day: str
-    store: str
+    store: str  # Or "Skill".
     source: str
     kind: str
     gist: str
+    number: int = 1  # A row without a gist stands for the rest of a very large batch.
+
+    @property
+    def what(self) -> str:
+        """Return `added by the agent`. Nothing tells who has changed a skill."""
+        if self.source == "archive" and self.kind == "removed":
+            return "archived"
+        return f"{self.kind} {by_whom(self.source)}" if self.source else self.kind
 
 
 class PageRecord(NamedTuple):
@@ -2704,12 +2723,19 @@ class PageRecord(NamedTuple):
     skills: str = ""  # The fingerprints of those pages at the last sync.
     overview: str = ""
     ledger: str = ""
+    archive: str = ""
+    archive_files: str = ""  # The archive's signature, when its index was last up to date.
     skill_files: str = ""  # The skills' signature, if all the copies were then up to date.
     custom_skills: Sequence[str] = ()  # Their folders.
     masked_by: str = ""  # The release that has searched all the copies for credentials.
     had: Sequence[str] = ()  # The limits and hub skills that this home has ever listed.
-    latest: Sequence[Sequence[str]] = ()  # Rows of `Recent`, newest first.
+    recent: Sequence[Sequence[Any]] = ()  # Rows of `Recent`, newest first.
+    latest: Sequence[Sequence[Any]] = ()  # Format 1's ten, which may have no further field.
     fullness: Mapping[str, Sequence[int]] = {}  # For each day, USER's and MEMORY's percentage.
+
+    @property
+    def changes(self) -> list[Recent]:
+        return [Recent(*row[: len(Recent._fields)]) for row in self.recent or self.latest]
 
     def is_unedited(self, name: str, data: bytes) -> bool:
         return digest(data) in self.generated.get(name, ()) or Stamp.read(data).intact
@@ -2732,13 +2758,20 @@ class Stamp(NamedTuple):
             fingerprint,
             edition=int(edition) if edition.isdecimal() else 0,
             ours=properties.get("source") == "hermes-agent",
-            intact=properties.get("checksum") == f"c{digest(page.body.encode())}"
-            and set(properties) <= {"source", "type", "state", "checksum"},
+            intact=properties.get("checksum") == Stamp.checksum(page.body, properties),
         )
 
-    def render(self, name: str, body: str) -> bytes:
-        checksum = digest(f"\n{body}\n".encode(errors="replace"))
-        properties = {"state": f"{self.fingerprint}-{self.edition}", "checksum": f"c{checksum}"}
+    @staticmethod
+    def checksum(body: str, properties: Mapping[str, object]) -> str:
+        """It covers the body, and every property but those that all our pages have."""
+        names = sorted(set(properties) - {"source", "type", "state", "checksum"})
+        text = body + "".join(f"{name}: {properties[name]}\n" for name in names)
+        return f"c{digest(text.encode(errors='replace'))}"
+
+    def render(self, name: str, body: str, **facts: object) -> bytes:
+        properties = {key: json.dumps(value) for key, value in facts.items()}
+        properties["state"] = f"{self.fingerprint}-{self.edition}"
+        properties["checksum"] = self.checksum(f"\n{body}\n", facts)
         return Page.render(name.removesuffix(".md"), properties, body)
 
 
@@ -2750,6 +2783,17 @@ def as_text(text: str) -> str:
 def from_text(markdown: str) -> str:
     """Undo `as_text`."""
     return re.sub(r"\\(\W|_)", r"\1", markdown)
+
+
+def link(text: str, path: str) -> str:
+    """Return an exact link to a file. Obsidian looks for a bare name at the vault's root first."""
+    address = re.sub(r"[^\w./+-]", lambda c: f"%{text_as_bytes(c[0]).hex('%').upper()}", path)
+    return f"[{as_text(text)}]({'' if path.startswith('../') else './'}{address})"
+
+
+def callout(kind: str, title: str, *lines: str, folded: bool = False) -> str:
+    first = f"[!{kind}]{'-' if folded else ''} {title}"
+    return "\n".join(f"> {line}".rstrip() for line in (first, *lines))
 
 
 def json_block(text: str) -> str:
@@ -2807,14 +2851,22 @@ def name_copies(skills: list[Skill], earlier: Sequence[Listed], free: set[str]) 
     return names
 
 
-class Overview:
-    """The text of overview.md."""
+class Overview(NamedTuple):
+    """The facts behind overview.md."""
 
-    def __init__(
-        self, stores: Mapping[Store, Comparison], off: Collection[Store], staged: Sequence[Staged]
-    ) -> None:
-        self.stores, self.switched_off, self.staged = stores, off, staged
-        self.masks = stores[USER].snapshot.masks
+    profile: str
+    machine: str  # "" unless there are others.
+    option: str  # What a command needs in order to find this profile.
+    stores: Mapping[Store, Comparison]
+    switched_off: Sequence[Store]
+    staged: Sequence[Staged]
+    decisions: Sequence[str]  # What waits for the owner's choice.
+    links: Mapping[str, Mapping[str, str]]  # Under each label, the path for each name.
+    skills: str  # Their fingerprint.
+
+    @property
+    def masks(self) -> Masks:
+        return self.stores[USER].snapshot.masks
 
     def fingerprint(self) -> str:
         """Credentials are left out, or one could be guessed until the digest fits."""
@@ -2822,33 +2874,44 @@ class Overview:
         def blank(*lists: Sequence[str]) -> list[list[str]]:
             return [list(map(self.masks.blank, texts)) for texts in lists]
 
-        facts = [
-            [
-                c.snapshot.revision_name,
-                *blank(c.hermes, c.merged),
-                c.limit,
-                s not in self.switched_off,
-            ]
-            for s, c in self.stores.items()
+        stores = [
+            [sides.snapshot.revision_name, *blank(sides.hermes, sides.merged)]
+            for sides in self.stores.values()
         ]
-        staged = [[write.id, [blank(*c) for c in write.changes]] for write in self.staged]
-        return f"s{digest([*facts, *staged])}"
+        facts = [stores, self.properties(), list(self.callouts()), self.links, self.skills]
+        return f"s{digest(facts)}"
+
+    def properties(self) -> dict[str, object]:
+        """Return what Obsidian's Bases can query."""
+        properties: dict[str, object] = {"profile": self.profile}
+        if self.machine:
+            properties["machine"] = self.machine
+        for store in MEMORIES:
+            sides, name = self.stores[store], store.name.lower()
+            properties[f"{name}_percent"] = int(sides.percent)
+            properties[f"{name}_chars"] = sides.used
+            properties[f"{name}_limit"] = sides.limit
+        return properties
 
     def body(
-        self, profile: str, agent_wrote: Mapping[Store, float | None], past: PageRecord
+        self,
+        agent_wrote: Mapping[Store, float | None],
+        changes: Iterable[Recent],
+        fullness: Mapping[str, Sequence[int]],
     ) -> str:
-        who = "your agent" if profile == "default" else f"the {as_text(profile)} profile"
+        """The last day of `fullness` is today."""
+        who = "your agent" if self.profile == "default" else f"the {as_text(self.profile)} profile"
+        where = f" on {as_text(self.machine)}" if self.machine else ""
         sections = [
-            f"# What {who} knows",
+            f"# What {who} knows{where}",
             self.gauges(agent_wrote),
-            *self.warnings(),
-            "Edit [USER](USER.md) (about you), [MEMORY](MEMORY.md) (the agent's own notes) or "
-            "[SOUL](SOUL.md) (its personality). See its [skills](skills-index.md). Archived "
-            "entries are in the `archive` folder. This page is generated.",
-            f"## Waiting\n\n{self.waiting()}",
-            *self.approvals(),
-            f"## Latest changes\n\n{self.latest(past.latest)}",
-            f"## Fullness over time\n\n{self.chart(past.fullness)}",
+            self.navigation(),
+            *self.callouts(),
+            f"## Changes in the {DAYS_SHOWN} days up to {max(fullness)}",
+            *(list(self.days(changes)) or ["None."]),
+            "## Fullness over time",
+            self.chart(fullness),
+            "This page is generated. To change what the agent knows, edit one of the notes.",
         ]
         return "\n\n".join(sections)
 
@@ -2856,58 +2919,88 @@ class Overview:
         rows = []
         for store in MEMORIES:
             sides, wrote = self.stores[store], agent_wrote[store]
-            link, day = f"[{store}]({store}.md)", timestamp(wrote)[:10] if wrote else "never"
+            note, day = link(store.name, f"{store}.md"), day_of(wrote) if wrote else "never"
             full = f"`{gauge(sides.percent, 10)}`&nbsp;{int(sides.percent)}%"
             characters = f"{sides.used:,} of {sides.limit:,}"
-            rows.append([link, full, characters, str(len(sides.hermes)), day])
+            rows.append([note, full, characters, str(len(sides.hermes)), day])
         return table(["Store", "Full", "Characters", "Entries", "Agent last wrote"], *rows)
 
-    def warnings(self) -> Iterator[str]:
-        for store in MEMORIES:
-            sides = self.stores[store]
-            left = count(max(sides.limit - sides.used, 0), "character")
-            if store in self.switched_off:
-                yield f"> **{store} is switched off** in `config.yaml`."
-            elif sides.percent >= FILLING:
-                yield (
-                    f"> **{store} has {left} left**, and a full store refuses new facts. "
-                    f"To make room, run `hermes-memory-archive suggest {store}`."
-                )
-
-    def waiting(self) -> str:
-        lines = []
-        for store, sides in self.stores.items():
-            for change in sides.waiting[:SHOWN]:
-                lines.append(f"- **{store}**, {change.kind}: {self.quote(change.gist(self.masks))}")
-            if len(sides.waiting) > SHOWN:
-                lines.append(f"- **{store}**: {len(sides.waiting) - SHOWN} more")
-            if sides.reordered:
-                lines.append(f"- **{store}**: a new order")
-        intro = "Your edits that `hermes-memory-sync import` will give to the agent:\n\n"
-        return intro + "\n".join(lines) if lines else "Nothing: the agent has all your edits."
-
-    def approvals(self) -> Iterator[str]:
-        if self.staged:
-            yield "## Awaiting approval"
-            yield "The agent's writes that take effect once you send their line in a chat:"
-        for write in self.staged:
-            lines = [f"- **{write.store}**: {as_text(write.command)}"]
-            for change in write.changes:
-                texts = (excerpt(self.masks.blank(text), 500) for text in change.old + change.new)
-                lines.append(f"    - {change.kind}: {self.quote(' → '.join(texts))}")
-            yield "\n".join(lines)
+    def navigation(self) -> str:
+        about = {USER: "about you", MEMORY: "the agent's own notes", SOUL: "its personality"}
+        notes = [f"{link(store.name, f'{store}.md')} ({text})" for store, text in about.items()]
+        lines = [f"- Edit: {', '.join(notes)}"]
+        for label, paths in self.links.items():
+            if paths:
+                lines.append(f"- {label}: {', '.join(link(*pair) for pair in paths.items())}")
+        return "\n".join(lines)
 
     def quote(self, line: str) -> str:
         """A line may have been recorded before its credential was known."""
         return as_text(self.masks.blank(line))
 
-    def latest(self, rows: Iterable[Sequence[str]]) -> str:
-        lines, changes = [], (Recent(*row[: len(Recent._fields)]) for row in rows)
+    # What needs the owner
+
+    def command(self, line: str) -> str:
+        return f"`{line} {self.option}`" if self.option else f"`{line}`"
+
+    def callouts(self) -> Iterator[str]:
+        if self.decisions:
+            lines = [f"- {self.quote(decision)}" for decision in self.decisions]
+            status = f"{self.command(f'{SYNC_PROGRAM} status')} says what to do about each:"
+            yield callout("danger", "Your decision is needed", status, *lines)
+        for store in MEMORIES:
+            sides = self.stores[store]
+            if store in self.switched_off:
+                yield callout("warning", f"{store} is switched off in config.yaml")
+            elif sides.percent >= FILLING:
+                left = count(max(sides.limit - sides.used, 0), "character")
+                suggest = self.command(f"{ARCHIVE_PROGRAM} suggest {store}")
+                remedy = f"A full store refuses new facts. To make room, run {suggest}."
+                yield callout("warning", f"{store} has {left} left", remedy)
+        if waiting := sum(sides.waiting_count for sides in self.stores.values()):
+            remedy = f"To give them to the agent, run {self.command(f'{SYNC_PROGRAM} import')}."
+            yield callout("todo", f"{count(waiting, 'edit')} to import", remedy, *self.waiting())
+        if self.staged:
+            title = f"{count(len(self.staged), 'write')} awaiting approval"
+            remedy = "A write of the agent's takes effect once you send its line in a chat:"
+            yield callout("question", title, remedy, *self.approvals())
+
+    def waiting(self) -> Iterator[str]:
+        for store, sides in self.stores.items():
+            for change in sides.waiting[:UNFOLDED]:
+                yield f"- **{store}**, {change.kind}: {self.quote(change.gist(self.masks))}"
+            if len(sides.waiting) > UNFOLDED:
+                yield f"- **{store}**: {len(sides.waiting) - UNFOLDED:,} more"
+            if sides.reordered:
+                yield f"- **{store}**: a new order"
+
+    def approvals(self) -> Iterator[str]:
+        for write in self.staged:
+            yield f"- {as_text(write.command)}"
+            for change in write.changes:
+                texts = (excerpt(self.masks.blank(text), 500) for text in change.old + change.new)
+                yield f"    - **{write.store}**, {change.kind}: {self.quote(' → '.join(texts))}"
+
+    # The past
+
+    def days(self, changes: Iterable[Recent]) -> Iterator[str]:
+        """Yield each day's heading, its single changes, and a callout for each large batch."""
         for day, of_day in groupby(changes, lambda change: change.day):
-            lines.append(f"\n**{day}**\n")
-            for _, store, source, kind, gist in of_day:
-                lines.append(f"- {store}, {kind} {by_whom(source)}: {self.quote(gist)}")
-        return "\n".join(lines).strip() or "None yet."
+            batches = defaultdict(list)
+            for change in of_day:
+                batches[change.store, change.what].append(change)
+            single, folded = list[str](), []
+            for (store, what), batch in batches.items():
+                number = sum(change.number for change in batch)
+                gists = [self.quote(change.gist) for change in batch if change.gist]
+                if number <= UNFOLDED:
+                    single += [f"- **{store}**, {what}: {gist}" for gist in gists]
+                    continue
+                if number > len(gists):
+                    gists.append(f"and {number - len(gists):,} more")
+                title, lines = f"{store}: {number:,} {what}", (f"- {gist}" for gist in gists)
+                folded.append(callout("note", title, *lines, folded=True))
+            yield from filter(None, [f"### {day}", "\n".join(single), *folded])
 
     @staticmethod
     def chart(days: Mapping[str, Sequence[int]]) -> str:
@@ -3082,7 +3175,7 @@ def unescaped(path: Path, data: bytes | None) -> str:
             accounts = Ledger.parse(data, path).stores.values()
             entries = [entry for account in accounts for entry in account.entries]
             return DELIMITER.join([re.sub(JSON_BLOCK, "", text, count=1), *entries])
-    return from_text(text) if path.name.endswith((OVERVIEW, SKILLS_INDEX)) else text
+    return from_text(text) if path.name.endswith(QUOTING_PAGES) else text
 
 
 class Share(Request):
@@ -3375,7 +3468,6 @@ TURN_WAIT = 90
 INDEX_LOCK_WAIT = 5
 PROCESS_LIMIT = 30
 SLOW_PROCESS_LIMIT = 90
-SYNC_PROGRAM, ARCHIVE_PROGRAM = "hermes-memory-sync", "hermes-memory-archive"
 MARK = b"Part of hermes-memory-sync"  # In each file that `init` installs.
 
 
@@ -5084,8 +5176,9 @@ class Remote:
 REVISIONS_KEPT = 1000
 PROFILES, MACHINES = OTHER_PLACES = "profiles", "machines"  # The folders below a place's own.
 FIRST = "first"  # The name of the machine that has our top folder, until its ledger gives one.
+ARCHIVE_FILES = "archive/*.md"
 PUT_BACK_GIT = "To keep the old history, put back .git from a clone or a backup."
-OUR_NAMES = "(?:USER|MEMORY|SOUL|overview|skills-index|shared)"
+OUR_NAMES = "(?:USER|MEMORY|SOUL|overview|skills-index|archive-index|shared)"
 CONFLICT_COPY = rf"""(?xi) {OUR_NAMES}
     ( [\W_].*conflict.*                    # Syncthing, Dropbox, Nextcloud, Obsidian Sync
     | [ ]\d+ | [ ]?\(\d+\)                 # iCloud, Google Drive
@@ -5212,6 +5305,7 @@ class Place:
         self.key = digest(str(self.folder))
         self.revisions, self.archive = profile.records / "revisions", self.folder / "archive"
         self.record = RecordFile(profile.records / f"place-{self.key}.json")
+        self.synced_with: Sequence[Place] = ()  # Places that this run is about to give notes.
 
     def note(self, store: Store) -> Path:
         return self.folder / f"{store}.md"
@@ -5240,6 +5334,13 @@ class Place:
         """Return the names of the other profiles that have notes in this vault."""
         others = (other for other in self.profile.all_profiles() if other.name != self.profile.name)
         return [p.name for p in others if (p.folder_in(self.base) / f"{USER}.md").exists()]
+
+    def profile_overviews(self) -> dict[str, Path]:
+        """Return the overview of each other profile that this machine has in the vault."""
+        folders = {f.name: f for f in self.base.glob(f"{PROFILES}/*")} | {"default": self.base}
+        folders = {name: f for name, f in folders.items() if os.path.exists(f / OVERVIEW)}
+        folders |= {p.profile.name: p.folder for p in self.synced_with if p.base == self.base}
+        return {name: f / OVERVIEW for name, f in sorted(folders.items()) if f != self.folder}
 
     def conflict_copies(self) -> list[str]:
         names = set(list_folder(self.folder)) - {self.note(store).name for store in STORES}
@@ -5291,6 +5392,8 @@ class Place:
 
     def peers(self) -> list[Place]:
         """Return the places that this profile has on other machines."""
+        if self.is_first and not os.path.isdir(self.top / MACHINES):
+            return []
         others = (place for place in self.machines() if place.base != self.base)
         names = f"{USER}.md", LEDGER
         return [p for p in others if any(os.path.lexists(p.folder / name) for name in names)]
@@ -5448,17 +5551,15 @@ class Place:
             if folder.is_symlink() or (folder / ".git").exists():
                 raise SyncError(folder, cause, "Make it a plain folder, or use another --folder.")
 
-    def require_encryption(
-        self, repo: Repo, with_archive: bool = False, with_ledger: bool = False
-    ) -> None:
-        """Raise unless git will filter every file that quotes entries, or none of them."""
+    def require_encryption(self, repo: Repo, *new: str) -> None:
+        """Raise unless git will filter every file that quotes entries, or none of them.
+
+        `new` names those that are about to be written.
+        """
         folders = self.folder, self.profile.folder_in(self.top)  # The first machine's counts too.
         notes = [folder / f"{store}.md" for folder in folders for store in MEMORIES]
-        quoting = [self.folder / OVERVIEW]
-        if with_archive:
-            quoting.append(self.archive / "*.md")
-        if with_ledger:
-            quoting.append(self.folder / LEDGER)
+        present = [name for name in (ARCHIVE_INDEX, LEDGER) if os.path.exists(self.folder / name)]
+        quoting = [self.folder / name for name in (OVERVIEW, *new, *present)]
         repo.require_filters([*notes, self.note(SOUL), *quoting])
         plain = [path for path in quoting if not repo.filters[path]]
         if plain and any(repo.filters[note] for note in notes):
@@ -5560,7 +5661,7 @@ def read_backup(store: Store, path: Path) -> list[str]:
     page = Page.parse(data, path)
     properties = page.properties()
     if properties.get("source") == "hermes-agent":
-        types = {"user", "memory", "soul", "overview", "skills-index", "archive"}
+        types = {"user", "memory", "soul", "archive", *(Path(name).stem for name in PAGES)}
         if properties.get("type", "").lower() not in types - {store.name.lower()}:
             return store.parse_note(page, path).entries
     elif not page.text.strip():  # Such as a lock file. Restoring it would empty the store.
@@ -6183,6 +6284,117 @@ class Alerts:
 
 
 # ==================================================================================================
+# Archive
+# ==================================================================================================
+
+ARCHIVE_NAME = (
+    r"(?P<y>\d{4})(?P<m>\d\d)(?P<d>\d\d)T\d{6}-(?P<store>USER|MEMORY)-(?P<id>[0-9a-f]{8})"
+)
+DETAILS = ("reason", "skill", "hindsight")  # Why it left, and which skill and bank have it too.
+
+
+class Archived(NamedTuple):
+    """One file in a place's archive."""
+
+    place: Place
+    path: Path
+    data: bytes
+    id: str
+    store: Store
+    time: str
+    details: Mapping[str, str]  # Those of `DETAILS` that it has.
+    note: Note  # It has one entry, unless the owner split it.
+    machine: str = ""  # The other machine whose file it is.
+
+    @property
+    def reason(self) -> str:
+        return self.details.get("reason", "")
+
+    @property
+    def text(self) -> str:
+        return "\n\n".join(self.note.entries)
+
+    @property
+    def shown(self) -> str:
+        return self.place.profile.masks.hide(self.text)
+
+    @staticmethod
+    def render(store: Store, entry: str, details: Mapping[str, str]) -> bytes:
+        properties = {
+            "store": store.name,
+            "id": json.dumps(entry_id(entry)),  # Or an editor may take 12e45678 for a number.
+            "archived": timestamp(time.time()),
+            **{name: json.dumps(text, ensure_ascii=False) for name, text in details.items()},
+        }
+        return Page.render("archive", properties, f"## Entry\n{Note.markdown_of(entry)}")
+
+    @staticmethod
+    def parse(place: Place, path: Path, data: bytes) -> Archived:
+        """The file's name stands in for properties that the owner removed."""
+        page, properties = Page.parse(data, path), {}
+        if named := re.match(ARCHIVE_NAME, path.name):
+            day = "-".join(named.group("y", "m", "d"))
+            properties = {"store": named["store"], "id": named["id"], "archived": day}
+        properties.update(page.properties())
+        store, key = Store.named(properties.get("store", ""), MEMORIES), properties.get("id", "")
+        if not store or not key:
+            remedy = "Put back its store and id properties."
+            raise SyncError(path, "names no store or no id", remedy)
+        text = page.body.strip().removeprefix("## Entry\n")  # Unedited, it is the very entry.
+        note = store.parse_note(page, path, Known([text]) if entry_id(text) == key else None)
+        if not note.entries:
+            raise SyncError(path, "holds no entry", "Put the text under an Entry heading.")
+        note = note.revealed(place.profile.masks)
+        details = {name: properties[name] for name in DETAILS if properties.get(name)}
+        when = properties.get("archived", "")
+        return Archived(place, path, data, key.lower(), store, when, details, note)
+
+    @staticmethod
+    def all_in(place: Place, stores: Sequence[Store], report: Report) -> list[Archived]:
+        """Return the archive, newest first. A damaged file is named and skipped."""
+        place.require_folder()
+        found = []
+        for listed in list_folder(place.archive):
+            name = re.sub(r"^\.(.*)\.icloud$", r"\1", listed) if listed[0] == "." else listed
+            try:
+                if name.lower().endswith(".md") and name[0] != ".":
+                    path = place.archive / name
+                    found.append(Archived.parse(place, path, read_vault_file(path) or b""))
+            except (SyncError, OSError) as error:
+                report.point_out(f"Skipped {SyncError.of(error)}")
+        return sorted((a for a in found if a.store in stores), key=lambda a: a.time)[::-1]
+
+    @staticmethod
+    def index_page(place: Place) -> str:
+        """Return the text of archive-index.md."""
+        found = Archived.all_in(place, MEMORIES, damage := Report())
+        named = place.profile.name_in_commands
+        promote = f"{ARCHIVE_PROGRAM} promote STORE ID" + (f" --profile {named}" if named else "")
+        sections = [
+            "# Archive",
+            f"{count(len(found), 'entry')} outside the agent's memory. To bring one in, run "
+            f"`{promote}`. This page is generated. Back to the {link('overview', OVERVIEW)}.",
+        ]
+        if damage.notices:
+            title = f"{count(len(damage.notices), 'file')} cannot be read"
+            sections.append(callout("warning", title, f"`{ARCHIVE_PROGRAM} list` says why."))
+        for day, files in groupby(found[:PAGE_ROWS], lambda each: each.time[:10]):
+            heading = ["Entry", "Store", "Reason", "Id"]
+            sections += [
+                f"## {as_text(day) or 'No date'}",
+                table(heading, *map(Archived.row, files)),
+            ]
+        if len(found) > PAGE_ROWS:
+            sections.append(f"To find the older ones, run `{ARCHIVE_PROGRAM} search`.")
+        return "\n\n".join(sections)
+
+    def row(self) -> list[str]:
+        blank = self.place.profile.masks.blank
+        entry, reason = (as_text(excerpt(blank(text))) for text in (self.text, self.reason))
+        return [entry, self.store.name, reason, link(self.id[:8], f"archive/{self.path.name}")]
+
+
+# ==================================================================================================
 # Transaction
 # ==================================================================================================
 
@@ -6200,7 +6412,8 @@ class Committer:
     Without `repo`, and after a commit has failed, backups stand in for commits.
     """
 
-    ROUTINE = {OVERVIEW: "overview", LEDGER: "ledger"}  # A subject names these only if alone.
+    # A subject names these only if they are alone.
+    ROUTINE = {OVERVIEW: "overview", ARCHIVE_INDEX: "archive index", LEDGER: "ledger"}
 
     def __init__(
         self, place: Place, repo: Repo | None, report: Report, stores: Mapping[Store, Comparison]
@@ -6381,30 +6594,111 @@ class PageWriter:
         self.place.record.put(self.place.page_record()._replace(**fields))
 
     def remember(self, store: Store, source: str, changes: Sequence[Change]) -> None:
-        """Note changes to Hermes for the overview."""
-        day, masks, newest = timestamp(time.time())[:10], self.place.profile.masks, changes[::-1]
-        rows = [Recent(day, store.name, source, c.kind, c.gist(masks)) for c in newest[:SHOWN]]
-        self.record(latest=[*rows, *self.place.page_record().latest][:SHOWN])
+        """Note changes to Hermes for the overview. Of a very large batch, the rest are counted."""
+        row, newest = partial(Recent, day_of(time.time()), store.name, source), changes[::-1]
+        rows = [row(c.kind, c.gist(self.place.profile.masks)) for c in newest[:BATCH_ROWS]]
+        rest = Counter(change.kind for change in newest[BATCH_ROWS:])
+        self.add_recent([*rows, *(row(kind, "", number) for kind, number in rest.items())])
+
+    def remember_skills(self, changes: Iterable[tuple[str, str]]) -> None:
+        """A skill that is edited all day gets one line."""
+        rows = [Recent(day_of(time.time()), "Skill", "", kind, name) for kind, name in changes]
+        known = set(self.place.page_record().changes)
+        self.add_recent([row for row in rows if row not in known])
+
+    def add_recent(self, rows: list[Recent]) -> None:
+        """Days are kept by their number and not by their age, as the clock may be wrong."""
+        if rows:
+            rows = [*rows, *self.place.page_record().changes][:PAGE_ROWS]
+            days = unique(row.day for row in rows)[:DAYS_SHOWN]
+            self.record(recent=[row for row in rows if row.day in days], latest=[])
+
+    def overview(self, stores: Mapping[Store, Comparison]) -> Overview:
+        place, profile = self.place, self.place.profile
+        decisions = [
+            f"{store}: {notice.problem}"
+            for store, sides in stores.items()
+            for notice in StoreNotices(place, sides).decisions()
+        ]
+        decisions += [f"{name} is a conflict copy." for name in place.conflict_copies()]
+        indexes = {"skills": place.folder / SKILLS_INDEX, "archive": place.folder / ARCHIVE_INDEX}
+        machines = {peer.machine: peer.folder / OVERVIEW for peer in place.peers()}
+        pages = {
+            "Browse": {name: path for name, path in indexes.items() if os.path.exists(path)},
+            "Other profiles": place.profile_overviews(),
+            "Other machines": machines,
+        }
+        links = {
+            label: {n: Path(os.path.relpath(p, place.folder)).as_posix() for n, p in paths.items()}
+            for label, paths in pages.items()
+        }
+        return Overview(
+            profile=profile.name,
+            machine=place.machine if machines else "",
+            option=f"--profile {profile.name}" if profile.name_in_commands else "",
+            stores=stores,
+            switched_off=[store for store in STORES if not profile.enabled(store)],
+            staged=profile.staged,
+            decisions=unique(decisions),
+            links=links,
+            skills=place.page_record().skills,
+        )
 
     def update_overview(self, stores: Mapping[Store, Comparison]) -> None:
-        """An edit of the owner's stays until the facts change."""
-        place, record = self.place, self.place.page_record()
-        switched_off = [store for store in STORES if not place.profile.enabled(store)]
-        overview = Overview(stores, switched_off, place.profile.staged)
-        page, fingerprint = read_vault_file(place.folder / OVERVIEW), overview.fingerprint()
-        found = Stamp.read(page)
-        stamp = self.next_stamp(OVERVIEW, found, fingerprint, record.overview)
-        edited = page and not found.intact and fingerprint in (found.fingerprint, record.overview)
-        if stamp and stamp != found and not edited:
-            today, year_ago = (timestamp(time.time() - days * DAY)[:10] for days in (0, 360))
+        overview, record = self.overview(stores), self.place.page_record()
+        fingerprint = overview.fingerprint()
+        if stamp := self.due_stamp(OVERVIEW, fingerprint, record.overview):
+            today, month_ago, year_ago = (
+                day_of(time.time() - n * DAY) for n in (0, DAYS_SHOWN, 360)
+            )
             days = dict(list(record.fullness.items())[-360:])  # By number: the clock may be wrong.
             days[today] = [int(stores[store].percent) for store in MEMORIES]
             self.record(fullness=days)
-            past = record._replace(fullness={d: days[d] for d in days if year_ago < d <= today})
-            wrote: dict[Store, float | None] = {s: place.agent_wrote(s) for s in MEMORIES}
-            body = overview.body(place.profile.name, wrote, past)
-            self.write({OVERVIEW: stamp.render(OVERVIEW, body)})
+            body = overview.body(
+                {store: self.place.agent_wrote(store) for store in MEMORIES},
+                [change for change in record.changes if month_ago < change.day <= today],
+                {day: days[day] for day in days if year_ago < day <= today},
+            )
+            self.write({OVERVIEW: stamp.render(OVERVIEW, body, **overview.properties())})
         self.record(overview=fingerprint)
+
+    def update_archive_index(self) -> None:
+        """The archive is read only if one of its files, or the index, has changed."""
+        place, record, masks = self.place, self.place.page_record(), self.place.profile.masks
+        names = list_folder(place.archive)
+        files = stat_signature(f"{place.archive}/{name}" for name in names)
+
+        def signature() -> str:
+            index = stat_signature([f"{place.folder}/{ARCHIVE_INDEX}"])
+            return digest([__version__, bool(masks.salt), len(masks.values), files, index])
+
+        if not (names or record.archive) or signature() == record.archive_files:
+            return
+        body = Archived.index_page(place)
+        fingerprint = f"s{digest(body)}"
+        if stamp := self.due_stamp(ARCHIVE_INDEX, fingerprint, record.archive):
+            page = stamp.render(ARCHIVE_INDEX, body)
+            if not (self.may_quote_in(ARCHIVE_INDEX) and self.write({ARCHIVE_INDEX: page})):
+                return
+        self.record(archive=fingerprint, archive_files=signature())
+
+    def may_quote_in(self, name: str) -> bool:
+        """A page that git would not encrypt with the notes is left out, and stops nothing else."""
+        try:
+            if self.committer.repo:
+                self.place.require_encryption(self.committer.repo, name)
+        except SyncError as error:
+            self.report.add(Notice.of(error)._replace(level=Level.ADVICE, key=f"plain {name}"))
+            return False
+        return True
+
+    def due_stamp(self, name: str, fingerprint: str, last: str) -> Stamp | None:
+        """Return a page's stamp if it is to be written. An edit stays until the facts change."""
+        page = read_vault_file(self.place.folder / name)
+        found = Stamp.read(page)
+        stamp = self.next_stamp(name, found, fingerprint, last)
+        is_edited = page and not found.intact and fingerprint in (found.fingerprint, last)
+        return None if stamp == found or is_edited else stamp
 
     def next_stamp(self, name: str, found: Stamp, fingerprint: str, last: str) -> Stamp | None:
         """Return the stamp that a page should have, or None if it is another home's to keep.
@@ -6518,7 +6812,7 @@ class SkillCopier:
 
     def signature(self, *facts: object) -> str:
         """Return what changes whenever there may be work, without reading any skill or copy."""
-        generated = sorted(set(self.place.page_record().generated) - {OVERVIEW, LEDGER})
+        generated = sorted(set(self.place.page_record().generated) - set(Committer.ROUTINE))
         in_vault = stat_signature(f"{self.place.folder}/{name}" for name in generated)
         return digest([__version__, self.masked_by, len(self.masks.values), facts, in_vault])
 
@@ -6549,6 +6843,7 @@ class SkillCopier:
             pages.write({n: files[n] for n in files if not (self.place.folder / n).exists()})
             pages.record(skills=fingerprint)
             return False
+        pages.remember_skills(self.changes(own, earlier, files))
         stale = set(self.ours)
         if 0 < found.edition < stamp.edition and fingerprint == last:
             stale |= linked  # They came back with an earlier index.
@@ -6560,6 +6855,25 @@ class SkillCopier:
         pages.record(skills=fingerprint, had=sorted(had), masked_by=self.masked_by if done else "")
         return done
 
+    def changes(
+        self, own: Inventory, earlier: Inventory, files: Mapping[str, bytes]
+    ) -> Iterator[tuple[str, str]]:
+        """Yield how each custom or hub skill has changed since the last sync, and its name."""
+        before, now = (
+            {s.key: s for s in i.skills if s.origin != "bundled"} for i in (earlier, own)
+        )
+        for key, skill in now.items():
+            copies = [copy for copy in skill.copies().values() if copy in files]
+            if key not in before:
+                yield "added", skill.name
+            elif self.record.custom_skills and (  # Format 1 copied less, and masked nothing.
+                set(skill.files) != set(before[key].files)
+                or not all(self.is_copied(copy, files[copy]) for copy in copies)
+            ):
+                yield "edited", skill.name
+        had = set() if self.installed.unseen else {*self.ours, *self.record.had}
+        yield from (("removed", s.name) for key, s in before.items() if key in had - set(now))
+
     def page(self, own: Inventory, earlier: Inventory) -> str:
         """Return the index, with all that it had and that this home has not given up.
 
@@ -6569,8 +6883,8 @@ class SkillCopier:
         absent = [
             skill
             for skill in earlier.skills
-            if skill.key not in known and skill.origin != "bundled"
-            if not skill.copy or (self.place.folder / skill.copy).exists()
+            if skill.key not in known
+            if skill.origin == "hub" or (skill.copy and (self.place.folder / skill.copy).exists())
         ]
         limits = {name: limit for name, limit in earlier.limits.items() if name not in known}
         if absent and not self.record.skills:
@@ -6594,7 +6908,9 @@ class SkillCopier:
                 texts |= {copy: data[name] for name, copy in row.copies().items() if name in data}
             listed.append(row)
         for name, text in texts.items():  # Finding them is slow, so only in a text that is new.
-            if self.masked_by != self.record.masked_by or not self.is_copied(name, text):
+            if self.masked_by != self.record.masked_by or not self.is_copied(
+                name, self.masked(text)
+            ):
                 self.masks.learn([bytes_as_text(text)])
         listed = [row._replace(description=self.masks.blank(row.description)) for row in listed]
         return listed, {name: self.masked(text) for name, text in texts.items()}
@@ -6603,7 +6919,7 @@ class SkillCopier:
         return text_as_bytes(self.masks.hide(bytes_as_text(data)))
 
     def is_copied(self, name: str, data: bytes) -> bool:
-        return digest(self.masked(data)) in self.record.generated.get(name, ())
+        return digest(data) in self.record.generated.get(name, ())
 
     def read(
         self, skill: Skill, row: Listed, before: Mapping[str, Listed]
@@ -6840,6 +7156,8 @@ class Transaction:
         with self.report.guard():
             SkillCopier(self.pages).update()
         with self.report.guard():
+            self.pages.update_archive_index()
+        with self.report.guard():
             if len(stores) == len(STORES):
                 self.pages.update_overview(stores)
             if self.committer.repo:
@@ -6964,7 +7282,7 @@ class Sharing:
         if found and found._replace(changed=ledger.changed) == ledger:
             return
         if pages.committer.repo:
-            place.require_encryption(pages.committer.repo, with_ledger=True)
+            place.require_encryption(pages.committer.repo, LEDGER)
         fingerprint, last = f"s{digest([ledger.machine, stores])}", place.page_record().ledger
         stamp = pages.next_stamp(LEDGER, Stamp.read(place.read_inside(LEDGER)), fingerprint, last)
         if stamp and pages.write({LEDGER: stamp.render(LEDGER, ledger.body())}, ours=[LEDGER]):
@@ -7805,6 +8123,7 @@ class Sync:
                     self.commit_rest(repo, places)
             may_push = self.pull(repo, places) if repo and options.pull else True
             for place in places:
+                place.synced_with = places
                 self.sync_place(place, repo)
             if repo and options.push and may_push:
                 with self.closing.guard():
@@ -8888,8 +9207,8 @@ class Doctor:
 
     def check_filter(self) -> Iterator[Notice]:
         if repo := self.place.find_repo():
-            is_sharing = bool(self.place.sharing().stores)
-            self.place.require_encryption(repo, with_archive=True, with_ledger=is_sharing)
+            ledger = [LEDGER] if self.place.sharing().stores else []
+            self.place.require_encryption(repo, ARCHIVE_FILES, ARCHIVE_INDEX, *ledger)
             filtered = [note for note in map(self.place.note, MEMORIES) if repo.filters[note]]
             if plain := repo.count_unencrypted(filtered):
                 versions = count(plain, "version")

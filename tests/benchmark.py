@@ -20,7 +20,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 from support.chats import chatting
 from support.inputs import awkward
 from support.machines import Machine
-from support.programs import ARCHIVE, SYNC, archive_script, shell
+from support.programs import ARCHIVE, SYNC, shell
 from support.world import World, add_skill, add_whole_skill
 
 import hermes_memory_sync as engine
@@ -139,11 +139,12 @@ def first_commit_time(root, number):
 
 
 def fill_archive(world, number):
-    render = archive_script["render_archived"]
     (world.folder / "archive").mkdir()
     for entry in sentences(number):
         name = f"20260101T000000-USER-{engine.entry_id(entry)}.md"
-        (world.folder / "archive" / name).write_bytes(render(engine.USER, entry, {}))
+        (world.folder / "archive" / name).write_bytes(
+            engine.Archived.render(engine.USER, entry, {})
+        )
 
 
 def talkative_world(root, messages):
