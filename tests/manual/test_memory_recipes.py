@@ -1,21 +1,34 @@
 """The recipes for editing, making room and privacy run as typed."""
 
+import sys
+
 import pytest
 from support.chats import chatting
 from support.manual import follow
-from support.programs import (
-    needs,
-)
+from support.programs import needs, shell
 from support.world import FOUR, snapshot
 
 
-def test_history(user):
+def test_editing(user):
+    page = "docs/editing.md"
+    user.edit("Surabaya", "Bandung")
+    said = follow(page, "Correcting a fact")
+    assert said.count("~ Lives in [-Surabaya-]{+Bandung+}") == 2
+    assert "Lives in Bandung" in user.memory() and user.waiting() == 0
+
     user.forget("chess")
     user.run("sync")
-    assert "- Plays chess" in follow("docs/history.md", "When did it learn.*?")
-    follow("docs/history.md", "Going back")
-    assert "Plays chess" in user.memory()
-    assert FOUR[2] in follow("docs/history.md", "Why does it believe this.")
+    said = follow(page, "Looking back")
+    assert "+ Drinks black coffee" in said and "- Plays chess" in said
+    assert "Hermes already holds that" in follow(page, "Going back")
+    assert user.memory()[-1] == "Plays chess"
+    assert FOUR[2] in follow(page, "Why does it believe this.")
+
+    follow(page, "Two-way sync")
+    user.append("Keeps bees")
+    [job] = user.jobs()
+    shell(sys.executable, user.home / "scripts" / job["script"])
+    assert "Keeps bees" in user.memory()
 
 
 def test_a_full_memory(user):
@@ -25,10 +38,11 @@ def test_a_full_memory(user):
     user.set_limits(USER=user.used())
     with chatting(user) as chat:
         chat.turn("Keeps bees")
-    follow(page, "Making room")
+    assert "finished work" in follow(page, "Making room")
+    assert done not in user.memory()
     assert "gave it up" in follow(page, "Choosing for yourself")
     assert set(user.memory()) == {*FOUR[:3], "Has a cat and plays chess"}
-    follow(page, "Facts that were refused")
+    assert "(refused by a full memory)\n    Keeps bees" in follow(page, "Facts that were refused")
     assert user.archived() == ["Keeps bees", "Owns a cat", FOUR[3], done]
     follow(page, "Putting a procedure in a skill")
     follow(page, "Letting the agent use the archive")
@@ -38,7 +52,7 @@ def test_a_full_memory(user):
 
 @pytest.mark.parametrize("tool", [pytest.param(t, marks=needs(t)) for t in ("git-crypt", "age")])
 def test_encryption(reader, tool):
-    follow("docs/security.md", tool)
+    follow("docs/privacy.md", tool)
     reader.forget("chess")
     reader.run("sync")
     reader.note().touch()
@@ -49,21 +63,21 @@ def test_encryption(reader, tool):
 
 
 def test_really_forgetting(user):
-    assert "git filter-repo" in follow("docs/security.md", "Really forgetting")
+    assert "git filter-repo" in follow("docs/privacy.md", "Really forgetting")
     assert not any(b"Plays chess" in data for data in snapshot(user.home, user.folder).values())
     assert "Owns a cat" in user.entries()
 
 
 @needs("git-filter-repo")
 @pytest.mark.parametrize("days", [0, 2])
-def test_starting_our_folders_history_again(user, days):
+def test_starting_the_history_again(user, days):
     for day in range(days):
         (user.vault / "Diary.md").write_text(f"Day {day}")
         user.commit_all()
     user.forget("chess")
     user.edit("Surabaya", "Bandung")
     user.run("sync")
-    follow("docs/security.md", "Starting our folder's history again")
+    follow("docs/privacy.md", "Starting the history again")
     assert b"\nPlays chess" not in user.git_objects() and user.waiting() == 1
     assert len(user.git("log", "--oneline", "--", "Diary.md").splitlines()) == days
     user.assert_idle()
