@@ -3,14 +3,15 @@
 import shutil
 
 from support.manual import follow
+from support.programs import git
 from support.world import FOUR, add_skill
 
 
 def test_a_server_and_a_laptop(user):
-    follow("docs/remotes.md", "Set it up")
+    follow("docs/machines.md", "Editing from a phone or a laptop")
     laptop = user.but(vault="Laptop")
     laptop.git("clone", user.root / "backup/vault.git", ".")
-    follow("docs/remotes.md", "The merge driver")
+    follow("docs/machines.md", "The merge driver")
     laptop.append("Runs at dawn")
     laptop.commit_all()
     user.learn("Owns a dog")
@@ -34,11 +35,17 @@ def test_sharing_over_a_file_carrier(user):
     assert "Owns a cat" in (user.folder / "shared.md").read_text()
 
 
-def test_getting_a_skill_back_and_rebuilding(user):
+def test_backing_up_getting_a_skill_back_and_rebuilding(user):
     skill = add_skill(user.home / "skills", "garden/water-plants")
-    user.run("sync")
+    remote = user.add_remote()
+    follow("docs/backup.md", "Keeping a backup")
+    assert "_hermes/skills/water-plants.md" in git(remote, "ls-tree", "-r", "HEAD")
     shutil.rmtree(skill.parent)
     assert "+ water-plants" in follow("docs/backup.md", "Getting a skill back")
+    assert skill.exists()
     shutil.rmtree(user.home)
-    follow("docs/backup.md", "Rebuilding a dead server")
+    shutil.rmtree(user.vault)
+    git(user.root, "clone", remote, user.vault)
+    assert "USER: added 5 entries" in follow("docs/backup.md", "Rebuilding a dead server")
     assert user.memory() == [*FOUR, "Owns a cat"] and skill.exists() and len(user.jobs()) == 1
+    assert git(remote, "rev-parse", "HEAD") == user.head()
