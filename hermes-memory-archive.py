@@ -2243,7 +2243,9 @@ COMMANDS = {
         "move entries from memory into the archive",
         [
             STORE,
-            Option.value("text", "TEXT", "a unique piece of an entry, or its id", nargs="+"),
+            Option.value(
+                "text", "TEXT", "for each entry, its id or a unique piece of it", nargs="+"
+            ),
             Option.value("--reason", "WHY", "a note to keep with them", as_line),
             Option.value(
                 "--add", "TEXT", "an entry that takes their place", as_entry, action="append"
@@ -2279,7 +2281,7 @@ COMMANDS = {
         "move an archived entry back into memory",
         [
             STORE,
-            Option.value("text", "TEXT", "a unique piece of the entry, or its id", nargs="+"),
+            Option.value("text", "TEXT", "one entry's id, or a unique piece of it", nargs="+"),
             Option.trust(),
             Option.dry_run(),
         ],
@@ -2328,7 +2330,16 @@ COMMANDS = {
         ['forget "wifi password"', "forget USER 3f9a1c2e --yes"],
     ),
 }
-ARCHIVE = Program(NAME, "Make room in Hermes Agent's memory without losing anything.", COMMANDS)
+ARCHIVE = Program(
+    NAME,
+    "Make room in Hermes Agent's memory without losing anything.",
+    COMMANDS,
+    {
+        "to make room": "suggest archive",
+        "to use the archive": "list search promote rescue",
+        "to trace or erase one fact": "why forget",
+    },
+)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -79,7 +79,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TextIO, TypeVar
 
 __all__ = ["main", "merge"]
-__version__ = "1.0.0"
+__version__ = "1.1.0"
 
 # All that hermes-memory-archive.py may import. The two files are installed together, so these names
 # may change from one release to the next.
@@ -221,6 +221,12 @@ def count(number: int, noun: str) -> str:
 def excerpt(text: str, width: int = 100) -> str:
     line = " ".join(text.split())
     return line if len(line) <= width else line[: width - 3] + "..."
+
+
+def new_lines(old: str, new: str) -> str:
+    """Return the lines of a text that an earlier one lacks."""
+    familiar = set(old.split("\n"))
+    return "\n".join(line for line in new.split("\n") if line not in familiar)
 
 
 def line_number(text: str, offset: int) -> int:
@@ -641,9 +647,6 @@ class Change(NamedTuple):
         if self.old and self.new:
             return "edited"
         return "added" if self.new else "removed"
-
-    def gist(self, masks: Masks) -> str:
-        return excerpt(masks.blank(" / ".join(self.new or self.old)))
 
 
 class Merged(NamedTuple):
@@ -1662,6 +1665,10 @@ class Store(ABC):
     def admit(self, hermes: list[str], proposal: Proposal, limit: int) -> Verdict:
         """Take Hermes as near to the proposal as its holds and the limit allow."""
 
+    def gist(self, change: Change, masks: Masks) -> str:
+        """Return one line that tells a change from others."""
+        return excerpt(masks.blank(" / ".join(change.new or change.old)))
+
     def parse_leniently(self, data: bytes | None) -> list[str]:
         """Like `parse`, for a copy in which a bad byte does no harm."""
         return self.parse(decode_leniently(data).encode(), "")
@@ -1890,8 +1897,12 @@ class TextStore(Store):
     def texts_to_scan(self, change: Change) -> Sequence[str]:
         """Return the old text, the new one, and the new lines alone."""
         old, new = "".join(change.old), "".join(change.new)
-        familiar = set(old.split("\n"))
-        return old, new, "\n".join(line for line in new.split("\n") if line not in familiar)
+        return old, new, new_lines(old, new)
+
+    def gist(self, change: Change, masks: Masks) -> str:
+        """The text starts the same after most edits, so show the lines that are new."""
+        old, new = (masks.blank("".join(side)) for side in change)
+        return excerpt(new_lines(old, new).strip() or new or old)
 
     def objections(self, change: Change, found: Mapping[str, list[str]]) -> list[str]:
         """The new lines count alone, and together with those that Hermes has."""
@@ -2517,6 +2528,7 @@ PLAIN_NAME = r"\w[\w.-]{0,99}"
 WINDOWS_DEVICE = r"(?:con|prn|aux|nul|com\d|lpt\d)(?=\.|$)"  # No file can have such a name.
 FILLING, NEARLY_FULL = 90, 98  # Percent of the limit.
 DAYS_SHOWN = 30
+SKILL = "Skill"  # Stands where the overview names a store.
 UNFOLDED = 5  # A batch of more changes is folded.
 BATCH_ROWS, PAGE_ROWS = 100, 2000  # The most rows of one batch, and of one page.
 
@@ -2701,7 +2713,7 @@ class Recent(NamedTuple):
     """A change to Hermes, as the overview lists it."""
 
     day: str
-    store: str  # Or "Skill".
+    store: str  # Or `SKILL`.
     source: str
     kind: str
     gist: str
@@ -2958,7 +2970,7 @@ class Overview(NamedTuple):
                 remedy = f"A full store refuses new facts. To make room, run {suggest}."
                 yield callout("warning", f"{store} has {left} left", remedy)
         if waiting := sum(sides.waiting_count for sides in self.stores.values()):
-            remedy = f"To give them to the agent, run {self.command(f'{SYNC_PROGRAM} import')}."
+            remedy = f"To apply what you changed, run {self.command(f'{SYNC_PROGRAM} import')}:"
             yield callout("todo", f"{count(waiting, 'edit')} to import", remedy, *self.waiting())
         if self.staged:
             title = f"{count(len(self.staged), 'write')} awaiting approval"
@@ -2968,7 +2980,7 @@ class Overview(NamedTuple):
     def waiting(self) -> Iterator[str]:
         for store, sides in self.stores.items():
             for change in sides.waiting[:UNFOLDED]:
-                yield f"- **{store}**, {change.kind}: {self.quote(change.gist(self.masks))}"
+                yield f"- **{store}**, {change.kind}: {self.quote(store.gist(change, self.masks))}"
             if len(sides.waiting) > UNFOLDED:
                 yield f"- **{store}**: {len(sides.waiting) - UNFOLDED:,} more"
             if sides.reordered:
@@ -2998,8 +3010,8 @@ class Overview(NamedTuple):
                     continue
                 if number > len(gists):
                     gists.append(f"and {number - len(gists):,} more")
-                title, lines = f"{store}: {number:,} {what}", (f"- {gist}" for gist in gists)
-                folded.append(callout("note", title, *lines, folded=True))
+                title = f"{store}, {what}: {count(number, 'skill' if store == SKILL else 'entry')}"
+                folded.append(callout("note", title, *(f"- {g}" for g in gists), folded=True))
             yield from filter(None, [f"### {day}", "\n".join(single), *folded])
 
     @staticmethod
@@ -3468,6 +3480,7 @@ TURN_WAIT = 90
 INDEX_LOCK_WAIT = 5
 PROCESS_LIMIT = 30
 SLOW_PROCESS_LIMIT = 90
+ARCHIVE_SCRIPT = (f"{ARCHIVE_PROGRAM}.py", "hermes_memory_archive.py")  # In a clone; in a wheel.
 MARK = b"Part of hermes-memory-sync"  # In each file that `init` installs.
 
 
@@ -6379,11 +6392,9 @@ class Archived(NamedTuple):
             title = f"{count(len(damage.notices), 'file')} cannot be read"
             sections.append(callout("warning", title, f"`{ARCHIVE_PROGRAM} list` says why."))
         for day, files in groupby(found[:PAGE_ROWS], lambda each: each.time[:10]):
-            heading = ["Entry", "Store", "Reason", "Id"]
-            sections += [
-                f"## {as_text(day) or 'No date'}",
-                table(heading, *map(Archived.row, files)),
-            ]
+            rows = map(Archived.row, sorted(files, key=lambda a: (a.store.name, a.reason, a.shown)))
+            sections.append(f"## {as_text(day) or 'No date'}")
+            sections.append(table(["Entry", "Store", "Reason", "Id"], *rows))
         if len(found) > PAGE_ROWS:
             sections.append(f"To find the older ones, run `{ARCHIVE_PROGRAM} search`.")
         return "\n\n".join(sections)
@@ -6413,7 +6424,12 @@ class Committer:
     """
 
     # A subject names these only if they are alone.
-    ROUTINE = {OVERVIEW: "overview", ARCHIVE_INDEX: "archive index", LEDGER: "ledger"}
+    ROUTINE = {
+        OVERVIEW: "overview",
+        SKILLS_INDEX: "skills index",
+        ARCHIVE_INDEX: "archive index",
+        LEDGER: "ledger",
+    }
 
     def __init__(
         self, place: Place, repo: Repo | None, report: Report, stores: Mapping[Store, Comparison]
@@ -6596,13 +6612,13 @@ class PageWriter:
     def remember(self, store: Store, source: str, changes: Sequence[Change]) -> None:
         """Note changes to Hermes for the overview. Of a very large batch, the rest are counted."""
         row, newest = partial(Recent, day_of(time.time()), store.name, source), changes[::-1]
-        rows = [row(c.kind, c.gist(self.place.profile.masks)) for c in newest[:BATCH_ROWS]]
+        rows = [row(c.kind, store.gist(c, self.place.profile.masks)) for c in newest[:BATCH_ROWS]]
         rest = Counter(change.kind for change in newest[BATCH_ROWS:])
         self.add_recent([*rows, *(row(kind, "", number) for kind, number in rest.items())])
 
     def remember_skills(self, changes: Iterable[tuple[str, str]]) -> None:
         """A skill that is edited all day gets one line."""
-        rows = [Recent(day_of(time.time()), "Skill", "", kind, name) for kind, name in changes]
+        rows = [Recent(day_of(time.time()), SKILL, "", kind, name) for kind, name in changes]
         known = set(self.place.page_record().changes)
         self.add_recent([row for row in rows if row not in known])
 
@@ -6812,7 +6828,7 @@ class SkillCopier:
 
     def signature(self, *facts: object) -> str:
         """Return what changes whenever there may be work, without reading any skill or copy."""
-        generated = sorted(set(self.place.page_record().generated) - set(Committer.ROUTINE))
+        generated = [SKILLS_INDEX, *sorted(set(self.place.page_record().generated) - set(PAGES))]
         in_vault = stat_signature(f"{self.place.folder}/{name}" for name in generated)
         return digest([__version__, self.masked_by, len(self.masks.values), facts, in_vault])
 
@@ -7458,7 +7474,7 @@ class SkillRestore:
             old, new = (re.sub(code, lambda c: c[0].replace("<!--", ""), t) for t in (old, new))
         elif re.search("[\0\ufffd]", new := new.replace("<!--", "")):
             return re.sub("[^\n -~]", " ", new)
-        return SOUL.texts_to_scan(Change((old,), (new,)))[-1]
+        return new_lines(old, new)
 
     def holds(self, trust: bool) -> Iterator[tuple[str, Hold]]:
         """Yield each file that may not reach Hermes."""
@@ -7792,7 +7808,7 @@ class Job:
         sources = {
             "hermes_memory_sync.py": Path(__file__),
             f"{SYNC_PROGRAM}.sh": own_file(f"{SYNC_PROGRAM}.sh"),
-            f"{ARCHIVE_PROGRAM}.py": own_file(f"{ARCHIVE_PROGRAM}.py", "hermes_memory_archive.py"),
+            f"{ARCHIVE_PROGRAM}.py": own_file(*ARCHIVE_SCRIPT),
         }
         copies = {self.scripts / name: path.read_bytes() for name, path in sources.items() if path}
         settings = "ARGUMENTS = sys.argv[1:]\n"
@@ -8390,6 +8406,7 @@ def rebuild_command(options: argparse.Namespace) -> Report:
     report.info(
         "A vault never holds keys (.env), sessions, cron jobs, other settings or hub skills."
     )
+    report.info("Nor does it know the job's options, so add those that you had, such as --deliver.")
     report.info(f"Set those up again, then run: {init}")
     return report
 
@@ -8414,12 +8431,9 @@ def mark_words(old: str, new: str) -> str:
 
 def mark_lines(old: str, new: str) -> str:
     """Like `mark_words`, but leave out the lines of a long text that did not change."""
-    before, after = old.split("\n"), new.split("\n")
-    if len(before) < 8:
+    if old.count("\n") < 7:
         return mark_words(old, new)
-    kept = set(before) & set(after)
-    gone, come = ("\n".join(x for x in lines if x not in kept) for lines in (before, after))
-    return mark_words(gone, come) or new
+    return mark_words(new_lines(new, old), new_lines(old, new)) or new
 
 
 def change_lines(*changes: Change) -> Iterator[str]:
@@ -8503,8 +8517,8 @@ class StoreStatus(NamedTuple):
             percent, days = 100 * self.chars / self.limit, self.days_since_agent_wrote
             amount = f"{self.chars:,} of {self.limit:,} characters, {count(self.entries, 'entry')}"
             yield f"  {name:<6}  {gauge(percent)} {int(percent):>3}%  {amount}"
-            when = {None: "never", 0: "today"}.get(days, f"{count(days or 0, 'day')} ago")
-            facts.append(f"agent last wrote {when}")
+            when = f"{count(days, 'day')} ago" if days else "today"
+            facts.append("agent has never written" if days is None else f"agent last wrote {when}")
         else:
             yield f"  {name:<6}  {count(self.chars, 'character')}, no limit"
         if self.waiting:
@@ -9187,7 +9201,7 @@ class Doctor:
             forget = self.place.command("forget", "OLD_VALUE", program=ARCHIVE_PROGRAM)
             for path, version in {version.path: version for version in exposed}.items():
                 problem = f"Git's history still has a credential: {path}, commit {version.commit}."
-                purge = "see docs/security.md" if "/skills/" in path else f"run: {forget}"
+                purge = "see docs/privacy.md" if "/skills/" in path else f"run: {forget}"
                 yield warning(problem, f"Replace the credential. To take it out of git, {purge}")
 
     def check_repository(self) -> Iterator[Notice]:
@@ -9213,7 +9227,7 @@ class Doctor:
             if plain := repo.count_unencrypted(filtered):
                 versions = count(plain, "version")
                 problem = f"The notes have a filter, but history has {versions} in plain text."
-                yield warning(problem, "Start a new history, as docs/security.md describes.")
+                yield warning(problem, "Start a new history, as docs/privacy.md describes.")
 
     def check_remote(self) -> Iterator[Notice]:
         repo = self.place.find_repo()
@@ -9394,17 +9408,23 @@ class Program:
     `log USER --removed coffee`.
     """
 
-    def __init__(self, name: str, summary: str, commands: Mapping[str, Command]) -> None:
-        self.name, self.summary, self.commands = name, summary, commands
+    def __init__(
+        self, name: str, summary: str, commands: Mapping[str, Command], tasks: Mapping[str, str]
+    ) -> None:
+        """`tasks` has the headings of --help, each with the names of its commands."""
+        self.name, self.summary, self.commands, self.tasks = name, summary, commands, tasks
 
     def parser(self, name: str = "") -> argparse.ArgumentParser:
         """Return one command's parser, or without a name the one that lists them all."""
         if name:
             _, description, options, examples = self.commands[name]
         else:
-            listing = "".join(f"\n  {key:<14}{c.summary}" for key, c in self.commands.items())
-            description, options = f"{self.summary}\n\ncommands:{listing}", ()
-            examples = [command.examples[0] for command in self.commands.values()]
+            description, options, examples = self.summary, (), []
+            for task, names in self.tasks.items():
+                description += f"\n\n{task}:"
+                for key in names.split():
+                    description += f"\n  {key:<14}{self.commands[key].summary}"
+                    examples = [*examples, self.commands[key].examples[0]]
         parser = argparse.ArgumentParser(
             prog=f"{self.name} {name}".strip(),
             usage=None if name else "%(prog)s COMMAND [options]",
@@ -9466,14 +9486,82 @@ class Program:
         return int(print_report(report, options))
 
 
-DEMO_MEMORY: dict[Store, list[str]] = {
-    USER: ["Prefers short, direct answers", "Lives in Surabaya", "Drinks coffee without sugar"],
-    MEMORY: ["The blog deploys with `make publish`", "Backups run at 02:00 to the attic disk"],
-    SOUL: ["You are a calm, practical assistant."],
-}
-DEMO_SKILL = (
-    b"---\nname: water-plants\ndescription: Plan the week's watering\n---\nCheck the soil.\n"
-)
+class Demo:
+    """A sample home and vault, and a tour of the commands on them."""
+
+    STORES = {
+        USER: ["Prefers short, direct answers", "Lives in Surabaya", "Drinks coffee without sugar"],
+        MEMORY: ["The blog deploys with `make publish`", "Backups run at 02:00 to the attic disk"],
+    }
+    STALE = ["The photo migration is finished", "Dentist appointment on 2024-04-17 at 10:30"]
+    FILES = {
+        "SOUL.md": "You are a calm, practical assistant.\n",
+        "config.yaml": "memory:\n  memory_char_limit: 160\n",
+        "skills/garden/water-plants/SKILL.md": (
+            "---\nname: water-plants\ndescription: Plan the week's watering\n---\nCheck the soil.\n"
+        ),
+    }
+
+    def __init__(self, folder: Path) -> None:
+        self.profile, self.vault = Profile(folder / "hermes"), folder / "vault"
+        self.options = [
+            *("--hermes-home", str(self.profile.home)),
+            *("--vault", str(self.vault)),
+            *("--folder", DEFAULT_FOLDER),
+        ]
+        self.report = Report()
+
+    def run(self) -> Report:
+        make_folder(self.vault)
+        for name, text in self.FILES.items():
+            write_file(self.profile.home / name, text.encode())
+        for store in MEMORIES:
+            self.learn(store)
+        self.step("An agent has learned a few things. Put them in the vault.", "sync")
+        if not self.report.errors:
+            self.correct_a_fact()
+            self.make_room()
+            self.report.info(f"Open {self.vault} in Obsidian, and start with _hermes/{OVERVIEW}.")
+            self.report.info(f"To go on, give any command these options: {quoted(*self.options)}")
+        return self.report
+
+    def correct_a_fact(self) -> None:
+        note = self.vault / DEFAULT_FOLDER / "USER.md"
+        self.show(f"cat {note}", note.read_text("utf-8"))
+        write_file(note, note.read_bytes().replace(b"Surabaya", b"Bandung"))
+        self.learn(USER, "Has a cat called Miso")
+        self.step("You correct a fact in Obsidian. Meanwhile the agent learns another.", "diff")
+        self.step("Neither overwrites the other.", "import", "log")
+
+    def make_room(self) -> None:
+        self.learn(MEMORY, *self.STALE)
+        self.step("The agent goes on learning, until MEMORY is nearly full.", "sync")
+        if not (script := own_file(*ARCHIVE_SCRIPT)):
+            self.step(f"To see room being made, put {ARCHIVE_PROGRAM}.py beside this program.")
+            return
+        self.step("Move what is out of date to the archive, from where it can come back.")
+        for line in ("suggest MEMORY --apply", "list"):
+            command = [sys.executable, str(script), *line.split(), *self.options]
+            done = run_process(command, line, env={**os.environ, "HERMES_ARCHIVE_TO": "vault"})
+            if done.code:
+                self.report.add(failure(f"{ARCHIVE_PROGRAM} failed ({done.complaint})."))
+            self.show(f"{ARCHIVE_PROGRAM} {line}", decode_leniently(done.output))
+        self.step("There is room again.", "status")
+
+    def learn(self, store: EntryStore, *more: str) -> None:
+        write_file(self.profile.memory_file(store), store.render([*self.STORES[store], *more]))
+
+    def step(self, story: str, *commands: str) -> None:
+        self.report.lines.append(f"# {story}\n")
+        for command in commands:
+            parsed = SYNC.parse([command, *self.options])
+            done = parsed.run(parsed)
+            self.report.add(*done.errors)
+            self.show(f"{SYNC_PROGRAM} {command}", "\n".join(text_lines(done)))
+
+    def show(self, command: str, output: str) -> None:
+        self.report.lines += [f"$ {command}", output.replace(quoted(*self.options), "...").rstrip()]
+        self.report.lines.append("")
 
 
 def demo_command(options: argparse.Namespace) -> Report:
@@ -9483,36 +9571,7 @@ def demo_command(options: argparse.Namespace) -> Report:
     folder = Path(options.path or tempfile.mkdtemp(prefix="hermes-memory-demo-")).resolve()
     if list_folder(folder):
         raise SyncError(folder, "is not empty", "Name a new folder.")
-    profile, vault, report = Profile(folder / "hermes"), folder / "vault", Report()
-    for store, entries in DEMO_MEMORY.items():
-        write_file(profile.memory_file(store), store.render(entries))
-    write_file(profile.home / "skills/garden/water-plants/SKILL.md", DEMO_SKILL)
-    make_folder(vault)
-    where = {"--hermes-home": str(profile.home), "--vault": str(vault), "--folder": DEFAULT_FOLDER}
-    arguments = [f"{option}={value}" for option, value in where.items()]
-
-    def step(story: str, *commands: str) -> None:
-        report.lines.append(f"# {story}\n")
-        for command in commands:
-            parsed = SYNC.parse([command, *arguments])
-            done = parsed.run(parsed)
-            report.add(*done.errors)
-            output = "\n".join(text_lines(done)).replace(quoted(*chain(*where.items())), "...")
-            report.lines += [f"$ {SYNC_PROGRAM} {command}", output, ""]
-
-    step("An agent has learned a few things. Put them in the vault.", "sync")
-    if report.errors:
-        return report
-    note = vault / DEFAULT_FOLDER / "USER.md"
-    report.lines += [f"$ cat {note}", note.read_text("utf-8")]
-    write_file(note, note.read_bytes().replace(b"Surabaya", b"Bandung"))
-    learned = [*DEMO_MEMORY[USER], "Has a cat called Miso"]
-    write_file(profile.memory_file(USER), USER.render(learned))
-    step("You correct a fact in Obsidian. Meanwhile the agent learns another.", "diff")
-    step("Neither overwrites the other.", "import", "status", "log")
-    report.lines.append(f"Open {vault} in Obsidian, or go on with any command and these options:")
-    report.lines.append(f"  {quoted(*arguments)}")
-    return report
+    return Demo(folder).run()
 
 
 SYNC_OPTIONS = (
@@ -9673,8 +9732,15 @@ COMMANDS = {
 }
 SYNC = Program(
     SYNC_PROGRAM,
-    f"Keep Hermes Agent's memory in an Obsidian vault. To make room: {ARCHIVE_PROGRAM}.",
+    "Keep Hermes Agent's memory in an Obsidian vault.\n"
+    f"To make room in it, or to trace or forget a fact, see {ARCHIVE_PROGRAM}.",
     COMMANDS,
+    {
+        "to set up": "demo init doctor merge-driver",
+        "to keep Hermes and the vault in step": "sync import export",
+        "to see what has changed": "status diff log",
+        "to get something back": "restore rebuild",
+    },
 )
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import shutil
 import subprocess
 import sys
@@ -25,6 +26,15 @@ def test_demo_needs_no_hermes_and_touches_only_its_folder(world):
     assert "Lives in Bandung" in (world.root / "try/hermes/memories/USER.md").read_text()
     assert "Import: USER ~1" in output and not world.home.exists() and not snapshot(world.vault)
     assert "is not empty" in world.run("demo", "try", code=1).stderr
+    assert "MEMORY: 97% full" in output and "MEMORY is 48% full" in output
+    assert "Dentist" in (world.root / "try/vault/_hermes/archive-index.md").read_text()
+
+
+@pytest.mark.parametrize("program", [engine.SYNC, archive_script["ARCHIVE"]], ids=lambda p: p.name)
+def test_help_lists_each_command_once_under_a_task(program):
+    groups = re.findall(r"(?m)^to .*:\n((?:  .*\n)+)", program.parser().format_help())
+    listed = [line.split()[0] for group in groups for line in group.splitlines()]
+    assert len(groups) >= 3 and sorted(listed) == sorted(program.commands)
 
 
 def test_the_launcher_works_through_a_symlink_and_ignores_modules_in_the_current_folder(synced):

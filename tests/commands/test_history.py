@@ -219,3 +219,12 @@ def test_text_after_two_dashes_is_no_option(synced):
     assert "+ Runs bash -x" in synced.run("log", "USER", "--", "-x").stdout
     synced.archive("archive", "--", "USER", "-x")
     assert synced.memory() == FOUR
+
+
+@pytest.mark.parametrize("store", ["USER", "SOUL"])
+@pytest.mark.parametrize("page", ["shared.md", "archive-index.md", "skills-index.md"])
+def test_no_generated_page_is_taken_for_a_backup(synced, store, page):
+    synced.archive("archive", "MEMORY", "blog")
+    synced.run("sync", "--share")
+    refused = synced.run("restore", store, "--from", synced.folder / page, code=1)
+    assert f"is not a backup of {store}" in refused.stderr and synced.memory() == FOUR

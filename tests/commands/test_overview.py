@@ -1,6 +1,13 @@
 """overview.md."""
 
+import re
+import shutil
 import time
+
+import yaml
+from support.month import live_a_month
+from support.pages import linked_files
+from support.world import add_skill
 
 
 def test_it_shows_fullness_what_waits_and_what_changed(synced):
@@ -13,7 +20,7 @@ def test_it_shows_fullness_what_waits_and_what_changed(synced):
     assert "**USER**, edited: Lives in Bandung" in page and "added by the agent: Owns a cat" in page
     assert "bar [90, 90]" in page
     synced.run("import")
-    assert "the agent has all your edits" in synced.overview()
+    assert "[!todo] 1 edit to import" in page and "[!todo]" not in synced.overview()
     assert "edited by import: Lives in Bandung" in synced.overview()
 
 
@@ -48,3 +55,93 @@ def test_an_earlier_overview_is_replaced_but_an_edit_stays_until_the_facts_chang
         (synced.folder / "overview.md").write_text(found)
         synced.run("sync")
         assert synced.overview() == expected
+
+
+def test_a_month_at_a_glance(world, monkeypatch):
+    server = live_a_month(world, monkeypatch)
+    page = server.overview()
+    assert "- **USER**, added by the agent: Wants a window seat" in page  # 28 days ago.
+    assert "Allergic to peanuts" not in page  # 36 days ago.
+    assert "- **Skill**, added: water-plants" in page and "added from laptop: Cycles" in page
+    assert re.findall(r"(?m)^> (\[!.*)", page) == [
+        "[!warning] USER has 30 characters left",
+        "[!todo] 1 edit to import",
+        "[!question] 1 write awaiting approval",
+        "[!note]- MEMORY, archived: 70 entries",
+        "[!note]- MEMORY, added by the agent: 70 entries",
+    ]
+    properties = yaml.safe_load(page.split("---")[1])
+    assert (properties["user_chars"], properties["user_limit"]) == (server.used(), 447)
+    assert (properties["user_percent"], properties["machine"]) == (93, "server")
+    reached, due = set(), [server.folder / "overview.md"]
+    while due:
+        reached.add(path := due.pop())
+        due += set(linked_files(path)) - reached
+    assert reached == set(server.folder.rglob("*.md")) - set(server.folder.rglob("shared.md"))
+
+
+def test_profiles_link_to_each_other_from_their_first_sync(world):
+    work = world.but(profile="work")
+    for profile in (world, work):
+        profile.learn("Plays chess")
+    world.run("sync", "--all-profiles")
+    assert "[work](./profiles/work/overview.md)" in world.overview()
+    assert "[default](../../overview.md)" in work.overview()
+    world.assert_idle()
+    work.append("Uses Jira")
+    work.run("sync")
+    assert "`hermes-memory-sync import --profile work`" in work.overview()
+
+
+def test_a_decision_has_a_callout_for_as_long_as_it_lasts(synced):
+    synced.edit("Surabaya", "Bandung")
+    synced.revise("Surabaya", "Lives in Malang")
+    (synced.folder / "MEMORY 2.md").write_text("A copy")
+    synced.run("sync", code=3)
+    for text in ("[!danger]", "USER: conflict", "MEMORY 2.md is a conflict copy"):
+        assert text in synced.overview()
+    synced.assert_idle(code=3)
+    (synced.folder / "MEMORY 2.md").unlink()
+    synced.edit("Lives in Malang", "")
+    synced.run("import")
+    assert "[!danger]" not in synced.overview()
+
+
+def test_skills_are_listed_when_they_come_change_and_go(synced):
+    def lines():
+        synced.run("sync")
+        return re.findall(r"\*\*Skill\*\*, (.*)", synced.overview())
+
+    skill = add_skill(synced.home / "skills", "deploy")
+    add_skill(synced.home / "skills", "bundled")
+    (synced.home / "skills/.bundled_manifest").write_text("bundled:0\n")
+    assert lines() == ["added: deploy"]
+    for text in ("One", "Two"):
+        (skill.parent / "notes.txt").write_text(text)
+        assert lines() == ["edited: deploy", "added: deploy"]
+    shutil.rmtree(skill.parent)
+    assert lines() == ["removed: deploy", "edited: deploy", "added: deploy"]
+
+
+def test_a_very_large_batch_is_counted_and_leaves_the_other_changes(synced):
+    synced.set_limits(MEMORY=10**6)
+    entries = [*synced.memory("MEMORY"), *(f"Fact {number}" for number in range(2500))]
+    synced.memory_file("MEMORY").write_text("\n§\n".join(entries))
+    synced.run("sync")
+    for text in ("added by the agent: 2,502 entries", "- and 2,400 more", "Plays chess"):
+        assert text in synced.overview()
+
+
+def test_an_edit_of_soul_shows_its_new_lines(synced):
+    for last in ("Be calm.", "Be bold."):
+        synced.memory_file("SOUL").write_text(f"{'You are an assistant. ' * 9}\n{last}")
+        synced.run("sync")
+    assert "**SOUL**, edited by the agent: Be bold." in synced.overview()
+
+
+def test_an_edit_of_a_property_is_the_owners_and_changes_no_limit(synced):
+    page = synced.folder / "overview.md"
+    page.write_text(synced.overview().replace("user_limit: 1375", "user_limit: 9000"))
+    synced.learn("Owns a cat")
+    assert "your edit was replaced" in synced.run("sync").stdout
+    assert "Vault: overview.md" in synced.subjects() and "user_limit: 1375" in synced.overview()

@@ -34,10 +34,10 @@ def test_the_index_lists_what_hermes_finds(world):
     (world.home / "config.yaml").write_text("skills:\n  external_dirs:\n  - ~/shared\n  - /none\n")
     world.run("sync")
     assert rows(world) == [
-        ["⭐ [../../escape](skills/escape.md)", "", "", "custom"],
-        ["⭐ [bare](skills/bare.md)", "", "", "custom"],
-        ["⭐ [deploy](skills/a-deploy.md)", "a", r"Use: when \<x\> \| y", "custom"],
-        ["⭐ [deploy](skills/b-deep-deploy.md)", "b/deep", "It's other", "custom"],
+        ["⭐ [../../escape](./skills/escape.md)", "", "", "custom"],
+        ["⭐ [bare](./skills/bare.md)", "", "", "custom"],
+        ["⭐ [deploy](./skills/a-deploy.md)", "a", r"Use: when \<x\> \| y", "custom"],
+        ["⭐ [deploy](./skills/b-deep-deploy.md)", "b/deep", "It's other", "custom"],
         ["gifs", "media", 'Find "GIFs"', "bundled"],
         ["scrape", "web", "Folded text", "hub"],
     ]

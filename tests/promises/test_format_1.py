@@ -58,8 +58,8 @@ def test_the_job_says_what_was_left_unsaid_and_nothing_twice(old):
     assert alert.startswith("play/MEMORY: mass removal: the agent dropped 3 of 3 entries")
     migrated, head = snapshot(*watched), old.head()
     changed = {path for path in {*before, *migrated} if before.get(path) != migrated.get(path)}
-    indexes = set(old.folder.rglob("skills-index.md"))
-    assert changed == {old.note("MEMORY"), old.folder / "overview.md", *indexes}
+    pages = {*old.folder.rglob("skills-index.md"), *old.folder.rglob("overview.md")}
+    assert changed == {old.note("MEMORY"), old.folder / "archive-index.md", *pages}
     assert job() == ""
     assert (old.head(), snapshot(*watched)) == (head, migrated)
     shell("sh", "-c", printed_command(alert, "To put them back"))

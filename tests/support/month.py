@@ -5,7 +5,6 @@ import time
 
 from support.chats import chatting, replace
 from support.machines import Machine
-from support.programs import PROJECT
 from support.world import add_skill
 
 PROFILES = ("garden", "study", "work")
@@ -27,12 +26,13 @@ MEMORY = [
     "The staging server needs the VPN",
 ]
 CHORES = ("tax return", "bike service", "photo backup", "roof repair", "visa form", "desk order")
-
-
-def sample_entries(store):
-    lines = (PROJECT / "tests/samples/suggest-larger.tsv").read_text().splitlines()
-    rows = [line.split("\t") for line in lines[2:]]
-    return [text for name, label, text in rows if name == store and text.isascii()]
+WEEKLY = (
+    "Wants a window seat on trains",
+    "Reads the news on paper, at weekends",
+    "Keeps recipes in metric units",
+    "Is saving for a greenhouse",
+    "Dislikes calls before ten",
+)
 
 
 def live_a_month(world, monkeypatch):
@@ -51,23 +51,25 @@ def live_a_month(world, monkeypatch):
         server.share("--all-profiles")
 
     days_ago(36)
+    server.memory_file("SOUL").write_text("You are a calm, practical assistant.\n")
     server.learn(*USER[:4])
     server.learn(*MEMORY[:2], store="MEMORY")
     for profile in profiles:
         profile.learn(USER[0])
     job()
     laptop.share()
-    for days, entry in zip(range(28, 0, -6), sample_entries("USER")):
+    for days, entry in zip(range(28, 0, -6), WEEKLY):
         days_ago(days)
         server.learn(entry)
         job()
     days_ago(3)
     stale = [f"The {chore} of {year} is finished" for chore in CHORES for year in range(2016, 2026)]
-    server.learn(*stale, *sample_entries("MEMORY")[:10], store="MEMORY")
+    bookings = [f"Badminton court booked for 2026-{month:02}-14" for month in range(1, 11)]
+    server.learn(*stale, *bookings, store="MEMORY")
     job()
     days_ago(2)
     server.archive("archive", "MEMORY", *stale, "--reason", "finished work")
-    server.archive("archive", "MEMORY", *sample_entries("MEMORY")[:10], "--reason", "out of date")
+    server.archive("archive", "MEMORY", *bookings, "--reason", "the date has passed")
     server.learn(*MEMORY[2:4], store="MEMORY")
     add_skill(server.home / "skills", "water-plants", "description: Plan the week's watering")
     job()
@@ -80,7 +82,7 @@ def live_a_month(world, monkeypatch):
     server.learn(*USER[5:])
     server.learn(MEMORY[4], store="MEMORY")
     job()
-    server.set_limits(USER=server.used() + 60, MEMORY=2200, more="  write_approval: true\n")
+    server.set_limits(USER=server.used() + 30, MEMORY=2200, more="  write_approval: true\n")
     with chatting(server) as chat:
         chat.turn(replace("coffee", "Drinks green tea in the afternoon"))
     server.edit("Thursday", "Friday")
