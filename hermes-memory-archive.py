@@ -26,7 +26,6 @@ Part of hermes-memory-sync (MIT licence).
 from __future__ import annotations
 
 import argparse
-import hashlib
 import json
 import os
 import re
@@ -39,7 +38,6 @@ from contextlib import closing, contextmanager, suppress
 from datetime import date, datetime
 from enum import Enum, auto
 from functools import cache, partial
-from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
@@ -48,12 +46,10 @@ from hermes_memory_sync import (
     AGENT_SKILL_NAME,
     ARCHIVE_FILES,
     ARCHIVE_INDEX,
-    INLINE_SHELL,
     LEDGER,
     MEMORIES,
     OTHER_PLACES,
     OVERVIEW,
-    PIN,
     QUOTING_PAGES,
     UNSPACED,
     Alerts,
@@ -73,21 +69,19 @@ from hermes_memory_sync import (
     Place,
     Profile,
     Program,
-    PurgeRecord,
     RecordFile,
     Remote,
     Repo,
     Report,
     Selection,
     Sharing,
+    Source,
     Store,
     SyncError,
     Transaction,
     UsageError,
     Yaml,
-    by_whom,
     bytes_as_text,
-    change_json,
     clear_temporaries,
     command_line,
     count,
@@ -97,22 +91,25 @@ from hermes_memory_sync import (
     entry_id,
     excerpt,
     fold,
-    forgotten,
-    hidden_text,
+    given,
+    how_to_select,
     matching,
-    open_vault,
     preview,
     print_safely,
     read_file,
     read_json,
     read_memory_call,
     real_home,
+    record_of,
     run_process,
+    screen,
     select,
-    source_json,
     text_as_bytes,
     timestamp,
+    to_the_minute,
     unescaped,
+    unique,
+    unreplaced,
     write_file,
 )
 
@@ -163,7 +160,7 @@ class Wording(NamedTuple):
 
     sequence: tuple[str, ...]  # Its telling words, in order.
     words: frozenset[str]
-    marks: frozenset[str]  # Those that are numbers or names.
+    specifics: frozenset[str]  # Those that are numbers or names.
     turns: frozenset[str]  # What denies the rest, or makes it about somebody else.
 
     @staticmethod
@@ -187,9 +184,9 @@ class Wording(NamedTuple):
 
     def contradicts(self, other: Wording) -> bool:
         """Tell whether two texts are on one subject, but with other numbers or names."""
-        marks = self.marks | other.marks
-        shorter, longer = sorted((self.words - marks, other.words - marks), key=len)
-        differ = bool(self.marks - other.words and other.marks - self.words)
+        specifics = self.specifics | other.specifics
+        shorter, longer = sorted((self.words - specifics, other.words - specifics), key=len)
+        differ = bool(self.specifics - other.words and other.specifics - self.words)
         return differ and bool(shorter) and len(shorter & longer) >= 0.8 * len(shorter)
 
     def swaps(self, other: Wording) -> bool:
@@ -206,21 +203,21 @@ class Wording(NamedTuple):
         In doubt it is not: a fact that is archived needlessly costs less than one that is lost.
         """
         shared, size = self.words & other.words, len(other.words)
-        alike = (0.6 if shared & other.marks else 0.8) * min(len(self.words), size)
+        alike = (0.6 if shared & other.specifics else 0.8) * min(len(self.words), size)
         if not shared or len(shared) < max(alike, share * size, min(3, size)):
             return False
-        other_marks = self.marks - other.words and other.marks - self.words
-        return not (other_marks or self.swaps(other) or bool(self.turns) != bool(other.turns))
+        differ = self.specifics - other.words and other.specifics - self.words
+        return not (differ or self.swaps(other) or bool(self.turns) != bool(other.turns))
 
 
 @cache
 def wording(text: str) -> Wording:
     sequence, folded = Wording.tokens(text), fold(text)
     names = Wording.tokens(" ".join(re.findall(NAME_WORD, text)))
-    marks = {*names, *(word for word in sequence if word[0].isdigit())}
+    specifics = {*names, *(word for word in sequence if word[0].isdigit())}
     turns = " ".join(found[0] for found in re.finditer(f"{NEGATION}|{OTHER_PEOPLE}", folded))
     return Wording(
-        sequence, frozenset(sequence), frozenset(marks), frozenset(Wording.tokens(turns))
+        sequence, frozenset(sequence), frozenset(specifics), frozenset(Wording.tokens(turns))
     )
 
 
@@ -489,7 +486,7 @@ def related(entries: Sequence[str]) -> Iterator[tuple[str, str]]:
 def read_archives(place: Place, stores: Sequence[Store], report: Report) -> list[Archived]:
     """Return our own archive, and then those of the other machines."""
     found = Archived.all_in(place, stores, report)
-    for peer in place.peers():
+    for peer in place.machines.peers():
         with report.guard():
             found += [
                 a._replace(machine=peer.machine) for a in Archived.all_in(peer, stores, report)
@@ -517,12 +514,6 @@ def write_archive(
                 paths[entry] = path
             seconds += 1
     return {entry: paths[entry] for entry in details}
-
-
-def objections(place: Place, store: Store, texts: Sequence[str]) -> list[list[str]]:
-    """Return, for each text, why an import would hold it."""
-    patterns = place.profile.hermes.scan(store, texts) if texts else None
-    return [hidden_text(text) + found for text, found in zip(texts, patterns or repeat([]))]
 
 
 # ==================================================================================================
@@ -579,7 +570,7 @@ class HindsightSettings:
         path = folder / f"{name}.env"
         port = Dotenv(read_file(path), path).get("HINDSIGHT_API_PORT", {})
         listed = read_json(folder / "metadata.json").get("profiles", {}).get(name, {})
-        usual = 8889 + int(hashlib.sha256(name.encode()).hexdigest(), 16) % 1000
+        usual = 8889 + int(digest(name.encode(), 64), 16) % 1000
         return int(port or listed.get("port") or usual)
 
     def key(self) -> str:
@@ -637,7 +628,7 @@ class Hindsight:
 
     @staticmethod
     def checksum(entry: str) -> str:
-        return hashlib.sha256(entry.encode()).hexdigest()
+        return digest(entry.encode(), 64)
 
     def document(self, entry: str) -> str:
         return f"hermes-archive-{self.store}-{self.checksum(entry)}"
@@ -807,8 +798,7 @@ class ArchiveOptions(NamedTuple):
 
     @staticmethod
     def of(options: argparse.Namespace) -> ArchiveOptions:
-        given = {name: vars(options).get(name) for name in ArchiveOptions._fields}
-        return ArchiveOptions(**{name: v for name, v in given.items() if v is not None})
+        return record_of(ArchiveOptions, given(options))
 
     def uses_hindsight(self, profile: Profile) -> bool:
         if self.hindsight is not None or self.bank:
@@ -836,11 +826,13 @@ class Archiving:
 
     def run(self, report: Report) -> None:
         place, store = self.place, self.store
-        place.require_ready(repo := place.find_repo())
-        if repo:
+        if repo := place.ready_repo():
             place.require_encryption(repo, ARCHIVE_FILES)
         planned = preview(place, self.sides, self.request)
-        if holds := [*self.holds(), *(notice for notice in planned if notice.kind is Kind.HELD)]:
+        if holds := [
+            *self.holds(report),
+            *(notice for notice in planned if notice.kind is Kind.HELD),
+        ]:
             report.add(*holds)
             report.info("Nothing was archived.")
             return
@@ -852,18 +844,21 @@ class Archiving:
                 self.move(transaction, report)
         report.add(*self.remarks())
 
-    def holds(self) -> Iterator[Notice]:
+    def holds(self, report: Report) -> Iterator[Notice]:
         held = partial(Notice, Kind.HELD, Level.ATTENTION, subject=self.place.label(self.store))
-        pins = self.sides.note.tagged_among(self.sides.hermes, PIN)
+        pins = self.sides.pins
         for entry in self.entries:
             if entry in pins and not self.options.force:
                 yield held(f"entry {entry_id(entry)} is pinned.", "Pass --force if you mean it.")
         # What Hermes keeps out of the prompt must not get into it by way of a skill.
-        texts = [*self.entries, self.options.description] if self.skill else []
-        for text, reasons in zip(texts, objections(self.place, self.store, texts)):
-            if re.search(INLINE_SHELL, text):
-                reasons.append("Hermes may run !`...` as a command")
-            if reasons and not self.options.trust:
+        texts = (
+            [*self.entries, self.options.description]
+            if self.skill and not self.options.trust
+            else []
+        )
+        for text, reasons in zip(texts, screen(self.place, self.store, texts, report)):
+            reasons += InstalledSkills.inline_shell(text)
+            if reasons:
                 problem = f'"{excerpt(text, 50)}" is kept out of the skill: {", ".join(reasons)}.'
                 yield held(problem, "Read it, and pass --trust if you mean it.")
 
@@ -946,7 +941,7 @@ def archive_command(options: argparse.Namespace) -> Report:
     if not reasons:
         raise UsageError("--add is the very entry that would be archived")
     with report.guard():
-        chosen = chosen._replace(add=list(dict.fromkeys(chosen.add)))
+        chosen = chosen._replace(add=unique(chosen.add))
         Archiving(place, sides, reasons, chosen).run(report)
     return report.conclude("Hermes no longer held that.")
 
@@ -983,7 +978,7 @@ def promote_command(options: argparse.Namespace) -> Report:
         report.info(f"The file is in the archive of {archived.machine}, and stays there.")
         if_no_news = ""
     if options.dry_run:
-        place.require_ready(place.find_repo())
+        place.ready_repo()
         report.add(*preview(place, place.compare(store), request))
         return report.conclude(if_no_news.format("would only leave"))
     with report.guard(), Transaction.between_syncs(place, store, report) as transaction:
@@ -1017,7 +1012,7 @@ def search_terms(phrase: str) -> list[str]:
     runs = re.findall(f"[{UNSPACED}]+", phrase)
     pairs = [run[index : index + 2] for run in runs for index in range(max(len(run) - 1, 1))]
     spaced = re.sub(f"[{UNSPACED}]", " ", phrase).split()
-    return list(dict.fromkeys(pairs + [word.strip(".,;:!?\"'()") or word for word in spaced]))
+    return unique(pairs + [word.strip(".,;:!?\"'()") or word for word in spaced])
 
 
 def listing(found: list[Archived], report: Report, if_nothing: str) -> Report:
@@ -1055,7 +1050,7 @@ def screened(found: list[Archived], report: Report) -> list[Archived]:
     for place, store in {(archived.place, archived.store) for archived in found}:
         files = [a for a in found if (a.place, a.store) == (place, store)]
         texts = ["\n".join([a.text, a.reason, a.id, a.time, a.path.name]) for a in files]
-        kept |= {a.path for a, held in zip(files, objections(place, store, texts)) if not held}
+        kept |= {a.path for a, held in zip(files, screen(place, store, texts, report)) if not held}
     if len(kept) < len(found):
         report.info(f"Screening left out {count(len(found) - len(kept), 'entry')}.")
     return [archived for archived in found if archived.path in kept]
@@ -1084,7 +1079,7 @@ def search_command(options: argparse.Namespace) -> Report:
     ranked.sort(key=lambda ranking: ranking[0], reverse=True)
     found = [archived for _, archived in ranked]
     if options.screened:  # The name of a damaged file is the vault's text too.
-        report.added = {key: n for key, n in report.added.items() if n.kind is not Kind.FILE}
+        report.drop(Kind.FILE)
         found = screened(found, report)
     return listing(found, report, f'Nothing in the archive matches "{text}".')
 
@@ -1102,19 +1097,20 @@ class Suggestion:
     def __init__(self, place: Place, sides: Comparison, target: float) -> None:
         self.place, self.sides, self.store, self.target = place, sides, sides.store, target
         self.allowed = int(sides.limit * target / 100)
-        untouched = set(sides.merged) - sides.note.tagged_among(sides.hermes, PIN)  # By the owner.
+        untouched = set(sides.merged) - sides.pins  # By the owner.
         free = [e for e in sides.hermes if e in untouched and not is_protected(e)]
         free = free if len(sides.hermes) > 1 and sides.used > self.allowed else []
         self.evidence = {e: why for e in free if (why := evidence_in(e, date.today()))}
         self.containers: dict[str, str] = {}  # For each entry that another contains, that other.
         self.contradictions: list[tuple[str, str]] = []
-        self.compare_entries(set(free))
+        if free:
+            self.compare_entries(set(free))
         spared = {*self.evidence, *self.containers.values()}
         self.choices = self.choose([e for e in free if e not in spared and not is_personal(e)])
 
     def compare_entries(self, free: Collection[str]) -> None:
         staying = set(self.sides.merged)
-        for longer, entry in related(self.sides.hermes) if free else ():
+        for longer, entry in related(self.sides.hermes):
             if longer in self.evidence or entry in self.evidence or longer not in staying:
                 continue
             if wording(longer).contradicts(wording(entry)):
@@ -1450,7 +1446,7 @@ def news_in(attempt: Attempt) -> Iterator[str]:
                 text = next(patched, text)
             fresh = wording(text).words - wording(named).words
             is_shortened = 3 * len(fresh) <= len(wording(text).words) and len(text) < len(named)
-            if not (old and is_shortened) or fresh & wording(text).marks:
+            if not (old and is_shortened) or fresh & wording(text).specifics:
                 yield text
 
 
@@ -1462,12 +1458,12 @@ def facts_in(attempts: Iterable[Attempt]) -> Iterator[Fact]:
         last = refusals.pop((call.session, call.store), None)
         fact = partial(Fact, call.seconds, call.session, call.store.name, call=digest(call.changes))
         if outcome is Outcome.SAVED:
-            yield from (fact(text, False) for change in call.changes for text in change.new)
+            yield from (fact(text, refused=False) for change in call.changes for text in change.new)
         elif outcome is Outcome.NO_ROOM or (outcome is Outcome.GAVE_UP and last):
             attempt = attempt._replace(entries=attempt.entries or (last.entries if last else []))
             refusals[call.session, call.store] = attempt
             known = list(map(entry_id, attempt.entries))
-            yield from (fact(text, True, known) for text in news_in(attempt))
+            yield from (fact(text, refused=True, known=known) for text in news_in(attempt))
 
 
 def last_tries(facts: Iterable[Fact]) -> list[Fact]:
@@ -1482,7 +1478,7 @@ def last_tries(facts: Iterable[Fact]) -> list[Fact]:
     return tries[::-1]
 
 
-def hear(profile: Profile) -> None:
+def note_refusal(profile: Profile) -> None:
     """Keep what a hook's call was refused for the next rescue, as the agent may yet make room."""
     try:
         event = json.loads(decode_leniently(sys.stdin.buffer.read()))
@@ -1548,17 +1544,17 @@ class Rescue:
         unrecorded = {a.text for a in archive if a.reason == REFUSED}  # As after a kill.
         kept = [*store.parse(read_file(path), path), *(archived.text for archived in archive)]
         repo = place.find_repo()
-        names = "\n".join(v.path for v in repo.versions([place.archive])) if repo else ""
+        paths = {version.path for version in repo.versions([place.archive])} if repo else set()
 
         def is_kept(fact: Fact) -> bool:
             name = f"-{store}-{entry_id(self.profile.masks.hide(fact.text))}.md"
-            return name in names or any(map(fact.is_kept_in, kept))
+            return any(path.endswith(name) for path in paths) or any(map(fact.is_kept_in, kept))
 
         return [fact for fact in facts if fact.text in unrecorded or not is_kept(fact)]
 
     def archive(self, facts: list[Fact]) -> None:
         place = self.place
-        with open_vault([place]) as repo, Transaction.open(place, repo, self.report) as transaction:
+        with Transaction.open_alone(place, self.report) as transaction:
             for store in MEMORIES:
                 details = {f.text: {"reason": REFUSED} for f in facts if f.store == store.name}
                 write_archive(transaction, store, details)
@@ -1620,7 +1616,7 @@ def rescued_lines(place: Place, facts: list[Fact], dry_run: bool) -> Iterator[st
 def rescue_command(options: argparse.Namespace) -> Report:
     report, selection = Report(), Selection.of(options)
     if options.from_hook:
-        hear(selection.one_place().profile)
+        note_refusal(selection.one_place().profile)
         return report
     for place in selection.places(report):
         rescue = Rescue(place)
@@ -1698,16 +1694,14 @@ def find_entry(everywhere: list[Lives], selector: str) -> str:
         lives.last_wording(text) for lives in everywhere for text in texts & lives.states.keys()
     )
     if len(set(found)) != 1:
-        raise no_one_entry(selector, list(dict.fromkeys(found)))
+        raise no_one_entry(selector, unique(found))
     return found[0]
 
 
 def no_one_entry(selector: str, found: Sequence[str]) -> SyncError:
     if not found:
         return SyncError(f'"{selector}"', "is in no entry, present or past", "Try fewer words.")
-    listed = "".join(f"\n  {entry_id(entry)}  {excerpt(entry)}" for entry in found[:60])
-    cause = f"is in {len(found)} entries"
-    return SyncError(f'"{selector}"', cause, f"Give a unique piece of text, or an id:{listed}")
+    return SyncError(f'"{selector}"', f"is in {len(found)} entries", how_to_select(found))
 
 
 def writes(call: Call, step: Step) -> bool:
@@ -1750,25 +1744,25 @@ def conversations(
                     saved.add(step)
                     found[step] = call
                 found.setdefault(step, call)
-        masks = profile.masks._replace(salt="on")  # Even where the vault keeps credentials.
+        masks = profile.masks._replace(is_on=True)  # Even where the vault keeps credentials.
         return {step: database.conversation(call, masks) for step, call in found.items()}
 
 
 def step_lines(step: Step, conversation: Conversation | None, by_agent: bool) -> Iterator[str]:
-    when = f"{step.time[:16].replace('T', ' ')}  {step.commit}" if step.time else "Not in git yet"
-    what = f"{step.change.kind} {by_whom(step.source)}"
+    when = f"{to_the_minute(step.time)}  {step.commit}" if step.time else "Not in git yet"
+    what = f"{step.change.kind} {Source(step.source).by_whom}"
     yield f"{when}  {what}" if step.source else "Not in the note's history"
     yield from ("    " + text.replace("\n", "\n    ") for text in step.change.new)
     if conversation:
         title, platform, moment, said = conversation
-        yield f'  Written in "{title or "untitled"}" ({platform}, {moment[:16].replace("T", " ")}).'
+        yield f'  Written in "{title or "untitled"}" ({platform}, {to_the_minute(moment)}).'
         if said:
             yield f'  You had just said: "{said}"'
     elif by_agent:
         yield "  No conversation is known."
 
 
-def tell_life(lives: Lives, entry: str, report: Report) -> dict[str, object]:
+def describe_life(lives: Lives, entry: str, report: Report) -> dict[str, object]:
     place, store, steps = lives.place, lives.store, lives.steps_to(entry)
     by_agent, known = agents_steps(steps), {}
     with report.guard():
@@ -1780,8 +1774,8 @@ def tell_life(lives: Lives, entry: str, report: Report) -> dict[str, object]:
         report.lines += step_lines(step, conversation, step in by_agent)
         rows.append({
             **step._asdict(),
-            **source_json(step.source),
-            **change_json(step.change),
+            **Source(step.source).json(),
+            **step.change.json(),
             "conversation": conversation._asdict() if conversation else None,
         })  # fmt: skip
     report.lines.append("")
@@ -1804,7 +1798,7 @@ def why_command(options: argparse.Namespace) -> Report:
         with report.guard():
             entry = find_entry(everywhere, selector)
             holders = [lives for lives in everywhere if entry in lives.states]
-            report.data["entries"] = [tell_life(lives, entry, report) for lives in holders]
+            report.data["entries"] = [describe_life(lives, entry, report) for lives in holders]
     return report
 
 
@@ -1814,7 +1808,8 @@ def why_command(options: argparse.Namespace) -> Report:
 
 ALWAYS_REMAINS = (
     "Hermes's sessions and logs still have the conversation: see hermes sessions --help. "
-    "We do not reach your other notes, clones, sync services, system backups or a --pipe target."
+    "forget does not reach your other notes, clones, sync services, system backups "
+    "or a --pipe target."
 )
 
 
@@ -1842,24 +1837,19 @@ class Past(Lives):
     def __init__(self, place: Place, store: Store) -> None:
         super().__init__(place, store)
         # What replaced an entry in quite other words may be another fact.
-        self.steps = [step for step in self.steps if not forgotten([step.change])]
-        self.waiting = [change for change in self.waiting if not forgotten([change])]
+        self.steps = [step for step in self.steps if not unreplaced([step.change])]
+        self.waiting = [change for change in self.waiting if not unreplaced([change])]
         self.ever_archived = list(self.archive)
         for path, _, data in committed_files(place, place.archive):
             with suppress(SyncError):
                 self.ever_archived.append(Archived.parse(place, path, data))
         self.ever_archived = [each for each in self.ever_archived if each.store is store]
         texts = [archived.text for archived in self.ever_archived]
-        texts += [e for path in self.backups() for e in store.parse_leniently(read_file(path))]
+        for path in place.profile.backups(store):
+            texts += store.parse_leniently(read_file(path))
         facts = rescue_file(place.profile).get(RescueRecord).heard_facts()
         texts += [fact.text for fact in facts if fact.store == store.name]
         self.states = dict.fromkeys(texts, "gone") | self.states
-
-    def backups(self) -> list[Path]:
-        """Return our copies of the memory file. Hermes's own have no T in their date."""
-        profile, memory = self.place.profile, self.place.profile.memory_file(self.store)
-        backlog = profile.records.glob(f"backlog/place-*-{self.store}-*.md")
-        return [*memory.parent.glob(f"{memory.name}.bak.*T*"), *backlog]
 
     def last_wording(self, entry: str) -> str:
         """An edit that waits in the note or in the archive is a wording of the same entry."""
@@ -1958,11 +1948,11 @@ class Forgetting:
 
     def run(self, report: Report) -> None:
         """What tells us where the copies are goes last, so that a second run can finish."""
-        place, store, chatter = self.place, self.store, Report()
+        place, store, sync_report = self.place, self.store, Report()
         for server in self.servers:
             for text in self.texts:
                 server.delete(text)
-        with open_vault([place]) as repo, Transaction.open(place, repo, chatter) as transaction:
+        with Transaction.open_alone(place, sync_report) as transaction:
             self.profile.masks.learn(self.texts)
             self.keep_out()
             report.each(self.skills, self.clear_skill)
@@ -1971,27 +1961,24 @@ class Forgetting:
             self.clear_backups()  # Or the backlog would bring it into git.
             transaction.stores[store] = place.compare(store)
             transaction.sync(store, Forget(self.texts))
-            chatter.each(transaction.usable(set(transaction.stores) - {store}), transaction.sync)
+            sync_report.each(
+                transaction.usable(set(transaction.stores) - {store}), transaction.sync
+            )
             Sharing(place).forget(transaction.pages, store, self.texts)
             self.clear_records()
             transaction.committer.source = Forget.source
             transaction.finish()
             self.clear_backups()
             self.clear_masks()
-        report.add(*(notice for notice in chatter.notices if notice.level is not Level.INFO))
+        report.add(*(notice for notice in sync_report.notices if notice.level is not Level.INFO))
 
     def keep_out(self) -> None:
         """See that neither `rescue` nor a note from before now brings it back."""
-        file, place = self.profile.purges(), self.place
-        record, names = file.get(PurgeRecord), place.revisions.glob(f"{self.store}-*.json")
-        earlier = [path.stem for path in names]
-        barred = {k: sorted({*record.purged.get(k, ()), *earlier}) for k in map(digest, self.forms)}
-        file.put(PurgeRecord({**record.purged, **barred}))
-        file.save()
+        self.place.bar(self.store, self.forms)
         file = rescue_file(self.profile)
         rescued = file.get(RescueRecord)
         keys = [Fact(0, "", self.store.name, text, refused=True).key for text in self.texts]
-        file.put(rescued._replace(rescued=list(dict.fromkeys([*rescued.rescued, *keys]))))
+        file.put(rescued._replace(rescued=unique([*rescued.rescued, *keys])))
         file.save()
 
     def clear_skill(self, name: str) -> None:
@@ -2008,12 +1995,12 @@ class Forgetting:
             write_file(path, new)
 
     def clear_backups(self) -> None:
-        for path in self.past.backups():
+        for path in self.profile.backups(self.store):
             entries = self.store.parse_leniently(read_file(path))
             if set(entries).intersection(self.texts):
                 write_file(path, self.store.render([e for e in entries if e not in self.texts]))
-        records = self.profile.records
-        for path in [*records.glob("notes/*"), *records.glob("skills/**/*.bak.*")]:
+        profile = self.profile
+        for path in [*profile.note_backups.glob("*"), *profile.skill_backups.rglob("*.bak.*")]:
             data = read_file(path) or b""
             if (cleaned := self.cleaned(path, data)) != data:
                 write_file(path, cleaned)
@@ -2034,8 +2021,7 @@ class Forgetting:
         for path in self.profile.records.glob("**/*.json"):
             if not path.name.startswith(others):
                 file = self.place.record if path == self.place.record.path else RecordFile(path)
-                file.content["data"] = without(file.content["data"])
-                file.save()
+                file.rewrite(without)
 
     def is_copy(self, item: object) -> bool:
         """Tell whether an item of a record is one of the texts, or a row that quotes one."""
@@ -2079,12 +2065,12 @@ class Forgetting:
             names = "index", *self.skills
             has_value = any(value.encode() in data for value in self.traces.values)
             return has_value or any(name in path.stem.lower() for name in names if self.skills)
-        return top.startswith((self.store.name, "overview", "archive", LEDGER))
+        return top.startswith((self.store.name, "overview", "archive", LEDGER))  # Or a copy.
 
     def remaining(self) -> Iterator[Notice]:
         """Yield the copies that are not ours to change. For a skill, that is Hermes's own file."""
-        place, records, skills = self.place, self.profile.records, InstalledSkills(self.profile)
-        folders = place.top, self.profile.home / "memories", records / "notes", records / "skills"
+        place, profile, skills = self.place, self.profile, InstalledSkills(self.profile)
+        folders = place.top, profile.home / "memories", profile.note_backups, profile.skill_backups
         copies = {place.folder / name for name in place.page_record().generated if "/" in name}
         paths = {path for folder in folders for path in folder.rglob("*")} - copies
         paths = {p for p in paths if place.is_on_machine(p) or place.top not in p.parents}
@@ -2101,7 +2087,7 @@ class Forgetting:
         say = partial(Notice, Kind.PROGRESS, Level.INFO)
         if self.banks and not self.servers:
             yield say(f"Hindsight still has it, in the bank {', '.join(self.banks)}.")
-        if others := ", ".join(peer.machine for peer in place.peers()):
+        if others := ", ".join(peer.machine for peer in place.machines.peers()):
             yield say(
                 "Machines that share drop it at their next sync, but keep their own copies. "
                 f"Run forget on each of them too, before any recipe for git: {others}"
@@ -2131,7 +2117,7 @@ class Purge:
     def prepare(self) -> int:
         """Returns how many versions have a trace. The present ones are the owner's to mend."""
         present, found = set(self.repo.ask("ls-tree", "-r", "HEAD").split()), 0
-        for place in [self.place, *self.place.peers()]:
+        for place in [self.place, *self.place.machines.peers()]:
             for path, blob, data in committed_files(place, place.folder):
                 due = [f for f in self.forgettings if f.is_ours(place, path, data)]
                 due = [forgetting for forgetting in due if forgetting.has_trace(path, data)]
@@ -2157,7 +2143,7 @@ class Purge:
             data = forgetting.cleaned(path, data)
         if any(forgetting.has_trace(path, data) for forgetting in due):
             return "-"
-        return repo.store(path, data).split()[1]
+        return repo.store(path, data)
 
     def recipe(self) -> str:
         repo, git = self.repo, partial(command_line, "git")
@@ -2203,12 +2189,13 @@ def is_confirmed(plan: Sequence[str]) -> bool:
 def forget_command(options: argparse.Namespace) -> Report:
     place, report = Selection.of(options).one_place(), Report()
     stores, selector = stores_and_text(options.words)
-    place.require_ready(place.find_repo())
+    place.ready_repo()
     chosen = to_forget([Past(place, store) for store in stores], selector)
     forgettings = [Forgetting(past, texts, options.hindsight) for past, texts in chosen.items()]
     plan = [line for forgetting in forgettings for line in forgetting.plan()]
     asks = not (options.yes or options.dry_run) and sys.stdin is not None and sys.stdin.isatty()
-    report.lines += [] if asks else plan
+    if not asks:
+        report.lines += plan
     if options.dry_run:
         return report
     if not (is_confirmed(plan) if asks else options.yes):

@@ -9,7 +9,7 @@ to the owner, and neither overwrites the other.
 Every change to a store takes one path:
 
     read    `Place.read` takes a `Snapshot` of both sides.
-    decide  `compare`, `Request.judge` and `make_plan` turn that into a `Plan`, with no I/O.
+    decide  `compare`, `Request.judge` and `Planner` turn that into a `Plan`, with no I/O.
     act     `Transaction.carry_out` writes it, reading again only under Hermes's lock.
 
 A run may be killed at any instant, and the next one needs no special case, because:
@@ -36,13 +36,14 @@ Each section uses only those above it. The pure ones touch no file, process or c
     System              Files, records, locks and processes
     Hermes              A `Profile` with its settings and skills, and the `Installation`
     Git                 `Repo`, the `Claim` under which git writes, `Remote` and `Pull`
-    Places              A `Place` (one profile's folder in one vault), its `History` and `Backlog`
+    Places              A `Place` (a profile's folder in a vault), `History`, `Machines`, `Backlog`
     Notices             `Notice`, the `Report` that collects them, and `Alerts`
     Archive             The files that hold one `Archived` entry each, and their index
     Transaction         `Committer`, `PageWriter`, `SkillCopier`, `Transaction`
     Sharing             Reading the other machines' ledgers, and writing our own
     Backup              Skills and whole profiles on their way back: `SkillRestore`, `Rebuild`
     Jobs                The `Selection` of places, and the cron `Job` that syncs them
+    Joining             How a home gets a name among machines, and a folder of its own
     Commands            sync, export, import, restore, rebuild, status, diff, log, merge-driver
     Set-up              init, doctor
     Command line        Printing, options, demo, `main`
@@ -85,23 +86,22 @@ __version__ = "1.1.0"
 # may change from one release to the next.
 ARCHIVE_INTERFACE = (
     # To be a program
-    *("Program", "Command", "Option", "Selection", "SyncError", "UsageError"),
-    *("Report", "Notice", "Kind", "Level", "Alerts", "command_line", "change_json"),
+    *("Program", "Command", "Option", "Selection", "SyncError", "UsageError", "given", "record_of"),
+    *("Report", "Notice", "Kind", "Level", "Alerts", "command_line"),
     # To read
-    *("MEMORIES", "Store", "Place", "Profile", "Comparison", "Change", "Note"),
-    *("InstalledSkills", "Yaml", "Dotenv", "RecordFile", "read_memory_call", "PIN"),
-    *("read_file", "read_json", "real_home", "AGENT_SKILL_NAME", "INLINE_SHELL"),
-    *("Archived", "ARCHIVE_FILES", "ARCHIVE_INDEX", "QUOTING_PAGES"),
-    # To forget
-    *("PurgeRecord", "Repo", "Remote", "OVERVIEW", "forgotten", "print_safely"),
-    *("bytes_as_text", "text_as_bytes", "Sharing", "LEDGER", "OTHER_PLACES", "unescaped"),
+    *("MEMORIES", "Store", "Place", "Profile", "Comparison", "Change", "Note", "Source"),
+    *("InstalledSkills", "Yaml", "Dotenv", "RecordFile", "read_memory_call", "Archived"),
+    *("read_file", "read_json", "real_home", "AGENT_SKILL_NAME"),
     # To change something
-    *("Transaction", "Move", "preview", "open_vault"),
+    *("Transaction", "Move", "preview", "screen", "ARCHIVE_FILES"),
     *("write_file", "clear_temporaries", "run_process"),
+    # To forget
+    *("Repo", "Remote", "Sharing", "unreplaced", "unescaped", "print_safely"),
+    *("OVERVIEW", "ARCHIVE_INDEX", "LEDGER", "QUOTING_PAGES", "OTHER_PLACES"),
     # For text
-    *("entry_id", "matching", "select", "fold", "decode", "decode_leniently", "UNSPACED"),
-    *("excerpt", "count", "timestamp", "by_whom", "hidden_text", "Masks", "digest"),
-    "source_json",
+    *("entry_id", "matching", "select", "how_to_select", "fold", "UNSPACED", "Masks", "digest"),
+    *("decode", "decode_leniently", "bytes_as_text", "text_as_bytes"),
+    *("excerpt", "count", "unique", "timestamp", "to_the_minute"),
 )
 
 
@@ -239,6 +239,11 @@ def timestamp(seconds: float) -> str:
 
 def day_of(seconds: float) -> str:
     return timestamp(seconds)[: len("2026-01-01")]
+
+
+def to_the_minute(moment: str) -> str:
+    """Return a `timestamp` as people read it."""
+    return moment[: len("2026-01-01T12:00")].replace("T", " ")
 
 
 def percentage(text: str) -> float | None:
@@ -454,8 +459,12 @@ LOGINS = (
     r"""curl .{0,200}?(?:-u|--user) ["']?([^\s:]{1,99}):([^\s"'`]{4,99})""",
     r"""(sshpass -p ?|mysql.{0,80}? -p)["']?([^\s"'`]{4,99})""",
 )
-USUAL_LOGIN = r"""(?x) [A-Z_]+ | (?i: (?:my|db|user|app)?_? (?: pass(?:word|wd)? | pwd | secret
-    | (?:api_?)? (?:key|token) | postgres | root | test | admin | guest ) )"""
+USUAL_LOGIN = r"""(?x)
+    [A-Z_]+                                                                # A variable's name
+    | (?i: (?:my|db|user|app)?_?
+        (?: pass(?:word|wd)? | pwd | secret | (?:api_?)? (?:key|token)     # A word for one
+          | postgres | root | test | admin | guest ) )                     # A default
+"""
 # A label, what it is for, a sign or a word for "is", and the value, which may be in quotes.
 LABELLED = r"""(?xi) (?=[abckmpst密口授пパ비令秘т])
     (?: (?P<password> passw(?:or[dt]|d)(?:nya)? | passphrase | passcode | (?-i:(?<=_)PASS|\bPIN)
@@ -535,12 +544,6 @@ def find_credentials(text: str) -> frozenset[str]:
     return frozenset(values).union(map(labelled_value, re.finditer(LABELLED, text))) - {""}
 
 
-def unresolved_marks(revealed: Iterable[str], hermes: Iterable[str]) -> bool:
-    """Tell whether texts still have a mark, other than one that Hermes itself has written."""
-    marks = re.findall(ANY_MASK, "\n".join(revealed))
-    return bool(marks) and not set(marks) <= set(re.findall(ANY_MASK, "\n".join(hermes)))
-
-
 class Masks(NamedTuple):
     """The credentials that one profile has had, and the marks that stand for them in the vault.
 
@@ -550,7 +553,8 @@ class Masks(NamedTuple):
 
     values: dict[str, str]  # By their marks. Another home may have given one a second.
     revealed: set[str]  # The texts in which this run has put values back.
-    salt: str = ""  # For new marks. It is random and never stored. Without it, masking is off.
+    is_on: bool = False
+    salt: str = ""  # For new marks. It is random and never stored.
 
     def mark(self, value: str) -> str:
         marks = [mark for mark, known in self.values.items() if known == value]
@@ -559,8 +563,8 @@ class Masks(NamedTuple):
         return mark
 
     def learn(self, texts: Iterable[str]) -> None:
-        for text in texts if self.salt else ():
-            for value in find_credentials(text):
+        if self.is_on:
+            for value in chain.from_iterable(map(find_credentials, texts)):
                 self.mark(value)
 
     @staticmethod
@@ -575,7 +579,7 @@ class Masks(NamedTuple):
 
     def values_in(self, text: str) -> list[str]:
         """A plain word counts only as a password, or in a text that the vault had with a mark."""
-        values = [value for value in self.values.values() if value in text] if self.salt else []
+        values = [value for value in self.values.values() if value in text] if self.is_on else []
         if any(map(str.isalpha, values)) and text not in self.revealed:
             found = find_credentials(text)
             return [value for value in values if value in found or not value.isalpha()]
@@ -601,9 +605,15 @@ class Masks(NamedTuple):
         """Tell whether a text in the vault is masked as we would mask it."""
         return self.hide(self.reveal(shown)) == shown
 
+    @staticmethod
+    def any_unresolved(revealed: Iterable[str], hermes: Iterable[str]) -> bool:
+        """Tell whether texts still have a mark, other than one that Hermes itself has written."""
+        marks = re.findall(ANY_MASK, "\n".join(revealed))
+        return bool(marks) and not set(marks) <= set(re.findall(ANY_MASK, "\n".join(hermes)))
+
     def blank(self, text: str) -> str:
         """Return text that is only shown, so its marks need not be told apart."""
-        values = [*self.values_in(text), *find_credentials(text)] if self.salt else []
+        values = [*self.values_in(text), *find_credentials(text)] if self.is_on else []
         return self.replace(text, values, lambda _: MASK.format(""))
 
     def recognise(self, shown: Iterable[str], entries: Collection[str]) -> None:
@@ -648,6 +658,9 @@ class Change(NamedTuple):
             return "edited"
         return "added" if self.new else "removed"
 
+    def json(self) -> dict[str, object]:
+        return {"change": self.kind, "old": self.old, "new": self.new}
+
 
 class Merged(NamedTuple):
     entries: list[str]
@@ -665,14 +678,18 @@ def matching(entries: Sequence[str], selector: str) -> list[str]:
     return exact or [entry for entry in entries if piece and piece in fold(entry)]
 
 
+def how_to_select(candidates: Sequence[str]) -> str:
+    listing = "".join(f"\n  {entry_id(entry)}  {excerpt(entry)}" for entry in candidates[:60])
+    return f"Give a unique piece of text, or an id:{listing}" if listing else "There are none."
+
+
 def select(entries: Sequence[str], selector: str, subject: str) -> str:
     """Return the one entry that `selector` selects, or raise with the candidates."""
     found = matching(entries, selector)
     if len(found) == 1:
         return found[0]
     cause = f"{count(len(found), 'entry')} match" if found else "no entry matches"
-    listing = "".join(f"\n  {entry_id(e)}  {excerpt(e)}" for e in (found or entries)[:60])
-    remedy = f"Give a unique piece of text, or an id:{listing}" if listing else "There are none."
+    remedy = how_to_select(found or entries)
     raise SyncError(subject, f'{cause} "{selector}", so nothing was changed', remedy)
 
 
@@ -796,7 +813,7 @@ def reordered(before: Sequence[str], after: Iterable[str]) -> bool:
     return order != sorted(order)
 
 
-def forgotten(changes: Iterable[Change]) -> list[str]:
+def unreplaced(changes: Iterable[Change]) -> list[str]:
     """Return the removed entries that no similar text replaces."""
     lost = []
     for change in changes:
@@ -810,11 +827,11 @@ def is_condensed(entry: str, carried: AbstractSet[str]) -> bool:
 
 
 def is_mass_removal(changes: Collection[Change], total: int = 0) -> bool:
-    """Tell whether at least three entries, and more than half of `total`, are forgotten.
+    """Tell whether at least three entries, and more than half of `total`, are unreplaced.
 
     One that new text condenses is not, but words that removed entries share do not count there.
     """
-    if len(removed := forgotten(changes)) < 3:
+    if len(removed := unreplaced(changes)) < 3:
         return False
     uses = Counter(word for old in removed for word in words(old))
     new_words = {word for change in changes for new in change.new for word in words(new)}
@@ -966,26 +983,26 @@ class Originals:
             for key in unique(map(unformatted, versions)):
                 self.texts[key].append(text)
 
+    @staticmethod
+    def is_renumbering(original: str, text: str) -> bool:
+        """Tell whether each changed number starts a line, and is 1 or follows an earlier one."""
+        numbers = r"(?m)(^[ \t>]*)?(?<![^\s>])(\d{1,9})\\?[.)](?=\s)"
+        expected = {1}
+        for old, new in zip(re.finditer(numbers, original), re.finditer(numbers, text)):
+            number = int(new[2])
+            if new[2] != old[2] and (new[1] is None or number not in expected):
+                return False
+            expected |= {number, number + 1}
+        return True
+
     def take(self, text: str) -> str:
         """Return, once, the text that only a formatter would turn into this one; else ""."""
         candidates = self.texts.get(unformatted(text), []) if self.texts else []
         for original in candidates:
-            if is_renumbering(original, text):
+            if self.is_renumbering(original, text):
                 candidates.remove(original)
                 return original
         return ""
-
-
-def is_renumbering(original: str, text: str) -> bool:
-    """Tell whether each changed number starts a line, and is 1 or goes on from an earlier one."""
-    numbers = r"(?m)(^[ \t>]*)?(?<![^\s>])(\d{1,9})\\?[.)](?=\s)"
-    expected = {1}
-    for old, new in zip(re.finditer(numbers, original), re.finditer(numbers, text)):
-        number = int(new[2])
-        if new[2] != old[2] and (new[1] is None or number not in expected):
-            return False
-        expected |= {number, number + 1}
-    return True
 
 
 def undo_in_words(originals: Iterable[str], texts: Collection[str]) -> dict[str, str]:
@@ -1217,7 +1234,9 @@ class Note(NamedTuple):
         A text that took an entry's place has to keep a third of its telling words to be an edit.
         """
         dropped = self.pins().intersection(base).difference(entries)
-        for change in find_changes(base, entries) if dropped else ():
+        if not dropped:
+            return dropped
+        for change in find_changes(base, entries):
             new = words(" ".join(change.new)) - UNTELLING
             for old in change.old:
                 kept = words(old) & new
@@ -1697,6 +1716,28 @@ class Store(ABC):
         owners = re.sub(OUR_PROPERTIES, "", note.frontmatter)
         return Page.render(self.name.lower(), properties, body, owners)
 
+    def parse_backup(self, data: bytes | None, path: Path) -> list[str]:
+        """Return the entries of a copy of the memory file or of the note. Raises for any other."""
+        named = re.search(r"\b(USER|MEMORY|SOUL)\.md", path.name)
+        if named and named[1] != self.name:
+            cause = f"is a backup of {named[1]}, not of {self}"
+            raise SyncError(path, cause, "Check the store's name.")
+        page = Page.parse(data, path)
+        properties = page.properties()
+        if properties.get("source") == "hermes-agent":
+            other_types = {"archive", *map(str.lower, OUR_NAMES)} - {self.name.lower()}
+            if properties.get("type", "").lower() not in other_types:
+                return self.parse_note(page, path).entries
+        elif not page.text.strip():  # Such as a lock file. Restoring it would empty the store.
+            if re.search(rf"\b{self}\.md($|\.bak)", path.name):
+                return []
+        elif self.name in path.name or self.resembles(page.text, path.suffix):
+            return self.parse(data, path)
+        remedy = (
+            f"Name a {self}.md.bak file, a commit or a date. If it is a copy, call it {self}.md."
+        )
+        raise SyncError(path, f"is not a backup of {self}", remedy)
+
     def old_entries(self, data: bytes | None, known: Known | None = None) -> list[str] | None:
         """Return the entries of an old version of the note, or None if it was blank or damaged."""
         with suppress(SyncError):
@@ -1843,11 +1884,11 @@ class EntryStore(Store):
 
         Any of them may be the entry that the owner was rewriting.
         """
-        unexplained = {new for c in held if not c.old or forgotten([c]) for new in c.new}
+        unexplained = {new for c in held if not c.old or unreplaced([c]) for new in c.new}
         removals = {change.old[0]: change for change in proposal.changes if not change.new}
         if not unexplained or not removals or proposal.is_exact:
             return set()
-        sure = [change for change in proposal.changes if change.old and not forgotten([change])]
+        sure = [change for change in proposal.changes if change.old and not unreplaced([change])]
         edit_of = {entry: change.old[0] for change in sure for entry in change.old + change.new}
         beside = set()
         for olds, news in in_one_place(hermes, proposal.entries, edit_of):
@@ -1922,11 +1963,41 @@ MEMORY = EntryStore("MEMORY", "memory_char_limit", 2200, "memory_enabled")
 SOUL = TextStore("SOUL", "SOUL.md")
 MEMORIES = (USER, MEMORY)
 STORES: Sequence[Store] = (USER, MEMORY, SOUL)
+OVERVIEW, LEDGER = "overview.md", "shared.md"
+SKILLS_INDEX, ARCHIVE_INDEX = "skills-index.md", "archive-index.md"
+QUOTING_PAGES = (OVERVIEW, SKILLS_INDEX, ARCHIVE_INDEX)  # They show excerpts, through `as_text`.
+PAGES = (*QUOTING_PAGES, LEDGER)
+OUR_NAMES = [*map(str, STORES), *(name.removesuffix(".md") for name in PAGES)]  # In our folder.
 
 
 # ==================================================================================================
 # Plans
 # ==================================================================================================
+
+
+class Source(str):
+    """Who made a change, as commits and records store it: `agent`, `vault` or `share laptop`."""
+
+    @property
+    def kind(self) -> str:
+        return self.partition(" ")[0]
+
+    @property
+    def machine(self) -> str:
+        return self.partition(" ")[2]
+
+    @property
+    def by_whom(self) -> str:
+        if self.machine:
+            return f"from {self.machine}"
+        return {"agent": "by the agent", "vault": "in the vault"}.get(self, f"by {self}")
+
+    @property
+    def in_subject(self) -> str:
+        return f"{self.kind.capitalize()} {self.by_whom}" if self.machine else self.capitalize()
+
+    def json(self) -> dict[str, str | None]:
+        return {"source": self.kind, "machine": self.machine or None}
 
 
 class Revision(NamedTuple):
@@ -2120,6 +2191,11 @@ class Comparison(NamedTuple):
         return unique([*self.snapshot.last.pauses, *(pause for pause in found if found[pause])])
 
     @property
+    def pins(self) -> set[str]:
+        """Return Hermes's entries that are pinned."""
+        return self.note.tagged_among(self.hermes, PIN)
+
+    @property
     def local(self) -> set[str]:
         """Return the texts that stay on this machine, even if their heading has been deleted."""
         earlier = set(self.snapshot.local)
@@ -2170,7 +2246,7 @@ class Reading(NamedTuple):
             return Reading(Note([], []), NoteState.ABSENT, [], cut_off=False)
         known = Known.with_masks([*synced, *snapshot.last.entries], masks)
         shown = snapshot.store.parse_note(page, snapshot.note_path, known)
-        require_read(snapshot, shown)
+        Reading.require_read(snapshot, shown)
         masks.recognise(shown.entries, synced)
         note = shown.revealed(masks)
         state = NoteState.of(snapshot, note)
@@ -2179,8 +2255,28 @@ class Reading(NamedTuple):
             note = note.reworded(lambda entry: "" if entry in gone else entry)
         hinted = [list(map(masks.reveal, pair)) for pair in shown.conflicts()]
         behind_marks = set(note.entries).difference(shown.entries)
-        cut_off = is_cut_off(page.text, shown.entries, Known(known - behind_marks))
+        cut_off = Reading.is_cut_off(page.text, shown.entries, Known(known - behind_marks))
         return Reading(note, state, hinted, cut_off)
+
+    @staticmethod
+    def require_read(snapshot: Snapshot, note: Note) -> None:
+        """Raise rather than take an entry for removed while its text is still in the note."""
+        base = snapshot.revision.base if snapshot.revision else []
+        if unread := note.unread(map(snapshot.masks.hide, base)):
+            cause = f"no Entry heading stands above the text of {count(len(unread), 'entry')}"
+            remedy = "Put ## Entry on the line above it, or delete the text."
+            raise SyncError(snapshot.note_path, cause, remedy)
+
+    @staticmethod
+    def is_cut_off(text: str, entries: list[str], known: Known) -> bool:
+        """Tell whether a note ends in a heading, or in the start of a known entry or of markup."""
+        gone = known.difference(entries)
+        if gone and HEADING.match(text.removesuffix("\n").rpartition("\n")[2]):
+            return True
+        if not entries or entries[-1] in known:
+            return False
+        stub = f"{entries[-1]}\n" if text.endswith("\n") else entries[-1]
+        return any(f"{entry}\n\n---".startswith(stub) for entry in [*gone, "## Entry"])
 
 
 def compare(snapshot: Snapshot, importing: bool = False) -> Comparison:
@@ -2225,32 +2321,12 @@ def compare(snapshot: Snapshot, importing: bool = False) -> Comparison:
     )
 
 
-def require_read(snapshot: Snapshot, note: Note) -> None:
-    """Raise rather than take an entry for removed while its text is still in the note."""
-    base = snapshot.revision.base if snapshot.revision else []
-    if unread := note.unread(map(snapshot.masks.hide, base)):
-        cause = f"no Entry heading stands above the text of {count(len(unread), 'entry')}"
-        remedy = "Put ## Entry on the line above it, or delete the text."
-        raise SyncError(snapshot.note_path, cause, remedy)
-
-
 def open_conflicts(
     pairs: Iterable[Sequence[str]], hermes: list[str], note: list[str]
 ) -> list[tuple[str, ...]]:
     """Return the rival versions of which the note has both, and Hermes does not."""
     distinct, in_note, in_hermes = dict.fromkeys(map(tuple, pairs)), set(note), set(hermes)
     return [pair for pair in distinct if set(pair) <= in_note and not set(pair) <= in_hermes]
-
-
-def is_cut_off(text: str, entries: list[str], known: Known) -> bool:
-    """Tell whether a note ends in a heading, or in the start of a known entry or of markup."""
-    gone = known.difference(entries)
-    if gone and HEADING.match(text.removesuffix("\n").rpartition("\n")[2]):
-        return True
-    if not entries or entries[-1] in known:
-        return False
-    stub = f"{entries[-1]}\n" if text.endswith("\n") else entries[-1]
-    return any(f"{entry}\n\n---".startswith(stub) for entry in [*gone, "## Entry"])
 
 
 class Request:
@@ -2288,7 +2364,7 @@ class Request:
         for change in proposal.changes:
             if self.screened and (reasons := unique(sides.store.objections(change, findings))):
                 held[change] = Hold("screened", ", ".join(reasons), READ_AND_TRUST)
-            if unresolved_marks(change.new, sides.hermes):
+            if Masks.any_unresolved(change.new, sides.hermes):
                 held[change] = UNRESOLVED
         proposal = proposal._replace(held={**held, **proposal.held})
         return sides.store.admit(sides.hermes, proposal, sides.limit)
@@ -2317,7 +2393,7 @@ class Import(Request):
         if sides.mass_removal and not self.force:
             remedy = "Pass --force if you mean it"
             hold = Hold("mass-removal", "the note removes most of this store", remedy)
-            held.update({change: hold for change in sides.waiting if forgotten([change])})
+            held.update({change: hold for change in sides.waiting if unreplaced([change])})
         return Proposal(sides.merged, sides.waiting, held)
 
     def pauses_after(self, before: Comparison, verdict: Verdict) -> list[str]:
@@ -2411,117 +2487,129 @@ class Plan(NamedTuple):
     old_revision: Revision | None = None  # The replaced note's, with that version noted.
 
 
-def make_plan(
-    before: Comparison, request: Request, verdict: Verdict, new_name: str, now: str
-) -> Plan:
-    """Return the writes that give Hermes the verdict and make the note follow.
+class Planner(NamedTuple):
+    """Works out the writes that give Hermes a verdict and make the note follow."""
 
-    `new_name` and `now` go into the note if it has to be rewritten.
-    """
-    snapshot, store, hermes = before.snapshot, before.store, verdict.entries
-    plan = Plan(request, verdict, before, after=before)
-    if hermes != before.hermes or request.rewrites_anyway(before):
-        plan = plan._replace(memory_data=store.render(hermes))
-    pauses = request.pauses_after(before, verdict)
-    if request.memory_only or (before.frozen and hermes == before.hermes):
-        paused = snapshot._replace(last=snapshot.last._replace(pauses=pauses))
-        return plan._replace(after=before._replace(snapshot=paused))
+    before: Comparison
+    request: Request
+    verdict: Verdict
 
-    note, entries, conflicts = note_after(before, request, verdict)
-    revision = Revision(hermes, follows=snapshot.last.revision, conflicts=conflicts)
-    hints_due = len(conflicts) if entries else 1
-    is_tidy = len(note.hints) <= hints_due and not (note.reformatted and store.has_entries)
-    snapshot.masks.learn(entry for change in verdict.applied for entry in change.new)
-    is_tidy = is_tidy and all(map(snapshot.masks.agree_with, note.shown)) and not snapshot.purged
-    is_tidy = is_tidy and before.local.issubset(snapshot.local)  # An untagged copy becomes old.
-    unchanged = note == before.note and entries == note.entries and is_tidy
-    if unchanged and (standing := revision_that_stands(before, revision)):
-        name, revision = snapshot.revision_name, standing.with_version(entries)
-    else:
-        name = new_name
-        data = store.render_note(note, entries, name, conflicts, now, snapshot.masks)
-        synced = snapshot.last_revision  # If Hermes is as then, the owner discarded their edits.
-        discarded = before.state is NoteState.ABSENT and synced and synced.base == hermes
-        revision = revision.with_version(entries)._replace(
-            written=digest(data),
-            source="vault" if discarded else request.source,
-            summary=tally(verdict.applied),
+    def plan(self, new_name: str, now: str) -> Plan:
+        """`new_name` and `now` go into the note if it has to be rewritten."""
+        before, request, verdict = self
+        snapshot, store, hermes = before.snapshot, before.store, verdict.entries
+        plan = Plan(request, verdict, before, after=before)
+        if hermes != before.hermes or request.rewrites_anyway(before):
+            plan = plan._replace(memory_data=store.render(hermes))
+        pauses = request.pauses_after(before, verdict)
+        if request.memory_only or (before.frozen and hermes == before.hermes):
+            paused = snapshot._replace(last=snapshot.last._replace(pauses=pauses))
+            return plan._replace(after=before._replace(snapshot=paused))
+
+        note, entries, conflicts = self.note_after()
+        revision = Revision(hermes, follows=snapshot.last.revision, conflicts=conflicts)
+        snapshot.masks.learn(entry for change in verdict.applied for entry in change.new)
+        unchanged = note == before.note and entries == note.entries and self.is_tidy(conflicts)
+        if unchanged and (standing := self.revision_that_stands(revision)):
+            name, revision = snapshot.revision_name, standing.with_version(entries)
+        else:
+            name = new_name
+            data = store.render_note(note, entries, name, conflicts, now, snapshot.masks)
+            synced = snapshot.last_revision  # If Hermes is as then, the owner discarded edits.
+            discarded = before.state is NoteState.ABSENT and synced and synced.base == hermes
+            revision = revision.with_version(entries)._replace(
+                written=digest(data),
+                source="vault" if discarded else request.source,
+                summary=tally(verdict.applied),
+            )
+            plan = plan._replace(note_data=data)
+            if snapshot.revision_name and snapshot.revision:
+                plan = plan._replace(old_revision=snapshot.revision.with_version(note.entries))
+
+        last = Last(name, entries, pauses if entries != hermes else [])
+        return self.with_outcome(plan._replace(revision=revision), last)
+
+    def is_tidy(self, conflicts: Conflicts) -> bool:
+        """Tell whether the note may stay as it is, if it has the right entries."""
+        before, note, snapshot = self.before, self.before.note, self.before.snapshot
+        hints_due = len(conflicts) if note.entries else 1
+        if len(note.hints) > hints_due or (note.reformatted and before.store.has_entries):
+            return False
+        if snapshot.purged or not all(map(snapshot.masks.agree_with, note.shown)):
+            return False
+        return before.local.issubset(snapshot.local)  # Else a copy without the tag must become old.
+
+    def note_after(self) -> tuple[Note, list[str], list[tuple[str, ...]]]:
+        """Return the note to rewrite, its entries after the verdict, and its conflicts."""
+        before, request, verdict = self
+        store, hermes, note = before.store, verdict.entries, before.note
+        if request.parks_held and verdict.with_held is not None:
+            hermes = verdict.with_held
+        base = store.base_without(before.hermes, request.returning.entries)
+        merged = store.merge(base, hermes, before.merged)
+        if merged is None:
+            cause = "a waiting edit collides with that version"
+            remedy = "Import it, or delete the note to discard it."
+            raise SyncError(before.snapshot.note_path, cause, remedy)
+        if set(request.returning.entries) <= set(merged.entries):
+            note = note.with_remarks_of(request.returning)
+        untagged = before.local.intersection(merged.entries) - note.tagged_among(
+            merged.entries, LOCAL
         )
-        plan = plan._replace(note_data=data)
-        if snapshot.revision_name and snapshot.revision:
-            plan = plan._replace(old_revision=snapshot.revision.with_version(note.entries))
+        note = note.with_remarks_of(
+            Note([], [Block(entry, f" {LOCAL}") for entry in sorted(untagged)])
+        )
+        pairs = [*before.conflicts, *merged.conflicts]
+        return note, merged.entries, open_conflicts(pairs, verdict.entries, merged.entries)
 
-    last = Last(name, entries, pauses if entries != hermes else [])
-    return with_outcome(plan._replace(revision=revision), last)
+    def revision_that_stands(self, fresh: Revision) -> Revision | None:
+        """Return the record under which an unchanged note can keep its revision, if it can."""
+        before = self.before
+        name, revision = before.snapshot.revision_name, before.snapshot.revision
+        if name and before.state in (NoteState.CURRENT, NoteState.NO_MEMORY) and revision:
+            return revision if revision.base == fresh.base else None
+        adoptable = before.state is NoteState.UNKNOWN and Revision.is_name(name)
+        return fresh if adoptable and before.hermes == fresh.base else None
 
-
-def note_after(
-    before: Comparison, request: Request, verdict: Verdict
-) -> tuple[Note, list[str], list[tuple[str, ...]]]:
-    """Return the note to rewrite, its entries once Hermes has the verdict, and its conflicts."""
-    store, hermes, note = before.store, verdict.entries, before.note
-    if request.parks_held and verdict.with_held is not None:
-        hermes = verdict.with_held
-    base = store.base_without(before.hermes, request.returning.entries)
-    merged = store.merge(base, hermes, before.merged)
-    if merged is None:
-        cause = "a waiting edit collides with that version"
-        remedy = "Import it, or delete the note to discard it."
-        raise SyncError(before.snapshot.note_path, cause, remedy)
-    if set(request.returning.entries) <= set(merged.entries):
-        note = note.with_remarks_of(request.returning)
-    untagged = before.local.intersection(merged.entries) - note.tagged_among(merged.entries, LOCAL)
-    note = note.with_remarks_of(Note([], [Block(entry, f" {LOCAL}") for entry in sorted(untagged)]))
-    pairs = [*before.conflicts, *merged.conflicts]
-    return note, merged.entries, open_conflicts(pairs, verdict.entries, merged.entries)
-
-
-def revision_that_stands(before: Comparison, fresh: Revision) -> Revision | None:
-    """Return the record under which an unchanged note can keep its revision's name, if it can."""
-    name, revision = before.snapshot.revision_name, before.snapshot.revision
-    if name and before.state in (NoteState.CURRENT, NoteState.NO_MEMORY) and revision:
-        return revision if revision.base == fresh.base else None
-    adoptable = before.state is NoteState.UNKNOWN and Revision.is_name(name)
-    return fresh if adoptable and before.hermes == fresh.base else None
-
-
-def with_outcome(plan: Plan, last: Last) -> Plan:
-    """Fill in `after`. Raises rather than plan a note that the next run would misread or refuse."""
-    before = plan.before.snapshot
-    snapshot = before._replace(
-        memory_data=before.memory_data if plan.memory_data is None else plan.memory_data,
-        note_data=plan.note_data or before.note_data,
-        revision_name=last.revision,
-        revision=plan.revision,
-        last=last,
-        last_revision=plan.revision,
-        purged=(),
-        local=tuple(sorted(plan.before.local)),
-    )
-    if len(plan.note_data or b"") > MAX_FILE:
-        raise SyncError(before.note_path, "would be larger than 4 MiB", "Shorten the memory file.")
-    after = plan.before if snapshot == before else compare(snapshot)
-    if after.note.entries != last.entries:
-        remedy = "Move the note away to have it written again, and please report this."
-        raise SyncError(before.note_path, "would not read back as the same entries", remedy)
-    return plan._replace(after=after)
+    @staticmethod
+    def with_outcome(plan: Plan, last: Last) -> Plan:
+        """Fill in `after`. Raises rather than plan a note that the next run would misread."""
+        before = plan.before.snapshot
+        snapshot = before._replace(
+            memory_data=before.memory_data if plan.memory_data is None else plan.memory_data,
+            note_data=plan.note_data or before.note_data,
+            revision_name=last.revision,
+            revision=plan.revision,
+            last=last,
+            last_revision=plan.revision,
+            purged=(),
+            local=tuple(sorted(plan.before.local)),
+        )
+        if len(plan.note_data or b"") > MAX_FILE:
+            raise SyncError(
+                before.note_path, "would be larger than 4 MiB", "Shorten the memory file."
+            )
+        after = plan.before if snapshot == before else compare(snapshot)
+        if after.note.entries != last.entries:
+            remedy = "Move the note away to have it written again, and please report this."
+            raise SyncError(before.note_path, "would not read back as the same entries", remedy)
+        return plan._replace(after=after)
 
 
 # ==================================================================================================
 # Pages
 # ==================================================================================================
 
-OVERVIEW, LEDGER = "overview.md", "shared.md"
-SKILLS_INDEX, ARCHIVE_INDEX = "skills-index.md", "archive-index.md"
-QUOTING_PAGES = (OVERVIEW, SKILLS_INDEX, ARCHIVE_INDEX)  # They show excerpts, through `as_text`.
-PAGES = (*QUOTING_PAGES, LEDGER)
 # What reading JSON of the wrong shape may raise.
 MALFORMED = ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError
 JSON_BLOCK = r"(?m)^``` *json *$((?:\n(?!```).*)*)"
 AGENT_SKILL_NAME = "memory-archive"  # The skill that `init --agent-archive` writes.
 SKILL_FILE, MAX_SKILL_FILE = "SKILL.md", 1024 * 1024
-SKILL_ROW = r"""(?xm) ^\| (?P<name> (?:[^\\|\n]|\\.)* ) \| (?P<category> (?:[^\\|\n]|\\.)* )
-    \| (?P<description> (?:[^\\|\n]|\\.)* ) \| [ ]* (?P<origin> bundled|hub|custom ) \b"""
+CELL = r"(?:[^\\|\n]|\\.)*"  # Of a table. It may have an escaped bar.
+SKILL_ROW = rf"""(?xm)
+    ^\| (?P<name>{CELL}) \| (?P<category>{CELL}) \| (?P<description>{CELL})
+    \| [ ]* (?P<origin> bundled|hub|custom ) \b
+"""
 COPY_LINK = r"⭐ \[(?P<name>.*)\]\((?:\./)?(?P<copy>skills/[\w-][\w.+-]*\.md)\)"
 LIMIT_ROW = r"(?m)^\| *\[(USER|MEMORY)\].*\| *[\d,]+ of (\d[\d,]{0,14}) *\|"  # In the overview.
 PLAIN_NAME = r"\w[\w.-]{0,99}"
@@ -2576,8 +2664,11 @@ class Listed(NamedTuple):
 
     def copies(self) -> dict[str, str]:
         """Return where each file is in our folder. No name there may mean something to git."""
-        unsafe = rf"""(?xi) ^\.(?=git) | (?<=^git)~ | [<>:"\\|?*\x00-\x1f] | %(?=[\da-f]{{2}})
-            | [. ]$ | ^(?={WINDOWS_DEVICE})."""
+        unsafe = rf"""(?xi)
+            ^\.(?=git) | (?<=^git)~                                 # To git
+            | [<>:"\\|?*\x00-\x1f] | [. ]$ | ^(?={WINDOWS_DEVICE}).  # To Windows
+            | %(?=[\da-f]{{2}})                                     # Our own escapes
+        """
 
         def escaped(part: str) -> str:
             name = re.sub(unsafe, lambda found: f"%{ord(found[0]):02X}", part)
@@ -2596,7 +2687,7 @@ class Inventory(NamedTuple):
 
     @staticmethod
     def parse(index: bytes | None, overview: bytes | None = None) -> Inventory:
-        """Raises ValueError if it is damaged. Format 1 has the limits only in the overview."""
+        """Raises ValueError if it is damaged. 1.0.0 has the limits only in the overview."""
         text = decode_leniently(index)
         rows = re.findall(LIMIT_ROW, decode_leniently(overview))
         limits = {name: int(limit.replace(",", "")) for name, limit in rows}
@@ -2640,6 +2731,32 @@ class Inventory(NamedTuple):
 
     def copies(self) -> set[str]:
         return {copy for skill in self.skills for copy in skill.copies().values()}
+
+    def name_copies(self, skills: list[Skill], free: set[str]) -> dict[Skill, str]:
+        """Name each custom skill's copy, so that no two clash, even if letter case is ignored.
+
+        A skill keeps the name that it has in this index. Of the others, only `free` ones are used.
+        """
+        had, names = defaultdict(list), {}
+        for listed in (listed for listed in self.skills if listed.copy):
+            had[listed.category, listed.name].append(listed.copy)
+        custom = [skill for skill in skills if skill.origin == "custom"]
+        for skill in (skill for skill in custom if had[skill.category, skill.name]):
+            names[skill] = had[skill.category, skill.name].pop(0)
+        taken = {name.casefold() for name in {*names.values(), *set(chain(*had.values())) - free}}
+        uses = Counter(skill.name.casefold() for skill in custom)
+        for skill in (skill for skill in custom if skill not in names):
+            plain = re.sub(r"[^\w.-]+", "-", skill.name).strip(".-")[:60] or "skill"
+            # The folder of a skill's other files must not have the name of a copy.
+            plain = re.sub(rf"(?i)^{WINDOWS_DEVICE}|\.md$", r"\g<0>_", plain)
+            clashes = uses[skill.name.casefold()] > 1 or f"skills/{plain}.md".casefold() in taken
+            if clashes and skill.category:
+                plain = re.sub(r"[^\w-]+", "-", skill.category)[:20] + f"-{plain}"
+            numbered = (f"skills/{plain}+{number}.md" for number in range(2, len(taken) + 3))
+            choices = chain([f"skills/{plain}.md"], numbered)
+            names[skill] = next(name for name in choices if name.casefold() not in taken)
+            taken.add(names[skill].casefold())
+        return names
 
     def body(self, absent: Sequence[Listed] = ()) -> str:
         """Return the page. `absent` are further skills, which the profile does not have now."""
@@ -2724,7 +2841,7 @@ class Recent(NamedTuple):
         """Return `added by the agent`. Nothing tells who has changed a skill."""
         if self.source == "archive" and self.kind == "removed":
             return "archived"
-        return f"{self.kind} {by_whom(self.source)}" if self.source else self.kind
+        return f"{self.kind} {Source(self.source).by_whom}" if self.source else self.kind
 
 
 class PageRecord(NamedTuple):
@@ -2742,7 +2859,7 @@ class PageRecord(NamedTuple):
     masked_by: str = ""  # The release that has searched all the copies for credentials.
     had: Sequence[str] = ()  # The limits and hub skills that this home has ever listed.
     recent: Sequence[Sequence[Any]] = ()  # Rows of `Recent`, newest first.
-    latest: Sequence[Sequence[Any]] = ()  # Format 1's ten, which may have no further field.
+    latest: Sequence[Sequence[Any]] = ()  # The ten of 1.0.0, which may have no further field.
     fullness: Mapping[str, Sequence[int]] = {}  # For each day, USER's and MEMORY's percentage.
 
     @property
@@ -2822,45 +2939,6 @@ def table(*rows: Sequence[str]) -> str:
 def gauge(percent: float, width: int = 20) -> str:
     filled = min(int(percent * width / 100), width)
     return "█" * filled + "░" * (width - filled)
-
-
-def source_json(source: str) -> dict[str, str | None]:
-    """Take a source apart. That of a shared change also names a machine, as in `share laptop`."""
-    source, _, machine = source.partition(" ")
-    return {"source": source, "machine": machine or None}
-
-
-def by_whom(source: str) -> str:
-    if machine := source_json(source)["machine"]:
-        return f"from {machine}"
-    return {"agent": "by the agent", "vault": "in the vault"}.get(source, f"by {source}")
-
-
-def name_copies(skills: list[Skill], earlier: Sequence[Listed], free: set[str]) -> dict[Skill, str]:
-    """Name each custom skill's copy, so that no two clash even where letter case is ignored.
-
-    A skill keeps the name that it had. Of the other `earlier` names, only `free` ones are used.
-    """
-    had, names = defaultdict(list), {}
-    for listed in (listed for listed in earlier if listed.copy):
-        had[listed.category, listed.name].append(listed.copy)
-    custom = [skill for skill in skills if skill.origin == "custom"]
-    for skill in (skill for skill in custom if had[skill.category, skill.name]):
-        names[skill] = had[skill.category, skill.name].pop(0)
-    taken = {name.casefold() for name in {*names.values(), *set(chain(*had.values())) - free}}
-    uses = Counter(skill.name.casefold() for skill in custom)
-    for skill in (skill for skill in custom if skill not in names):
-        plain = re.sub(r"[^\w.-]+", "-", skill.name).strip(".-")[:60] or "skill"
-        # The folder of a skill's other files must not have the name of a copy.
-        plain = re.sub(rf"(?i)^{WINDOWS_DEVICE}|\.md$", r"\g<0>_", plain)
-        clashes = uses[skill.name.casefold()] > 1 or f"skills/{plain}.md".casefold() in taken
-        if clashes and skill.category:
-            plain = re.sub(r"[^\w-]+", "-", skill.category)[:20] + f"-{plain}"
-        numbered = (f"skills/{plain}+{number}.md" for number in range(2, len(taken) + 3))
-        choices = chain([f"skills/{plain}.md"], numbered)
-        names[skill] = next(name for name in choices if name.casefold() not in taken)
-        taken.add(names[skill].casefold())
-    return names
 
 
 class Overview(NamedTuple):
@@ -3056,12 +3134,6 @@ def entry_key(entry: str) -> str:
     return digest(entry.encode())
 
 
-@lru_cache  # Most ledgers have the very same.
-def count_counters(lines: str) -> int:
-    """Returns -1 if any line is no counter."""
-    return lines.count("\n") if re.fullmatch("(?:[0-9a-f]{16} [0-9]{1,99}\n)*", lines) else -1
-
-
 class Account(NamedTuple):
     """What one machine says about one store. The names are keys in its ledger and its record.
 
@@ -3094,7 +3166,7 @@ class Account(NamedTuple):
         return self.merged(Account(counters=raised))._replace(made=made)
 
     def doubting(self, changes: Iterable[Change]) -> Account:
-        return self.merged(Account(doubted=list(map(self.counter, forgotten(changes)))))
+        return self.merged(Account(doubted=list(map(self.counter, unreplaced(changes)))))
 
     def merged(self, other: Account) -> Account:
         """Take the higher counter for each entry."""
@@ -3121,6 +3193,12 @@ class Account(NamedTuple):
                 edits[old][edit] = entry
         return edits
 
+    @staticmethod
+    @lru_cache  # Most ledgers have the very same.
+    def count_counters(lines: str) -> int:
+        """Returns -1 if any line is no counter."""
+        return lines.count("\n") if re.fullmatch("(?:[0-9a-f]{16} [0-9]{1,99}\n)*", lines) else -1
+
     def is_well_formed(self) -> bool:
         """Check one from elsewhere. Values of a wrong type may raise instead."""
         counters = self.counters, self.made, self.doubted
@@ -3128,7 +3206,7 @@ class Account(NamedTuple):
         keys = [key for link in links for pair in link.items() for key in pair]
         return (
             set(map(type, counters)) == {list}
-            and all(count_counters("\n".join([*each, ""])) == len(each) for each in counters)
+            and all(self.count_counters("\n".join([*each, ""])) == len(each) for each in counters)
             and all(re.fullmatch("[0-9a-f]{16}", key) for key in keys)
             and all(e.encode() and e == e.strip() and "\r" not in e for e in self.entries)
         )
@@ -3223,10 +3301,11 @@ class Exchange:
         self.sides, self.last, self.local, name = sides, last, sides.local, sides.store.name
         self.others = [(each.machine, each.stores[name]) for each in ledgers if name in each.stores]
         self.offered = {e: was for _, other in self.others for e, was in other.entries.items()}
-        self.pins = sides.note.tagged_among(sides.hermes, PIN)
+        self.pins = sides.pins
         self.account = self.count()
         self.changes = self.find_arrivals()
-        if is_mass_removal(self.changes, min(map(len, (last.entries or self.shared, self.shared)))):
+        total = min(len(last.entries or self.shared), len(self.shared))  # Additions dilute nothing.
+        if is_mass_removal(self.changes, total):
             self.account = self.account.doubting(self.changes)
 
     def is_secret(self, entry: str) -> bool:
@@ -3280,7 +3359,7 @@ class Exchange:
         changes = []
         for news in by_edit.values():
             olds = unique(leaving[key] for e in news for key in self.offered[e] if key in leaving)
-            lost_pins = self.pins.intersection(forgotten([Change(tuple(olds), tuple(news))]))
+            lost_pins = self.pins.intersection(unreplaced([Change(tuple(olds), tuple(news))]))
             olds = [leaving.pop(entry_key(old)) for old in olds if old not in lost_pins]
             changes.append(Change(tuple(olds), tuple(news)))
         return changes + [Change((e,), ()) for key, e in leaving.items() if key not in self.unseen]
@@ -3301,7 +3380,7 @@ class Exchange:
             if not change.new and self.pins.intersection(change.old):
                 remedy = f"Take off {PIN} to let it go, or add {LOCAL} to keep it here"
                 held[change] = Hold("pinned", "another machine removed a pinned entry", remedy)
-            elif doubted.intersection(map(self.account.counter, forgotten([change]))):
+            elif doubted.intersection(map(self.account.counter, unreplaced([change]))):
                 remedy = "Restore the entries there, or pass --force to remove them here too"
                 held[change] = Hold("mass-removal", "another machine removed most entries", remedy)
             elif not approved:
@@ -3313,10 +3392,10 @@ class Exchange:
         entry = (change.new or change.old)[0]
         counter = self.account.counter(entry)
 
-        def claim(other: tuple[str, Account]) -> tuple[bool, bool]:
-            return counter in other[1].made, counter == other[1].counter(entry)
-
-        return max(self.others, key=claim, default=("unknown",))[0]
+        agreeing = [name for name, other in self.others if other.counter(entry) == counter]
+        makers = [name for name, other in self.others if counter in other.made]
+        makers.sort(key=lambda name: name not in agreeing)
+        return next(chain(makers, agreeing, (name for name, _ in self.others)), "unknown")
 
     def by_machine(self, changes: Iterable[Change]) -> dict[str, list[Change]]:
         """Return the changes by their origin. The machines whose changes make room come first."""
@@ -3481,7 +3560,7 @@ INDEX_LOCK_WAIT = 5
 PROCESS_LIMIT = 30
 SLOW_PROCESS_LIMIT = 90
 ARCHIVE_SCRIPT = (f"{ARCHIVE_PROGRAM}.py", "hermes_memory_archive.py")  # In a clone; in a wheel.
-MARK = b"Part of hermes-memory-sync"  # In each file that `init` installs.
+OUR_LABEL = b"Part of hermes-memory-sync"  # In each file that `init` installs.
 
 
 def read_file(path: Path) -> bytes | None:
@@ -3701,6 +3780,11 @@ class RecordFile:
         stored = self.content["data"].setdefault(name, {}) if name else self.content["data"]
         stored.update(record._asdict())
 
+    def rewrite(self, change: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
+        """Change all the records at once, and save them."""
+        self.content["data"] = change(self.content["data"])
+        self.save()
+
     def save(self) -> None:
         content = {**self.content, "checksum": digest(self.content["data"])}
         if content["checksum"] != self.content["checksum"]:
@@ -3866,13 +3950,6 @@ TRUTHS = ("true", "yes", "y", "on", "1", "approve", "enabled")
 PROFILE_FILES = ("config.yaml", ".env", "SOUL.md", "profile.yaml", "auth.json", "state.db")
 
 
-def on_one_line(path: Path) -> Path:
-    """Refuse a path that git's answers and a `.env` file could not hold."""
-    if re.search("[\r\n]", str(path)):
-        raise SyncError(repr(str(path)), "has a line break in its name", "Choose another folder.")
-    return path
-
-
 class Config:
     """One config.yaml."""
 
@@ -3932,6 +4009,8 @@ class Profile:
         self.root, self.name, self.is_default = root, name, name == "default"
         self.home = root if self.is_default else root / "profiles" / name
         self.records = self.home / "memory-sync"
+        self.backlog, self.revisions = self.records / "backlog", self.records / "revisions"
+        self.note_backups, self.skill_backups = self.records / "notes", self.records / "skills"
         self.saved_masks: Mapping[str, str] = {}  # What the record is known to hold.
 
     @staticmethod
@@ -3980,6 +4059,10 @@ class Profile:
         names = [n for n in list_folder(self.root / "profiles") if re.fullmatch(r"[\w-]+", n)]
         profiles = [Profile(self.root, name) for name in unique(["default", *names])]
         return [profile for profile in profiles if profile.home.is_dir()]
+
+    @property
+    def root_profile(self) -> Profile:
+        return Profile(self.root)
 
     @property
     def name_in_commands(self) -> str:
@@ -4046,6 +4129,10 @@ class Profile:
         value = self.option("memory", key)
         return value.text().strip().lower() in TRUTHS if value else default
 
+    @property
+    def needs_approval(self) -> bool:
+        return self.flag("write_approval", False)
+
     def enabled(self, store: Store) -> bool:
         return not store.switch_key or self.flag(store.switch_key, True)
 
@@ -4062,18 +4149,26 @@ class Profile:
     @cached_property
     def masks(self) -> Masks:
         """Masking is off only where that is plainly asked for."""
-        salt = os.urandom(16).hex()
+        is_on = True
         with suppress(SyncError, OSError):
-            if (os.environ.get(SECRETS_KEY) or self.recorded(SECRETS_KEY)).lower() == "keep":
-                salt = ""
+            is_on = (os.environ.get(SECRETS_KEY) or self.recorded(SECRETS_KEY)).lower() != "keep"
         self.saved_masks = self.secrets().get(SecretsRecord).values
-        return Masks(dict(self.saved_masks), set(), salt)
+        return Masks(dict(self.saved_masks), set(), is_on, os.urandom(16).hex())
+
+    def reload(self, *cached: str) -> None:
+        for name in cached:
+            vars(self).pop(name, None)
 
     def secrets(self) -> RecordFile:
         return RecordFile(self.records / "secrets.json")
 
     def purges(self) -> RecordFile:
         return RecordFile(self.records / "forgotten.json")
+
+    def backups(self, store: Store) -> list[Path]:
+        """Return our copies of a memory file, those in any `Backlog` included."""
+        memory, backlog = self.memory_file(store), self.backlog.glob(f"place-*-{store}-*.md")
+        return [*memory.parent.glob(f"{memory.name}.bak.*T*"), *backlog]  # Hermes's own have no T.
 
     def save_masks(self) -> None:
         """Record the marks, before the vault has any of them. The caller holds our turn."""
@@ -4088,9 +4183,20 @@ class Profile:
         path, environment = self.home / ".env", {**os.environ, "HOME": str(real_home())}
         return Dotenv(read_file(path), path).get(key, environment)
 
+    def record(self, key: str, value: str) -> list[str]:
+        """Add a line to `.env`, where the last one for a key wins. Returns what to tell."""
+        if self.dotenv(key) == value:
+            return []
+        path = self.home / ".env"
+        data = read_file(path) or b""
+        data = Dotenv(data, path).text.encode() if b"\0" in data else data
+        separator = b"\n" if data and not data.endswith(b"\n") else b""
+        write_file(path, data + separator + os.fsencode(Dotenv.line(key, value)) + b"\n")
+        return [f"Recorded {key} in {path}"]
+
     def recorded(self, key: str) -> str:
         """Return a setting from this home's `.env` or `config.yaml`, else from the root's."""
-        for profile in [self] if self.is_default else [self, Profile(self.root)]:
+        for profile in [self] if self.is_default else [self, self.root_profile]:
             if value := profile.dotenv(key):
                 return value
             setting = Config(profile.home / "config.yaml").top.get(key)
@@ -4098,13 +4204,22 @@ class Profile:
                 return setting.texts()[0]
         return ""
 
+    @staticmethod
+    def on_one_line(path: Path) -> Path:
+        """Refuse a path that git's answers and a `.env` file could not hold."""
+        if re.search("[\r\n]", str(path)):
+            raise SyncError(
+                repr(str(path)), "has a line break in its name", "Choose another folder."
+            )
+        return path
+
     def find_vault(self, given: str | None = None) -> Path:
         setting = given or os.environ.get(VAULT_KEY) or self.recorded(VAULT_KEY)
         vault = expand(setting or "~/Documents/Obsidian Vault")
         if not given and not vault.is_absolute():
             cause = f"{vault} is a relative path"
             raise SyncError(VAULT_KEY, cause, "Give the whole path, or start it with ~/.")
-        return on_one_line(vault.resolve())
+        return self.on_one_line(vault.resolve())
 
     def find_folder(self, given: str | None = None) -> str:
         setting = given or os.environ.get(FOLDER_KEY) or self.recorded(FOLDER_KEY)
@@ -4112,11 +4227,11 @@ class Profile:
         if folder.anchor or not folder.parts or {"..", ".git"} & set(folder.parts):
             remedy = "Use a name such as _hermes."
             raise SyncError(folder, "is not a folder inside the vault", remedy)
-        return on_one_line(folder).as_posix()
+        return self.on_one_line(folder).as_posix()
 
     def find_machine(self) -> str:
         """Return the name that all profiles of this home go by, or ""."""
-        setting = os.environ.get(MACHINE_KEY) or Profile(self.root).dotenv(MACHINE_KEY)
+        setting = os.environ.get(MACHINE_KEY) or self.root_profile.dotenv(MACHINE_KEY)
         if setting and not machine_name(setting):
             raise SyncError(MACHINE_KEY, "is no name for a machine", f"Use {A_NAME}.")
         return setting.lower()
@@ -4336,6 +4451,11 @@ class InstalledSkills:
                 return "may hold keys"
         return ""
 
+    @staticmethod
+    def inline_shell(text: str) -> list[str]:
+        """Return what speaks against a text in a SKILL.md, beyond the usual screening."""
+        return ["Hermes may run !`...` as a command"] if re.search(r"!`[^`\n]+`", text) else []
+
     def signature(self) -> str:
         """Return what changes whenever `read` would give something else, without reading."""
         files = [str(self.manifest), str(self.hub_lock), *(f"{f}/{SKILL_FILE}" for f in self.tops)]
@@ -4423,6 +4543,7 @@ UNFINISHED = {
     "BISECT_LOG": "bisect",
 }
 ENCRYPTED = (b"\0GITCRYPT", b"age-encryption.org/", b"-----BEGIN AGE ", b"-----BEGIN PGP MESSAGE")
+PLAIN_FILE = "100644"  # A mode.
 MODIFIED, DELETED, IGNORED = " M", " D", "!!"  # As `git status` spells them.
 
 
@@ -4454,21 +4575,6 @@ def git_program() -> str:
         own = Profile.default_root() / "git"
         return which(f"{own}/cmd/git") or which(f"{own}/bin/git") or "git"
     return "git"
-
-
-def plausible_times(times: Sequence[int]) -> list[int]:
-    """Return the times of commits, newest first, less the work of a wrong clock.
-
-    A commit from the future, or from before an earlier one, gets the time of the next commit.
-    """
-    now, latest, believed = int(time.time()), 0, []
-    for moment in reversed(times):
-        believed.append(latest - DAY < moment < now + DAY)
-        latest = max(latest, moment) if believed[-1] else latest
-    plausible = [now]
-    for moment, is_believed in zip(times, reversed(believed)):
-        plausible.append(moment if is_believed else plausible[-1])
-    return plausible[1:]
 
 
 class Repo:
@@ -4661,10 +4767,10 @@ class Repo:
         return differences
 
     def store(self, path: Path, data: bytes) -> str:
-        """Store a file's text, encrypted if its filter says so. Returns `MODE ID`."""
+        """Store a file's text, encrypted if its filter says so. Returns the blob's id."""
         self.require_filters([path])
         blob = self.git("hash-object", "-w", "--stdin", f"--path={self.relative(path)}", stdin=data)
-        return f"100644 {blob.decode().strip()}"
+        return blob.decode().strip()
 
     def set_index(self, files: Mapping[str, str]) -> None:
         """Put each `MODE ID` in the index under its name."""
@@ -4696,13 +4802,15 @@ class Repo:
     def commit_text(self, path: Path, data: bytes, subject: str, source: str) -> None:
         """Commit a version of a file without writing it to the work tree."""
         with Claim(self).on_index([self.relative(path)]) as claim:
-            self.set_index({self.relative(path): self.store(path, data)})
+            self.set_index({self.relative(path): f"{PLAIN_FILE} {self.store(path, data)}"})
             claim.commit(*self.commit_options(subject, source))
 
     @staticmethod
     def commit_options(subject: str, source: str) -> tuple[str, ...]:
-        trailers = map(": ".join, zip((TRAILER, MACHINE_TRAILER), source.split()))
-        return "-q", "-m", "\n".join([subject, "", *trailers])
+        message = f"{subject}\n\n{TRAILER}: {Source(source).kind}"
+        if machine := Source(source).machine:
+            message += f"\n{MACHINE_TRAILER}: {machine}"
+        return "-q", "-m", message
 
     def tidy(self) -> None:
         """Let git pack its objects. As it does, we judge their number by one folder in 256."""
@@ -4741,13 +4849,28 @@ class Repo:
             for status, path in zip(fields[::2], fields[1::2]):
                 old, new = (blob if blob.strip("0") else "" for blob in status.split()[2:4])
                 versions.append(Version(commit[:8], int(moment), source.strip(), path, old, new))
-        times = plausible_times([version.seconds for version in versions])
+        times = self.plausible_times([version.seconds for version in versions])
         return [version._replace(seconds=moment) for version, moment in zip(versions, times)]
+
+    @staticmethod
+    def plausible_times(times: Sequence[int]) -> list[int]:
+        """Return the times of commits, newest first, less the work of a wrong clock.
+
+        A commit from the future, or from before an earlier one, gets the time of the next commit.
+        """
+        now, latest, believed = int(time.time()), 0, []
+        for moment in reversed(times):
+            believed.append(latest - DAY < moment < now + DAY)
+            latest = max(latest, moment) if believed[-1] else latest
+        plausible = [now]
+        for moment, is_believed in zip(times, reversed(believed)):
+            plausible.append(moment if is_believed else plausible[-1])
+        return plausible[1:]
 
     def commit_at(self, moment: float) -> str:
         """Return the last commit up to a moment, or ""."""
         fields = self.log("%h %ct", "--date-order").split()
-        commits = zip(fields[::2], plausible_times(list(map(int, fields[1::2]))))
+        commits = zip(fields[::2], self.plausible_times(list(map(int, fields[1::2]))))
         return next((commit for commit, seconds in commits if seconds <= moment), "")
 
     def blobs(self, ids: Iterable[str]) -> dict[str, bytes]:
@@ -4986,6 +5109,67 @@ class Claim:
             replace_file(aside / name, repo.top / name)
 
 
+class MergeDriver:
+    """Lets git itself merge our files, in a repository in which the owner pulls."""
+
+    def __init__(self, repo: Repo) -> None:
+        self.repo = repo
+
+    def install(self, folders: Iterable[Path]) -> None:
+        """Have git merge these folders' files through us. Nothing of this is ever pushed."""
+        repo = self.repo
+        start = shlex.join([sys.executable, "-I", str(Path(__file__).resolve())]).replace("%", "%%")
+        repo.git("config", f"merge.{SYNC_PROGRAM}.driver", f"{start} merge-driver -- %O %A %B %P")
+        path = repo.top / repo.ask("rev-parse", "--git-path", "info/attributes")
+        lines = os.fsdecode(read_file(path) or b"").splitlines()
+        for folder in folders:
+            top = re.sub(r"[\s*?\[\\]", "?", repo.relative(folder))
+            names = [*(f"{name}.md" for name in OUR_NAMES), "skills/**"]
+            rules = [f"/{top}/**/{name} merge={SYNC_PROGRAM}" for name in names]
+            lines += [rule for rule in rules if rule not in lines]
+        write_file(path, os.fsencode("\n".join([*lines, ""])))
+
+    def run(self, base: Path, ours: Path, theirs: Path, name: str) -> None:
+        """Merge into `ours`. Git hands the files over as it stores them."""
+        repo = self.repo
+        repo.require_filters([path := repo.top / name])
+
+        def read(file: Path) -> bytes:
+            data = file.read_bytes()
+            if data and repo.filters[path]:
+                blob = repo.git("hash-object", "-w", "--stdin", stdin=data).decode().strip()
+                return repo.decrypt(name, blob)
+            return data
+
+        def write(data: bytes) -> None:
+            if repo.filters[path]:
+                data = repo.git("cat-file", "blob", repo.store(path, data))
+            write_file(ours, data)
+
+        old, one, other = map(read, (base, ours, theirs))
+        try:
+            merged = merge_file(name, old, one, other, self.is_skill_copy(path))
+        except SyncError:
+            write(b"<<<<<<< ours\n%b\n=======\n%b\n>>>>>>> theirs\n" % (one, other))
+            raise
+        if merged is not None:
+            write(merged)
+        elif repo.attempt("merge-file", str(ours), str(base), str(theirs)).code:
+            raise SyncError(
+                name, "is not a file of ours, and has a conflict", "Resolve it by hand."
+            )
+
+    @staticmethod
+    def is_skill_copy(path: Path) -> bool:
+        """Tell whether a skills index above this file lists it."""
+        for folder in (skills.parent for skills in path.parents if skills.name == "skills"):
+            with suppress(ValueError):
+                copies = Inventory.parse(read_file(folder / SKILLS_INDEX)).copies()
+                if path.relative_to(folder).as_posix() in copies:
+                    return True
+        return False
+
+
 class Pull:
     """Merges a fetched commit. The work tree only ever moves forward to a finished merge."""
 
@@ -5066,44 +5250,20 @@ class Pull:
                 repo.require_filters([path])
                 old, one, other = (repo.show(side, path) or b"" for side in (base, ours, theirs))
                 try:
-                    merged = merge_file(name, old, one, other, is_skill_copy(path))
+                    merged = merge_file(name, old, one, other, MergeDriver.is_skill_copy(path))
                 except SyncError as damage:
                     subject = f"{self.remote.name}/{self.remote.branch}:{damage.where}"
                     raise SyncError(
                         subject, damage.cause, "Mend it in a clone, and push."
                     ) from None
                 if merged is not None:
-                    yield name, repo.store(path, merged)
+                    yield name, f"{PLAIN_FILE} {repo.store(path, merged)}"
 
     def by_hand(self, cause: str, *options: str) -> SyncError:
         """Return the error for a pull that the owner has to make. The driver will do our files."""
-        install_driver(self.repo, self.folders)
+        MergeDriver(self.repo).install(self.folders)
         pull = quoted("git", "pull", "--no-rebase", self.remote.name, self.remote.branch, *options)
         return SyncError(self.repo.top, cause, f"Run {pull}")
-
-
-def is_skill_copy(path: Path) -> bool:
-    """Tell whether a skills index above this file lists it."""
-    for folder in (skills.parent for skills in path.parents if skills.name == "skills"):
-        with suppress(ValueError):
-            copies = Inventory.parse(read_file(folder / SKILLS_INDEX)).copies()
-            if path.relative_to(folder).as_posix() in copies:
-                return True
-    return False
-
-
-def install_driver(repo: Repo, folders: Iterable[Path]) -> None:
-    """Have git merge these folders' files through us. Nothing that this writes is ever pushed."""
-    start = shlex.join([sys.executable, "-I", str(Path(__file__).resolve())]).replace("%", "%%")
-    repo.git("config", f"merge.{SYNC_PROGRAM}.driver", f"{start} merge-driver -- %O %A %B %P")
-    path = repo.top / repo.ask("rev-parse", "--git-path", "info/attributes")
-    lines = os.fsdecode(read_file(path) or b"").splitlines()
-    for folder in folders:
-        top = re.sub(r"[\s*?\[\\]", "?", repo.relative(folder))
-        names = [*(f"{store}.md" for store in STORES), *PAGES, "skills/**"]
-        rules = [f"/{top}/**/{name} merge={SYNC_PROGRAM}" for name in names]
-        lines += [rule for rule in rules if rule not in lines]
-    write_file(path, os.fsencode("\n".join([*lines, ""])))
 
 
 class Behind(SyncError):
@@ -5150,7 +5310,7 @@ class Remote:
         """Raise if the push would publish memory. The blobs decide, not the name of a filter."""
         versions = self.repo.versions(folders, "-m", "HEAD", "--not", f"--remotes={self.name}")
         exposure = Exposure(self.repo, versions)
-        for version in exposure.with_credentials():
+        if version := next(exposure.with_credentials(), None):
             cause = f"not pushed: commit {version.commit} holds a credential"
             remedy = "Replace the credential, then run git push yourself once."
             raise SyncError(version.path, cause, remedy)
@@ -5191,8 +5351,8 @@ PROFILES, MACHINES = OTHER_PLACES = "profiles", "machines"  # The folders below 
 FIRST = "first"  # The name of the machine that has our top folder, until its ledger gives one.
 ARCHIVE_FILES = "archive/*.md"
 PUT_BACK_GIT = "To keep the old history, put back .git from a clone or a backup."
-OUR_NAMES = "(?:USER|MEMORY|SOUL|overview|skills-index|archive-index|shared)"
-CONFLICT_COPY = rf"""(?xi) {OUR_NAMES}
+OUR_NAME = f"(?:{'|'.join(OUR_NAMES)})"
+CONFLICT_COPY = rf"""(?xi) {OUR_NAME}
     ( [\W_].*conflict.*                    # Syncthing, Dropbox, Nextcloud, Obsidian Sync
     | [ ]\d+ | [ ]?\(\d+\)                 # iCloud, Google Drive
     | -(?:DESKTOP|LAPTOP)-[\w-]+           # OneDrive, which adds the machine's name
@@ -5270,8 +5430,7 @@ class History:
             return version.source
         pages = (Page.split(decode_leniently(self.blobs[b])) for b in (version.old, version.new))
         old, new = (page.properties().get("last_synced", "") for page in pages)
-        to_the_minute = len("2026-01-01T12:00")
-        return "agent" if new[:to_the_minute] > old[:to_the_minute] else "vault"
+        return "agent" if to_the_minute(new) > to_the_minute(old) else "vault"
 
     def events(self) -> Iterator[Event]:
         """Yield every change to an entry, newest first."""
@@ -5294,7 +5453,7 @@ class History:
         matches = set(matching(gone, selector))
         # An entry's last wording, which nothing replaced, beats its earlier ones.
         endings = [change for change in changes if matches.intersection(change.old)]
-        last = matches.intersection(forgotten(endings))
+        last = matches.intersection(unreplaced(endings))
         return last.pop() if len(last) == 1 else select(gone, selector, subject)
 
 
@@ -5316,7 +5475,7 @@ class Place:
         self.base = top if is_first else top / MACHINES / machine
         self.folder = profile.folder_in(self.base)
         self.key = digest(str(self.folder))
-        self.revisions, self.archive = profile.records / "revisions", self.folder / "archive"
+        self.revisions, self.archive = profile.revisions, self.folder / "archive"
         self.record = RecordFile(profile.records / f"place-{self.key}.json")
         self.synced_with: Sequence[Place] = ()  # Places that this run is about to give notes.
 
@@ -5340,8 +5499,8 @@ class Place:
         """Return every folder of the home in which a sync writes files."""
         files = [self.profile.memory_file(store) for store in STORES]
         in_home = {path.parent for file in files for path in (file, file.resolve())}
-        in_home |= {self.profile.records, self.revisions, self.profile.records / "notes"}
-        return {*in_home, Backlog(self).folder}
+        in_home |= {self.profile.records, self.revisions, self.profile.note_backups}
+        return {*in_home, self.profile.backlog}
 
     def other_profiles(self) -> list[str]:
         """Return the names of the other profiles that have notes in this vault."""
@@ -5364,62 +5523,21 @@ class Place:
         if re.fullmatch(CONFLICT_COPY, name):
             return True
         with suppress(SyncError, OSError):
-            if re.fullmatch(rf"{OUR_NAMES}-.*\.md", name):
+            if re.fullmatch(rf"{OUR_NAME}-.*\.md", name):
                 return Stamp.read(read_vault_file(self.folder / name)).ours
         return False
 
-    # Machines
+    # Sharing
+
+    @property
+    def machines(self) -> Machines:
+        return Machines(self)
 
     def on(self, machine: str, is_first: bool = False) -> Place:
         return Place(self.profile, self.vault, self.top, self.options, machine, is_first)
 
-    def seats(self) -> RecordFile:
-        return RecordFile(Profile(self.profile.root).records / "machines.json")
-
-    def seat(self) -> Seat | None:
-        seat = self.seats().get(Seat, digest(str(self.top)))
-        return seat if seat.machine else None
-
-    def own(self) -> Place:
-        """Return the place that this home has among the machines of this vault."""
-        if seat := self.seat():
-            return self.on(*seat)
-        name = self.profile.find_machine()
-        return self.on(name, not os.path.isdir(self.top / MACHINES / name)) if name else self
-
     def profile_folders(self) -> list[Path]:
         return [self.base, *sorted(self.base.glob(f"{PROFILES}/*/"))]
-
-    def first_machine(self) -> str:
-        """Return the name that the first machine has in its ledgers, or ""."""
-        for path in (folder / LEDGER for folder in self.on("", is_first=True).profile_folders()):
-            with suppress(SyncError, OSError):
-                return Ledger.parse(read_vault_file(path) or b"", path).machine
-        return ""
-
-    def machines(self) -> list[Place]:
-        """Return this profile's place on each machine, the first one first."""
-        folders = sorted(self.top.glob(f"{MACHINES}/*/"))
-        names = [each.name for each in folders if machine_name(each.name) == each.name]
-        return [self.on(self.first_machine() or FIRST, is_first=True), *map(self.on, names)]
-
-    def peers(self) -> list[Place]:
-        """Return the places that this profile has on other machines."""
-        if self.is_first and not os.path.isdir(self.top / MACHINES):
-            return []
-        others = (place for place in self.machines() if place.base != self.base)
-        names = f"{USER}.md", LEDGER
-        return [p for p in others if any(os.path.lexists(p.folder / name) for name in names)]
-
-    def of_machine(self, name: str | None) -> Place:
-        """Return the place of a machine that the owner has named, to read from it."""
-        if not name or name == self.machine:
-            return self
-        places = {place.machine: place for place in self.machines()}
-        if name not in places:
-            remedy = f"Pass --machine with one of: {', '.join(places)}."
-            raise SyncError(self.top / MACHINES / name, "no such machine", remedy)
-        return places[name]
 
     def is_on_machine(self, path: Path) -> bool:
         """Tell whether a file is this machine's, in any profile."""
@@ -5500,6 +5618,14 @@ class Place:
     def compare(self, store: Store, importing: bool = False) -> Comparison:
         return compare(self.read(store), importing)
 
+    def readable(self) -> list[Comparison]:
+        """Return how each store stands, less those that cannot be read."""
+        found = []
+        for store in STORES:
+            with suppress(SyncError, OSError):
+                found.append(self.compare(store))
+        return found
+
     def judge(self, sides: Comparison, request: Request) -> Verdict:
         """Ask Hermes's scanner what the request needs to know, and return its verdict."""
         store, proposal = sides.store, request.propose(sides)
@@ -5517,7 +5643,8 @@ class Place:
 
     def plan(self, sides: Comparison, request: Request, verdict: Verdict | None = None) -> Plan:
         verdict = verdict or self.judge(sides, request)
-        return make_plan(sides, request, verdict, f"r{os.urandom(5).hex()}", timestamp(time.time()))
+        new_name = f"r{os.urandom(5).hex()}"
+        return Planner(sides, request, verdict).plan(new_name, timestamp(time.time()))
 
     # Records
 
@@ -5533,6 +5660,16 @@ class Place:
     def revision(self, store: Store, name: str) -> Revision | None:
         file = RecordFile(self.revision_file(store, name)) if Revision.is_name(name) else None
         return file.get(Revision) if file else None
+
+    def bar(self, store: Store, texts: Iterable[str]) -> None:
+        """Record that no note from before now may bring these texts back."""
+        file = self.profile.purges()
+        purged = dict(file.get(PurgeRecord).purged)
+        earlier = [path.stem for path in self.revisions.glob(f"{store}-*.json")]
+        for key in map(digest, texts):
+            purged[key] = sorted({*purged.get(key, ()), *earlier})
+        file.put(PurgeRecord(purged))
+        file.save()
 
     def page_record(self) -> PageRecord:
         return self.record.get(PageRecord)
@@ -5586,6 +5723,11 @@ class Place:
             repo.require_settled()
             self.require_encryption(repo)
 
+    def ready_repo(self) -> Repo | None:
+        """Like `require_ready`, for a command that has not opened the vault."""
+        self.require_ready(repo := self.find_repo())
+        return repo
+
     def find_repo(self) -> Repo | None:
         return Repo.find(self.vault) if self.vault.is_dir() else None
 
@@ -5614,9 +5756,10 @@ class Place:
         memories = self.profile.memory_file(store).parent
         for path in (memories / name, expand(name)):
             if os.path.isfile(path):
+                backed_up = store.parse_backup(read_file(path), path)
                 if path.parent.resolve() == memories.resolve():
-                    return read_backup(store, path), True
-                return unique(map(self.profile.masks.reveal, read_backup(store, path))), False
+                    return backed_up, True
+                return unique(map(self.profile.masks.reveal, backed_up)), False
         repo, note = self.require_repo(), self.note(store)
         repo.require_filters([note])
         commit = self.find_commit(repo, name, store)
@@ -5637,11 +5780,80 @@ class Place:
         return commit
 
 
+class Machines:
+    """The machines that have a folder in one vault, as one place sees them."""
+
+    def __init__(self, place: Place) -> None:
+        self.place, self.folder, self.key = place, place.top / MACHINES, digest(str(place.top))
+
+    def seats(self) -> RecordFile:
+        return RecordFile(self.place.profile.root_profile.records / "machines.json")
+
+    def seat(self) -> Seat | None:
+        seat = self.seats().get(Seat, self.key)
+        return seat if seat.machine else None
+
+    def record_seat(self) -> None:
+        file = self.seats()
+        file.put(Seat(self.place.machine, self.place.is_first), self.key)
+        file.save()
+
+    def own(self) -> Place:
+        """Return the place that this home has among them."""
+        if seat := self.seat():
+            return self.place.on(*seat)
+        name = self.place.profile.find_machine()
+        return self.place.on(name, not os.path.isdir(self.folder / name)) if name else self.place
+
+    def first_name(self) -> str:
+        """Return the name that the first machine has in its ledgers, or ""."""
+        for folder in self.place.on("", is_first=True).profile_folders():
+            with suppress(SyncError, OSError):
+                path = folder / LEDGER
+                return Ledger.parse(read_vault_file(path) or b"", path).machine
+        return ""
+
+    def all(self) -> list[Place]:
+        """Return the profile's place on each machine, the first one first."""
+        folders = sorted(self.folder.glob("*/"))
+        names = [each.name for each in folders if machine_name(each.name) == each.name]
+        first = self.place.on(self.first_name() or FIRST, is_first=True)
+        return [first, *map(self.place.on, names)]
+
+    def peers(self) -> list[Place]:
+        """Return the places that the profile has on other machines."""
+        if self.place.is_first and not os.path.isdir(self.folder):
+            return []
+        others = (place for place in self.all() if place.base != self.place.base)
+        names = f"{USER}.md", LEDGER
+        return [p for p in others if any(os.path.lexists(p.folder / name) for name in names)]
+
+    def named(self, name: str | None) -> Place:
+        """Return the place of a machine that the owner has named, to read from it."""
+        if not name or name == self.place.machine:
+            return self.place
+        places = {place.machine: place for place in self.all()}
+        if name not in places:
+            remedy = f"Pass --machine with one of: {', '.join(places)}."
+            raise SyncError(self.folder / name, "no such machine", remedy)
+        return places[name]
+
+    def free_name(self) -> str:
+        """Return the host's name, with a number if a machine has it already."""
+        import socket
+
+        label = socket.gethostname().lower().split(".")[0]
+        host = re.sub("[^a-z0-9]+", "-", label)[:40].strip("-") or "machine"
+        taken = {self.place.machine, *(each.machine for each in self.all())}
+        names = [host, *(f"{host}-{number}" for number in range(2, len(taken) + 2))]
+        return next(name for name in names if name not in taken)
+
+
 class Backlog:
     """The versions of a place's memory files that git does not have yet. None is ever dropped."""
 
     def __init__(self, place: Place, found: Iterable[Comparison] = ()) -> None:
-        self.place, self.folder = place, place.profile.records / "backlog"
+        self.place, self.folder = place, place.profile.backlog
         self.revisions = {sides.store: sides.snapshot.revision_name for sides in found}
 
     def files(self, store: Store) -> list[Path]:
@@ -5662,28 +5874,6 @@ class Backlog:
     def clear(self, store: Store) -> None:
         for file in self.files(store):
             file.unlink()
-
-
-def read_backup(store: Store, path: Path) -> list[str]:
-    """Return the entries of a copy of a memory file or of a note. Raises for any other file."""
-    named = re.search(r"\b(USER|MEMORY|SOUL)\.md", path.name)
-    if named and named[1] != store.name:
-        cause = f"is a backup of {named[1]}, not of {store}"
-        raise SyncError(path, cause, "Check the store's name.")
-    data = read_file(path)
-    page = Page.parse(data, path)
-    properties = page.properties()
-    if properties.get("source") == "hermes-agent":
-        types = {"user", "memory", "soul", "archive", *(Path(name).stem for name in PAGES)}
-        if properties.get("type", "").lower() not in types - {store.name.lower()}:
-            return store.parse_note(page, path).entries
-    elif not page.text.strip():  # Such as a lock file. Restoring it would empty the store.
-        if re.search(rf"\b{store}\.md($|\.bak)", path.name):
-            return []
-    elif store.name in path.name or store.resembles(page.text, path.suffix):
-        return store.parse(data, path)
-    remedy = f"Name a {store}.md.bak file, a commit or a date. If it is a copy, call it {store}.md."
-    raise SyncError(path, f"is not a backup of {store}", remedy)
 
 
 class Period(NamedTuple):
@@ -5732,18 +5922,6 @@ class Period(NamedTuple):
 # ==================================================================================================
 # Notices
 # ==================================================================================================
-
-# A `Pause` is stored, and these are shown. They may be reworded.
-PAUSE_WORDING: dict[str, str] = {
-    Pause.UNMARKED: "a note without a revision",
-    Pause.UNKNOWN: "a note of unknown revision",
-    Pause.MISSING_FILE: "a missing memory file",
-    Pause.CONFLICT: "a conflict",
-    Pause.MASS_REMOVAL: "a mass removal",
-    Pause.AGENT_REMOVAL: "the agent's mass removal",
-    Pause.CUT_OFF: "a note cut off in mid-entry",
-}
-REPLACE_CREDENTIAL = "Remove it from the note, run import, and replace the credential."
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -5862,8 +6040,11 @@ class Report:
     def add(self, *notices: Notice) -> None:
         self.added.update({(notice.text, notice.key): notice for notice in notices})
 
-    def info(self, text: str) -> None:
-        self.add(Notice(Kind.PROGRESS, Level.INFO, text))
+    def info(self, *texts: str) -> None:
+        self.add(*(Notice(Kind.PROGRESS, Level.INFO, text) for text in texts))
+
+    def drop(self, kind: Kind) -> None:
+        self.added = {key: notice for key, notice in self.added.items() if notice.kind is not kind}
 
     def point_out(self, problem: str, remedy: str = "") -> None:
         """Say that a file needs the owner's attention."""
@@ -5895,7 +6076,7 @@ class Report:
         return self
 
 
-class Mark(NamedTuple):
+class Threshold(NamedTuple):
     """A fullness at which a store gets an alert."""
 
     store: str
@@ -5906,12 +6087,12 @@ class Mark(NamedTuple):
         return f"full {self.store} {self.percent:g}"
 
     @staticmethod
-    def from_key(key: str) -> Mark | None:
+    def from_key(key: str) -> Threshold | None:
         stored = re.fullmatch(r"full (?P<store>\w+) (?P<percent>[\d.]+)", key)
-        return Mark(stored["store"], float(stored["percent"])) if stored else None
+        return Threshold(stored["store"], float(stored["percent"])) if stored else None
 
     def is_cleared_at(self, percent: float) -> bool:
-        """Tell whether a store is so well below the mark that passing it would be news again."""
+        """Tell whether a store is so well below it that passing it would be news again."""
         return percent <= min(self.percent, FILLING) - 5
 
 
@@ -5929,15 +6110,19 @@ class StoreNotices:
         remedy: str = "",
         changes: Sequence[Change] = (),
         facts: object = None,
+        key: str = "",
     ) -> Notice:
         """Return a notice that, as an alert, is new when its changes or its `facts` are."""
-        key = f"{kind.value} {self.store} {digest([changes, facts])}"
+        key = key or self.key(kind, changes, facts)
         return Notice(kind, level, problem, remedy, self.place.label(self.store), key, changes)
+
+    def key(self, kind: Kind, changes: Sequence[Change], facts: object) -> str:
+        return f"{kind.value} {self.store} {digest([changes, facts])}"
 
     def info(self, text: str, remedy: str = "") -> Notice:
         return self.notice(Kind.PROGRESS, Level.INFO, text, remedy)
 
-    def import_command(self, *options: str) -> str:
+    def import_line(self, *options: str) -> str:
         return self.place.command("import", self.store, *options)
 
     def log(self, *options: str) -> str:
@@ -5948,14 +6133,14 @@ class StoreNotices:
     def waiting(self) -> Iterator[Notice]:
         if self.sides.waiting_count and not self.sides.needs_decision:
             waiting = f"{count(self.sides.waiting_count, 'edit')} waiting in the vault."
-            yield self.info(waiting, f"To apply: {self.import_command()}")
+            yield self.info(waiting, f"To apply: {self.import_line()}")
 
     def decisions(self) -> Iterator[Notice]:
         """Yield what needs the owner's decision for as long as it lasts."""
-        sides, force = self.sides, partial(self.import_command, "--force")
+        sides, force = self.sides, partial(self.import_line, "--force")
         if sides.state is NoteState.NO_MEMORY:
             problem = "Hermes has no such file, so the note is left alone."
-            remedy = f"To make it from the note: {self.import_command()}"
+            remedy = f"To make it from the note: {self.import_line()}"
             yield self.notice(Kind.MISSING_FILE, Level.ATTENTION, problem, remedy)
         elif sides.collided:
             problem = "you and Hermes changed the same lines (see diff)."
@@ -5963,15 +6148,15 @@ class StoreNotices:
             if not sides.snapshot.last.revision:
                 problem = "the note and Hermes have different texts (see diff)."
                 remedy = f"On a new home, run rebuild. Otherwise: {remedy}"
-            notice = self.notice(Kind.COLLISION, Level.ATTENTION, problem, remedy)
-            yield notice._replace(key=digest([sides.hermes, sides.owner]))
+            key = digest([sides.hermes, sides.owner])
+            yield self.notice(Kind.COLLISION, Level.ATTENTION, problem, remedy, key=key)
         elif sides.mass_removal:
-            lost = f"{len(forgotten(sides.waiting))} of {count(len(sides.hermes), 'entry')}"
+            lost = f"{len(unreplaced(sides.waiting))} of {count(len(sides.hermes), 'entry')}"
             problem = f"a mass removal is held: the note drops {lost}."
             remedy = f"Delete the note to undo that, or confirm it: {force()}"
             yield self.notice(Kind.MASS_REMOVAL, Level.ATTENTION, problem, remedy)
         for pair in sides.conflicts:
-            choose = f"Delete one or keep both, then run: {self.import_command()}"
+            choose = f"Delete one or keep both, then run: {self.import_line()}"
             yield self.conflict(pair, f"The note keeps both, yours second. {choose}")
 
     def conflict(self, pair: tuple[str, ...], remedy: str) -> Notice:
@@ -5985,33 +6170,34 @@ class StoreNotices:
         left = sides.limit - sides.used
         room = count(abs(left), "character") + (" left" if left >= 0 else " over")
         problem = f"{int(sides.percent)}% full, {room} ({sides.used:,} of {sides.limit:,})."
-        notice = self.notice(Kind.FULL, Level.ADVICE, problem, make_room([self.place], store))
+        notice = self.notice(
+            Kind.FULL, Level.ADVICE, problem, PlaceNotices.make_room([self.place], store)
+        )
         notice = notice._replace(percent=int(sides.percent))
         if sides.percent >= NEARLY_FULL:
-            yield notice._replace(key=Mark(store.name, NEARLY_FULL).key, repeat_after=7 * DAY)
+            yield notice._replace(key=Threshold(store.name, NEARLY_FULL).key, repeat_after=7 * DAY)
         else:
-            yield notice._replace(key=Mark(store.name, warn_at).key)
+            yield notice._replace(key=Threshold(store.name, warn_at).key)
 
     def credentials(self) -> Iterator[Notice]:
         """Yield those that are not masked, because masking is off or the owner typed them."""
         for number, entry in enumerate(self.sides.merged, 1):
             if credentials := find_credentials(self.sides.snapshot.masks.hide(entry)):
                 problem = f"entry {number} seems to hold a credential, which git will keep."
-                notice = self.notice(Kind.CREDENTIAL, Level.ADVICE, problem, REPLACE_CREDENTIAL)
-                yield notice._replace(key=digest(sorted(credentials)))
+                remedy = "Remove it from the note, run import, and replace the credential."
+                key = digest(sorted(credentials))
+                yield self.notice(Kind.CREDENTIAL, Level.ADVICE, problem, remedy, key=key)
 
     def newly_masked(self) -> Iterator[Notice]:
-        """It is an alert if the owner typed the value. Of Hermes's own, format 1 has told them."""
+        """It is an alert if the owner typed the value. Of Hermes's own, 1.0.0 has told them."""
         masks, shown = self.sides.snapshot.masks, "\n".join(self.sides.note.shown)
         values = {value for value in masks.values.values() if value in shown}
-        if values and masks.salt and not masks.agree_with(shown):
+        if values and masks.is_on and not masks.agree_with(shown):
             is_news = not all(value in "\n".join(self.sides.base) for value in values)
             problem = "a credential in the note now has a mark in its place."
             remedy = "Git's history still has the value, so replace the credential."
             level = Level.ADVICE if is_news else Level.INFO
-            yield self.notice(Kind.CREDENTIAL, level, problem, remedy)._replace(
-                key=digest(sorted(values))
-            )
+            yield self.notice(Kind.CREDENTIAL, level, problem, remedy, key=digest(sorted(values)))
 
     def note_state(self) -> Iterator[Notice]:
         """Yield what the owner should know about the version of the note that we found."""
@@ -6024,7 +6210,7 @@ class StoreNotices:
         yield from self.newly_masked()
         if pins := sides.dropped_pins:
             problem = f"the agent removed {count(len(pins), 'pinned entry')}, which the note keeps."
-            remedy = f"Unless --two-way does it, put that back with: {self.import_command()}"
+            remedy = f"Unless --two-way does it, put that back with: {self.import_line()}"
             changes = [Change((pin,), ()) for pin in pins]
             yield self.notice(Kind.PIN, Level.ATTENTION, problem, remedy, changes, last.revision)
         if sides.state is NoteState.ABSENT and last.revision:
@@ -6056,10 +6242,10 @@ class StoreNotices:
     # Two-way sync
 
     def pause_reasons(self) -> str:
-        return " and ".join(PAUSE_WORDING.get(pause, pause) for pause in self.sides.pauses)
+        return " and ".join(self.sides.pauses)
 
     def by_hand(self) -> str:
-        return f"Look at diff, then run: {self.import_command()}"
+        return f"Look at diff, then run: {self.import_line()}"
 
     def paused(self, for_approval: bool) -> Notice:
         why, facts = f"after {self.pause_reasons()}", self.sides.pauses
@@ -6081,10 +6267,8 @@ class StoreNotices:
 
     def unscanned(self, verdict: Verdict) -> Iterator[Notice]:
         if not verdict.scanned and any(change.new for change in verdict.applied):
-            said = unscanned(self.place, self.store.name)
-            yield self.notice(
-                said.kind, said.level, said.problem, said.remedy, facts=verdict.entries
-            )
+            said = PlaceNotices(self.place).unscanned(self.place.label(self.store))
+            yield said._replace(key=self.key(said.kind, (), verdict.entries))
 
     def only_in_note(self, entry: str) -> Notice:
         text = "Hermes still has this, so it only returns to the note"
@@ -6115,7 +6299,7 @@ class StoreNotices:
 
     # Sharing
 
-    def held_from_afar(self, verdict: Verdict) -> Iterator[Notice]:
+    def held_from_others(self, verdict: Verdict) -> Iterator[Notice]:
         """A store that stays full is one alert, however many entries come to wait for room."""
         for notice in self.held(verdict, self.by_hand()):
             is_full = verdict.held[notice.changes[0]].kind == "no-room"
@@ -6133,97 +6317,103 @@ class StoreNotices:
         return self.notice(Kind.APPLIED, Level.ADVICE, problem, remedy, facts=lost)
 
 
-def unscanned(place: Place, subject: str) -> Notice:
-    problem = "new text went unscanned: Hermes's scanner was not found."
-    doctor = command_line(SYNC_PROGRAM, "doctor", **place.needed_options())
-    return Notice(Kind.UNSCANNED, Level.ADVICE, problem, f"See why: {doctor}", subject)
-
-
-def make_room(places: Sequence[Place], *store: Store) -> str:
-    """Return the remedy for full stores, with one command that is as short as it can be."""
-    several = ["--all-profiles"] if len(places) > 1 else []
-    options = places[0].needed_options() | ({"profile": ""} if several else {})
-    command = command_line(ARCHIVE_PROGRAM, "suggest", *store, *several, **options)
-    return f"A full store refuses new facts. To make room: {command}"
-
-
-def condense(notices: list[Notice], places: Sequence[Place]) -> list[Notice]:
-    """Make one alert of all full stores, and one of those that differ only in their subject."""
-    full = [notice for notice in notices if notice.kind is Kind.FULL]
-    if len(full) > 1:
-        stores = ", ".join(f"{notice.subject} {notice.percent}%" for notice in full)
-        summary = Notice(Kind.FULL, Level.ADVICE, f"Nearly full: {stores}.", make_room(places))
-        notices = [*(notice for notice in notices if notice not in full), summary]
-    same = defaultdict(list)
-    for notice in notices:
-        same[notice.level, notice.problem, notice.remedy].append(notice)
-    condensed = []
-    for first, *others in same.values():
-        if names := unique(n.subject for n in others if n.subject != first.subject):
-            first = first._replace(subject=f"{first.subject} and {count(len(names), 'other')}")
-        condensed.append(first)
-    return condensed
-
-
 def left_out(profiles: list[str], level: Level) -> Notice:
     problem = f"Profiles left out: {', '.join(profiles)}."
     return Notice(Kind.LEFT_OUT, level, problem, "To include them, add --all-profiles.")
 
 
-def copy_notices(place: Place) -> Iterator[Notice]:
-    problem = "a conflict copy, never imported."
-    remedy = "Move what you need into the note, then delete it."
-    for name in place.conflict_copies():
-        yield Notice(Kind.FILE, Level.ATTENTION, problem, remedy, str(place.folder / name), name)
+class PlaceNotices:
+    """Words all that we say about a place as a whole."""
+
+    def __init__(self, place: Place) -> None:
+        self.place, self.profile = place, place.profile
+
+    def standing(self, stores: list[Comparison], warn_at: float) -> Iterator[Notice]:
+        """Yield all that is worth saying about how the place stands."""
+        for sides in stores:
+            notices = StoreNotices(self.place, sides)
+            yield from notices.decisions()
+            yield from notices.waiting()
+            yield from notices.fullness(warn_at)
+            yield from notices.credentials()
+        yield from self.conflict_copies()
+        yield from self.config()
+        yield from self.approvals()
+
+    def conflict_copies(self) -> Iterator[Notice]:
+        problem = "a conflict copy, never imported."
+        remedy = "Move what you need into the note, then delete it."
+        for name in self.place.conflict_copies():
+            yield Notice(
+                Kind.FILE, Level.ATTENTION, problem, remedy, str(self.place.folder / name), name
+            )
+
+    def config(self) -> Iterator[Notice]:
+        with suppress(SyncError, OSError):  # Whatever needed the file has reported that.
+            for doubt in chain(*(config.doubts() for config in self.profile.configs)):
+                yield Notice.of(doubt)._replace(level=Level.ADVICE, key=digest(doubt.cause))
+
+    @staticmethod
+    def make_room(places: Sequence[Place], *stores: Store) -> str:
+        """Return the remedy for full stores, with one command that is as short as it can be."""
+        several = ["--all-profiles"] if len(places) > 1 else []
+        options = places[0].needed_options() | ({"profile": ""} if several else {})
+        command = command_line(ARCHIVE_PROGRAM, "suggest", *stores, *several, **options)
+        return f"A full store refuses new facts. To make room: {command}"
+
+    def approvals(self) -> Iterator[Notice]:
+        if self.profile.staged:
+            problem = (
+                f"{count(len(self.profile.staged), 'memory write')} awaiting approval in Hermes."
+            )
+            remedy = "To see what waits, send /memory pending in a chat."
+            subject, kind = "" if self.profile.is_default else self.profile.name, Kind.APPROVAL
+            yield Notice(
+                kind, Level.ADVICE, problem, remedy, subject, kind.value, repeat_after=7 * DAY
+            )
+
+    def repository(self, repo: Repo) -> Iterator[Notice]:
+        """Yield what this run met when it opened the repository."""
+        if repo.is_new and self.place.record.get(HistoryRecord).committed:
+            problem = ".git was gone, so a new history starts."
+            yield Notice(
+                Kind.FILE, Level.ADVICE, problem, PUT_BACK_GIT, str(self.place.vault), ".git"
+            )
+        for path, commit in repo.in_doubt.items():
+            problem = "was edited after a pull had stopped half way, so it may be cut off."
+            remedy = f"Commit {commit[:8]} has the whole of what was pulled."
+            yield Notice(Kind.FILE, Level.ATTENTION, problem, remedy, str(path), f"{path} {commit}")
+
+    @staticmethod
+    def carriers(git_dir: Path) -> Iterator[Notice]:
+        """Yield the signs that a file carrier takes `.git` along, which damages it."""
+        risk = "Two machines that write one .git damage it."
+        for folder in (folder for folder in git_dir.parents if (folder / ".stfolder").exists()):
+            rules = decode_leniently(read_file(folder / ".stignore"))
+            if not re.search(r"(?m)^(?!//|!)(#include|.*\.(git|\*)[/*]*\s*$)", rules):
+                remedy = f"On each machine, add the line .git to {folder / '.stignore'}"
+                yield warning(f"Syncthing carries {git_dir}. {risk}", remedy)
+        if copies := [name for name in list_folder(git_dir) if "conflict" in name.lower()]:
+            remedy = (
+                "Have the carrier leave .git out, as docs/machines.md says, and delete the copy."
+            )
+            yield warning(f"A file carrier has left {git_dir / copies[0]}. {risk}", remedy)
+
+    def unscanned(self, subject: str) -> Notice:
+        problem = "new text went unscanned: Hermes's scanner was not found."
+        doctor = command_line(SYNC_PROGRAM, "doctor", **self.place.needed_options())
+        return Notice(Kind.UNSCANNED, Level.ADVICE, problem, f"See why: {doctor}", subject)
 
 
-def repository_notices(place: Place, repo: Repo) -> Iterator[Notice]:
-    """Yield what this run met when it opened the repository."""
-    if repo.is_new and place.record.get(HistoryRecord).committed:
-        problem = ".git was gone, so a new history starts."
-        yield Notice(Kind.FILE, Level.ADVICE, problem, PUT_BACK_GIT, str(place.vault), ".git")
-    for path, commit in repo.in_doubt.items():
-        problem = "was edited after a pull had stopped half way, so it may be cut off."
-        remedy = f"Commit {commit[:8]} has the whole of what was pulled."
-        yield Notice(Kind.FILE, Level.ATTENTION, problem, remedy, str(path), f"{path} {commit}")
-
-
-def carrier_notices(git_dir: Path) -> Iterator[Notice]:
-    """Yield the signs that a file carrier takes `.git` along, which damages it."""
-    risk = "Two machines that write one .git damage it."
-    for folder in (folder for folder in git_dir.parents if (folder / ".stfolder").exists()):
-        rules = decode_leniently(read_file(folder / ".stignore"))
-        if not re.search(r"(?m)^(?!//|!)(#include|.*\.(git|\*)[/*]*\s*$)", rules):
-            remedy = f"On each machine, add the line .git to {folder / '.stignore'}"
-            yield warning(f"Syncthing carries {git_dir}. {risk}", remedy)
-    if copies := [name for name in list_folder(git_dir) if "conflict" in name.lower()]:
-        remedy = "Have the carrier leave .git out, as docs/machines.md says, and delete the copy."
-        yield warning(f"A file carrier has left {git_dir / copies[0]}. {risk}", remedy)
-
-
-def config_notices(profile: Profile) -> Iterator[Notice]:
-    with suppress(SyncError, OSError):  # Whatever needed the file has reported that.
-        for doubt in chain(*(config.doubts() for config in profile.configs)):
-            yield Notice.of(doubt)._replace(level=Level.ADVICE, key=digest(doubt.cause))
-
-
-def approval_notices(profile: Profile) -> Iterator[Notice]:
-    if profile.staged:
-        problem = f"{count(len(profile.staged), 'memory write')} awaiting approval in Hermes."
-        remedy = "To see what waits, send /memory pending in a chat."
-        subject, kind = "" if profile.is_default else profile.name, Kind.APPROVAL
-        yield Notice(kind, Level.ADVICE, problem, remedy, subject, kind.value, repeat_after=7 * DAY)
-
-
-def standing_notices(place: Place, stores: list[Comparison], warn_at: float) -> Iterator[Notice]:
-    """Yield all that is worth saying about how a place stands."""
-    for sides in stores:
-        notices = StoreNotices(place, sides)
-        yield from chain(notices.decisions(), notices.waiting())
-        yield from chain(notices.fullness(warn_at), notices.credentials())
-    yield from copy_notices(place)
-    yield from config_notices(place.profile)
-    yield from approval_notices(place.profile)
+def screen(place: Place, store: Store, texts: Sequence[str], report: Report) -> list[list[str]]:
+    """Return what speaks against each text that would reach the agent other than as an entry."""
+    patterns = place.profile.hermes.scan(store, texts) if texts else []
+    if patterns is None:
+        report.add(PlaceNotices(place).unscanned(""))
+    return [
+        hidden_text(text) + [f"Hermes's scanner finds {name}" for name in names]
+        for text, names in zip(texts, patterns or repeat([]))
+    ]
 
 
 class AlertRecord(NamedTuple):
@@ -6239,15 +6429,15 @@ class Alerts:
         self.said, self.unsaid = dict(self.record().said), dict(self.record().unsaid)
 
     @property
-    def marks(self) -> dict[str, Mark]:
+    def thresholds(self) -> dict[str, Threshold]:
         """Return the fullness alerts that were said, by their keys."""
-        return {key: mark for key in self.said if (mark := Mark.from_key(key))}
+        return {key: each for key in self.said if (each := Threshold.from_key(key))}
 
     def record(self) -> AlertRecord:
         return self.file.get(AlertRecord)
 
     def migrate(self, notices: Iterable[Notice]) -> None:
-        """Rename what format 1 knew by a digest of its text. That needs its wording of then."""
+        """Rename what 1.0.0 knew by a digest of its text. That needs its wording of then."""
         lasting = (Kind.MISSING_FILE, Kind.MASS_REMOVAL, Kind.CONFLICT, Kind.HELD, Kind.PAUSED)
         for notice in (notice for notice in notices if notice.kind in lasting):
             old_key = digest([re.sub(r"\d[\d,]*", "", notice.text), notice.changes])
@@ -6256,10 +6446,10 @@ class Alerts:
             self.unsaid.pop(old_key, None)  # The notice itself is due.
 
     def rearm(self, stores: Iterable[Comparison]) -> None:
-        """Forget a fullness alert once the store has fallen clearly below its mark."""
+        """Forget a fullness alert once the store has fallen clearly below its threshold."""
         percents = {sides.store.name: sides.percent for sides in stores}
-        for key, mark in self.marks.items():
-            if mark.is_cleared_at(percents.get(mark.store, 100)):
+        for key, threshold in self.thresholds.items():
+            if threshold.is_cleared_at(percents.get(threshold.store, 100)):
                 del self.said[key]
 
     def is_due(self, notice: Notice) -> bool:
@@ -6275,6 +6465,26 @@ class Alerts:
         due = {n.key: n._replace(changes=()) for n in [*left, *notices] if self.is_due(n)}
         return list(due.values())
 
+    @staticmethod
+    def condense(notices: list[Notice], places: Sequence[Place]) -> list[Notice]:
+        """Make one alert of all full stores, and one of those that differ only in their subject."""
+        full = [notice for notice in notices if notice.kind is Kind.FULL]
+        if len(full) > 1:
+            stores = ", ".join(f"{notice.subject} {notice.percent}%" for notice in full)
+            summary = Notice(
+                Kind.FULL, Level.ADVICE, f"Nearly full: {stores}.", PlaceNotices.make_room(places)
+            )
+            notices = [*(notice for notice in notices if notice not in full), summary]
+        same = defaultdict(list)
+        for notice in notices:
+            same[notice.level, notice.problem, notice.remedy].append(notice)
+        condensed = []
+        for first, *others in same.values():
+            if names := unique(n.subject for n in others if n.subject != first.subject):
+                first = first._replace(subject=f"{first.subject} and {count(len(names), 'other')}")
+            condensed.append(first)
+        return condensed
+
     def defer(self, notices: Iterable[Notice]) -> None:
         self.unsaid = {notice.key: notice.text for notice in self.due(notices)}
 
@@ -6283,9 +6493,11 @@ class Alerts:
         now, current = time.time(), {notice.key for notice in notices}
         self.said.update({notice.key: now for notice in self.due(notices)})
         for store in MEMORIES:
-            if Mark(store.name, NEARLY_FULL).key in current:  # That has passed both marks.
-                self.said.setdefault(Mark(store.name, warn_at).key, now)
-        kept = current.union(self.marks)  # Only `rearm` forgets those.
+            if (
+                Threshold(store.name, NEARLY_FULL).key in current
+            ):  # That has passed both thresholds.
+                self.said.setdefault(Threshold(store.name, warn_at).key, now)
+        kept = current.union(self.thresholds)  # Only `rearm` forgets those.
         kept.add(Kind.TWO_HOMES.value)  # That shows only now and then, but lasts.
         self.said = {key: when for key, when in self.said.items() if key in kept}
         self.unsaid = {}
@@ -6567,7 +6779,7 @@ class Committer:
         parts = unique(summaries[path] for path in [*notes, *summaries])
         summary = ", ".join(part for part in parts if part and part not in self.ROUTINE.values())
         profile = "" if self.place.profile.is_default else f" ({self.place.profile.name})"
-        title = " from ".join(source.capitalize().split())
+        title = Source(source).in_subject
         return f"{title}: {excerpt(summary, 200) or parts[-1] or 'files'}{profile}"
 
     def preserve(self, path: Path, data: bytes) -> Path | None:
@@ -6583,7 +6795,7 @@ class Committer:
                 if read_vault_file(path) == data:
                     remedy = "Check git ls-files -v for assume-unchanged and skip-worktree."
                     raise SyncError(path, "git does not commit changes to this file", remedy)
-        return back_up(self.place.profile.records / "notes" / f"{self.place.key}-{path.name}", data)
+        return back_up(self.place.profile.note_backups / f"{self.place.key}-{path.name}", data)
 
     def replace(self, path: Path, old: bytes | None, new: bytes | None) -> bool:
         """Write a file, or remove it for None. Returns False if it no longer holds `old`."""
@@ -6638,7 +6850,7 @@ class PageWriter:
         ]
         decisions += [f"{name} is a conflict copy." for name in place.conflict_copies()]
         indexes = {"skills": place.folder / SKILLS_INDEX, "archive": place.folder / ARCHIVE_INDEX}
-        machines = {peer.machine: peer.folder / OVERVIEW for peer in place.peers()}
+        machines = {peer.machine: peer.folder / OVERVIEW for peer in place.machines.peers()}
         pages = {
             "Browse": {name: path for name, path in indexes.items() if os.path.exists(path)},
             "Other profiles": place.profile_overviews(),
@@ -6686,7 +6898,7 @@ class PageWriter:
 
         def signature() -> str:
             index = stat_signature([f"{place.folder}/{ARCHIVE_INDEX}"])
-            return digest([__version__, bool(masks.salt), len(masks.values), files, index])
+            return digest([__version__, masks.is_on, len(masks.values), files, index])
 
         if not (names or record.archive) or signature() == record.archive_files:
             return
@@ -6740,7 +6952,7 @@ class PageWriter:
 
         `ours` vouches for files that the record lacks.
         """
-        found = self.report.each(files, lambda name: self.look_at(name, files[name], name in ours))
+        found = self.report.each(files, lambda name: self.inspect(name, files[name], name in ours))
         old = {name: data for name, data, may_replace in found if may_replace}
         digests = dict(self.place.page_record().generated)
         if due := [name for name in old if old[name] != files[name]]:
@@ -6764,7 +6976,7 @@ class PageWriter:
         self.record(generated=digests)
         return done.count(True) == len(files)
 
-    def look_at(self, name: str, new: bytes | None, ours: bool) -> tuple[str, bytes | None, bool]:
+    def inspect(self, name: str, new: bytes | None, ours: bool) -> tuple[str, bytes | None, bool]:
         """Return the name, the present text and whether we may replace it. An edit is preserved."""
         path, record = self.place.folder / name, self.place.page_record()
         old, known = self.place.read_inside(name), name in record.generated
@@ -6789,8 +7001,10 @@ class PageWriter:
             return re.sub(r"[\W\d_]", "", unformatted(decode_leniently(version)))
 
         repo, path, record = self.committer.repo, self.place.folder / name, self.place.page_record()
-        for version in repo.versions([path], "-9") if repo else ():
-            earlier = repo and repo.show(version.commit, path)
+        if repo is None:
+            return False
+        for version in repo.versions([path], "-9"):
+            earlier = repo.show(version.commit, path)
             if earlier and digest(earlier) in record.generated[name]:
                 return letters(earlier) == letters(data)
         return False
@@ -6804,7 +7018,7 @@ class SkillCopier:
         self.installed, self.masks = InstalledSkills(self.place.profile), self.place.profile.masks
         self.record = self.place.page_record()
         self.ours = {name for name in self.record.generated if name.startswith("skills/")}
-        self.masked_by = __version__ if self.masks.salt else ""
+        self.masked_by = __version__ if self.masks.is_on else ""
 
     def update(self) -> None:
         installed, limits = self.installed, self.limits()
@@ -6882,7 +7096,7 @@ class SkillCopier:
             copies = [copy for copy in skill.copies().values() if copy in files]
             if key not in before:
                 yield "added", skill.name
-            elif self.record.custom_skills and (  # Format 1 copied less, and masked nothing.
+            elif self.record.custom_skills and (  # 1.0.0 copied less, and masked nothing.
                 set(skill.files) != set(before[key].files)
                 or not all(self.is_copied(copy, files[copy]) for copy in copies)
             ):
@@ -6914,7 +7128,7 @@ class SkillCopier:
         self, skills: list[Skill], earlier: Inventory
     ) -> tuple[list[Listed], dict[str, bytes]]:
         """Return the skills as the index is to list them, and the masked text of each copy."""
-        copies = name_copies(skills, earlier.skills, set() if self.installed.unseen else self.ours)
+        copies = earlier.name_copies(skills, set() if self.installed.unseen else self.ours)
         before = {skill.copy: skill for skill in earlier.skills}
         listed, texts = [], dict[str, bytes]()
         for skill in skills:
@@ -6986,7 +7200,7 @@ class Transaction:
     def __init__(self, place: Place, repo: Repo | None, report: Report) -> None:
         self.place, self.report = place, report
         # How each store stands. One that cannot be read is absent, and `plan` raises the cause.
-        self.stores = {sides.store: sides for sides in Report().each(STORES, place.compare)}
+        self.stores = {sides.store: sides for sides in place.readable()}
         self.committer = Committer(place, repo, report, self.stores)
         self.pages = PageWriter(place, self.committer, report)
         self.backlog = Backlog(place, self.stores.values())
@@ -7002,17 +7216,30 @@ class Transaction:
         place.require_ready(repo)
         with place.profile.take_turn():
             place.record = RecordFile(place.record.path)  # Another run may have changed them.
-            vars(place.profile).pop("masks", None)
+            place.profile.reload("masks")
             for folder in [*place.home_folders(), place.folder, place.archive]:
                 clear_temporaries(folder)
-            report.add(*repository_notices(place, repo) if repo else ())
+            if repo:
+                report.add(*PlaceNotices(place).repository(repo))
             yield Transaction(place, repo if commit else None, report)
+
+    @staticmethod
+    @contextmanager
+    def open_alone(place: Place, report: Report) -> Iterator[Transaction]:
+        """Like `open`, and take our turn on the vault as well."""
+        with open_vault([place]) as repo, Transaction.open(place, repo, report) as transaction:
+            yield transaction
+
+    @staticmethod
+    def write_memory(place: Place, plan: Plan) -> Plan:
+        """Carry out a plan that is `memory_only`, so needs no vault. The caller holds our turn."""
+        return Transaction(place, None, Report()).carry_out(plan)
 
     @staticmethod
     @contextmanager
     def between_syncs(place: Place, store: Store, report: Report) -> Iterator[Transaction]:
         """Sync before and after a change to one store. Raises if that store cannot be synced."""
-        with open_vault([place]) as repo, Transaction.open(place, repo, report) as transaction:
+        with Transaction.open_alone(place, report) as transaction:
             transaction.sync(store)
             report.each((other for other in STORES if other is not store), transaction.sync)
             try:
@@ -7203,7 +7430,7 @@ def open_vault(places: Sequence[Place], commit: bool = True) -> Iterator[Repo | 
     vault = places[0].vault
     for place in places:
         place.require_vault()
-    with lock_folder(vault, Profile(places[0].profile.root).records / "vault-lock"):
+    with lock_folder(vault, places[0].profile.root_profile.records / "vault-lock"):
         repo = None
         if commit or which(git_program()):
             repo = Repo.find(vault) or (Repo.create(vault) if commit else None)
@@ -7226,7 +7453,7 @@ class Sharing:
     """One place's dealings with the other machines. It never writes a file of theirs."""
 
     def __init__(self, place: Place) -> None:
-        self.place, self.places = place, [place, *place.peers()]
+        self.place, self.places = place, [place, *place.machines.peers()]
         self.file = RecordFile(place.profile.records / "shared.json")
         self.ledgers: dict[Place, Ledger] = {}  # Our own too, in case the record is lost.
         self.unread: dict[Place, SyncError] = {}
@@ -7241,7 +7468,7 @@ class Sharing:
         in_ledger = own.stores if own and own.machine == place.machine else ()
         names = place.sharing().stores or in_ledger
         self.stores = [store for store in MEMORIES if store.name in names]
-        self.has_company = bool(self.stores) or len(self.places) > 1  # Now, or expected.
+        self.expects_others = bool(self.stores) or len(self.places) > 1
 
     def account(self, store: Store) -> Account:
         return self.file.get(Account, store.name)
@@ -7252,14 +7479,14 @@ class Sharing:
             self.file.put(account, store.name)
             self.file.save()
 
-    def rehearse(
+    def incoming(
         self, stores: Iterable[Comparison], by_hand: Import | None = None
     ) -> Iterator[tuple[Exchange, Verdict]]:
         """Yield what each shared store would take from the other machines now."""
         for sides in stores:
             if sides.store in self.stores and not sides.frozen:
                 exchange = Exchange(sides, self.account(sides.store), self.ledgers.values())
-                approved = bool(by_hand) or not self.place.profile.flag("write_approval", False)
+                approved = bool(by_hand) or not self.place.profile.needs_approval
                 request = exchange.request(by_hand or Import(), approved)
                 yield exchange, self.place.judge(sides, request)
 
@@ -7277,7 +7504,7 @@ class Sharing:
         self.place.record_sharing(unread=[notice.key for notice in unread])
 
     def take_in(self, transaction: Transaction, store: Store, by_hand: Import | None) -> None:
-        for exchange, verdict in self.rehearse([transaction.stores[store]], by_hand):
+        for exchange, verdict in self.incoming([transaction.stores[store]], by_hand):
             applied, order = list[Change](), exchange.sides.hermes
             self.record(store, exchange.account_after(applied, order))
             for machine, changes in exchange.by_machine(verdict.applied).items():  # A commit each.
@@ -7285,9 +7512,9 @@ class Sharing:
                 applied, order = [*applied, *plan.verdict.applied], plan.verdict.entries
                 self.record(store, exchange.account_after(applied, order))
             notices = StoreNotices(self.place, exchange.sides)
-            transaction.report.add(*notices.held_from_afar(verdict), *notices.unscanned(verdict))
+            transaction.report.add(*notices.held_from_others(verdict), *notices.unscanned(verdict))
             transaction.report.add(*map(notices.rivals, exchange.rivals(self.account(store))))
-            if not exchange.last.counters and (lost := forgotten(applied)):
+            if not exchange.last.counters and (lost := unreplaced(applied)):
                 transaction.report.add(notices.lost_on_joining(lost))
 
     def publish(self, pages: PageWriter) -> None:
@@ -7307,8 +7534,9 @@ class Sharing:
     def forget(self, pages: PageWriter, store: Store, texts: Collection[str]) -> None:
         """Count these texts as removed, and keep nothing of them but their keys."""
         account = self.account(store)
-        for ledger in self.ledgers.values() if store in self.stores else ():
-            account = account.merged(ledger.stores.get(store.name, Account()))
+        if store in self.stores:
+            for ledger in self.ledgers.values():
+                account = account.merged(ledger.stores.get(store.name, Account()))
         entries = {entry: was for entry, was in account.entries.items() if entry not in texts}
         self.record(store, account.counted(texts, present=False)._replace(entries=entries))
         if self.stores:
@@ -7327,7 +7555,6 @@ class Sharing:
 # Backup
 # ==================================================================================================
 
-INLINE_SHELL = r"!`[^`\n]+`"  # In a skill, Hermes may run this.
 PROFILE_NAME = r"[a-z0-9][a-z0-9_-]{0,63}"  # Hermes's rule.
 
 
@@ -7418,19 +7645,20 @@ class SkillRestore:
         self.listed, self.place, self.report = version.listed, place, report
         self.installed, self.skills, self.files = installed, skills, version.files(report)
         self.label = self.place.label(f"skill {self.listed.name}")
-        self.backups = self.place.profile.records / "skills" / self.listed.stem
+        self.backups = self.place.profile.skill_backups / self.listed.stem
         self.folder = installed.own / self.listed.folder
         same = filter(self.listed.is_same, skills)
         if str(self.folder) not in installed.tops:  # Hermes may have it in another of its folders.
             self.folder = next((Path(skill.folder) for skill in same), self.folder)
         self.exists = str(self.folder) in installed.tops
-        self.old = {name: read_file(self.folder / name) for name in [*self.surplus(), *self.files]}
+        surplus = list(self.surplus()) if self.exists else []
+        self.old = {name: read_file(self.folder / name) for name in [*surplus, *self.files]}
         self.due = [name for name in self.old if self.is_due(name)]
 
     def surplus(self) -> Iterator[str]:
         """Yield the files that this version would have listed, had they been there."""
         inside, listed = Path(os.path.realpath(self.folder)), self.listed
-        for name, why in self.installed.support_files(str(self.folder)) if self.exists else ():
+        for name, why in self.installed.support_files(str(self.folder)):
             path = inside / name
             is_own = not why and not has_link(path.parent)
             is_listed = name in listed.files or name in listed.left_out
@@ -7480,16 +7708,12 @@ class SkillRestore:
         """Yield each file that may not reach Hermes."""
         written = [name for name in self.due if name in self.files]
         for name in written:
-            if unresolved_marks(*([decode_leniently(f[name])] for f in (self.files, self.old))):
+            if Masks.any_unresolved(*([decode_leniently(f[name])] for f in (self.files, self.old))):
                 yield name, UNRESOLVED
         texts = {name: self.to_screen(name) for name in written if not trust}
-        patterns = self.place.profile.hermes.scan(SOUL, list(texts.values())) if texts else []
-        if patterns is None:
-            self.report.add(unscanned(self.place, self.label))
-        for (name, text), found in zip(texts.items(), patterns or repeat([])):
-            reasons = hidden_text(text) + [f"Hermes's scanner finds {each}" for each in found]
-            if name.endswith(SKILL_FILE) and re.search(INLINE_SHELL, text):
-                reasons.append("Hermes may run !`...` as a command")
+        for name, reasons in zip(texts, screen(self.place, SOUL, [*texts.values()], self.report)):
+            if name.endswith(SKILL_FILE):
+                reasons += InstalledSkills.inline_shell(texts[name])
             if reasons:
                 yield name, Hold("screened", ", ".join(reasons), READ_AND_TRUST)
 
@@ -7521,7 +7745,9 @@ class SkillRestore:
         )
         if self.old[name] is not None:
             mode = (self.folder / name).stat().st_mode & 0o666
-        return mode | (mode & 0o444) >> 2 if name in self.listed.executable else mode
+        if name in self.listed.executable:
+            mode |= (mode & 0o444) >> 2  # Whoever may read it may run it.
+        return mode
 
     def notice(self, verb: str) -> Notice:
         removed = [name for name in self.due if name not in self.files]
@@ -7545,8 +7771,8 @@ class SkillRestore:
 
 def restore_skill(place: Place, options: argparse.Namespace) -> Report:
     report, installed = Report(), InstalledSkills(place.profile)
-    place.require_ready(place.find_repo())
-    source = place.of_machine(options.machine)
+    place.ready_repo()
+    source = place.machines.named(options.machine)
     version = SkillVersion.find(source, options.skill, getattr(options, "from"))
     restore = SkillRestore(place, version, installed, installed.read(), report)
     if not restore.due or not restore.is_allowed(options.trust):
@@ -7554,7 +7780,7 @@ def restore_skill(place: Place, options: argparse.Namespace) -> Report:
     if options.dry_run:
         report.add(restore.notice("would restore"))
         return report
-    with report.guard(), open_vault([place]) as repo, Transaction.open(place, repo, report) as sync:
+    with report.guard(), Transaction.open_alone(place, report) as sync:
         report.each(STORES, sync.sync)
         sync.finish()  # So git has the skill as it is now.
         undo = restore.undo(sync.committer.repo)
@@ -7578,13 +7804,14 @@ class Rebuild:
     def run(self) -> None:
         place, profile = self.place, self.profile
         if not profile.home.is_dir() and not profile.is_default:
-            self.hermes(Profile(profile.root), "profile", "create", profile.name, "--no-alias")
+            self.hermes(profile.root_profile, "profile", "create", profile.name, "--no-alias")
             if not profile.home.is_dir() and not self.dry_run:
                 return
         limits = {store: self.set_limit(store) for store in STORES}
         with nullcontext() if self.dry_run else profile.take_turn():
-            for folder in () if self.dry_run else place.home_folders():
-                clear_temporaries(folder)
+            if not self.dry_run:
+                for folder in place.home_folders():
+                    clear_temporaries(folder)
             self.report.each(STORES, lambda store: self.fill(store, limits[store]))
             self.add_skills()
         if hub := [skill.name for skill in self.inventory.skills if skill.origin == "hub"]:
@@ -7612,7 +7839,7 @@ class Rebuild:
         size = store.size(store.parse(read_file(path := profile.memory_file(store)), path))
         if wanted > present or (size <= wanted < present == store.default_limit):
             self.hermes(profile, "config", "set", f"memory.{store.limit_key}", str(wanted))
-            vars(profile).pop("configs", None)
+            profile.reload("configs")
             return wanted if self.dry_run else profile.limit(store)
         return present
 
@@ -7632,7 +7859,7 @@ class Rebuild:
         sides = compare(place.read(store, memory_only=True)._replace(limit=limit))
         plan = place.plan(sides, request)
         if not self.dry_run:
-            plan = Transaction(place, None, Report()).carry_out(plan)
+            plan = Transaction.write_memory(place, plan)
             for file in Backlog(place).files(store) if is_stock else ():
                 if read_file(file) == sides.snapshot.memory_data:  # Git has no use for that text.
                     file.unlink()
@@ -7640,8 +7867,7 @@ class Rebuild:
         if verdict.applied:
             what = count(len(verdict.applied), "entry") if store.has_entries else "its text"
             self.report.add(notices.notice(Kind.APPLIED, Level.INFO, f"{self.verb} {what}"))
-            if not verdict.scanned:
-                self.report.add(unscanned(place, place.label(store)))
+        self.report.add(*notices.unscanned(verdict))
         self.report.add(*notices.held(verdict, "It stays in the note."))
         if (size := store.size(wanted)) > max(limit, self.inventory.limits.get(store.name, 0)):
             command = self.profile.hermes_command(
@@ -7656,7 +7882,7 @@ class Rebuild:
 
         def add(version: SkillVersion) -> None:
             restore = SkillRestore(self.place, version, installed, skills, self.report)
-            if version.listed.name == AGENT_SKILL_NAME and MARK in restore.files[SKILL_FILE]:
+            if version.listed.name == AGENT_SKILL_NAME and OUR_LABEL in restore.files[SKILL_FILE]:
                 return
             if restore.exists and restore.due:
                 command = self.place.command("restore", "--skill", version.listed.stem)
@@ -7750,29 +7976,33 @@ class Selection(NamedTuple):
             "vault": self.vault and vault,
             "folder": self.folder and folder,
         }
-        place = Place(profile, vault, vault / folder, options).own()
-        if (other := place.of_machine(self.machine)).base != place.base:
+        place = Place(profile, vault, vault / folder, options).machines.own()
+        if (other := place.machines.named(self.machine)).base != place.base:
             remedy = "Run the command on that machine. To take its place, see rebuild --machine."
             raise SyncError(other.base, "belongs to another machine", remedy)
         return place
 
-    def at_home(self) -> Selection:
+    def without_machine(self) -> Selection:
         """Return it for a command in which --machine does not say which machine this is."""
         return self._replace(machine=None)
+
+    def first_profile(self) -> Profile:
+        return Profile.choose(self.hermes_home, "default" if self.all_profiles else self.profile)
 
     def one_place(self) -> Place:
         if self.all_profiles:
             raise UsageError("this command changes one profile: name it with --profile")
-        return self.place_of(Profile.choose(self.hermes_home, self.profile))
+        return self.place_of(self.first_profile())
 
     def places(self, report: Report) -> list[Place]:
         """Return the places that can be found, and report the others."""
-        profiles, name = [], "default" if self.all_profiles else self.profile
+        profiles = []
         with report.guard():
-            chosen = Profile.choose(self.hermes_home, name)
+            chosen = self.first_profile()
             profiles = chosen.all_profiles() if self.all_profiles else [chosen]
         places = report.each(profiles, self.place_of)
-        if places and not name and (others := places[0].other_profiles()):
+        is_chosen = self.profile or self.all_profiles
+        if places and not is_chosen and (others := places[0].other_profiles()):
             report.add(left_out(others, Level.INFO))
         return places
 
@@ -7794,7 +8024,7 @@ class Job:
     def covers(self, profile: Profile) -> bool:
         return not {"--all-profiles", f"--profile={profile.name}"}.isdisjoint(self.arguments())
 
-    def init_command(self, *more: str) -> str:
+    def init_line(self, *more: str) -> str:
         """Return the `init` command that updates this very job."""
         root = self.profile.root
         home = None if root == Profile.default_root() else root
@@ -7867,7 +8097,7 @@ class Job:
         scripts = {**self.programs(), self.wrapper: wrapper}
         for path, data in scripts.items():
             old = read_file(path)
-            if old is not None and MARK not in old:
+            if old is not None and OUR_LABEL not in old:
                 report.info(f"Your own {path.name} is kept as {back_up(path, old)}")
             if path.is_symlink():  # Hermes runs only real files, and the link's target is not ours.
                 path.unlink()
@@ -7890,7 +8120,7 @@ class Job:
         """Return a job that starts us from a wrapper of the owner's."""
         for job in self.all_listed():
             script = read_file(self.scripts / job["script"]) if job.get("script") else None
-            if script and re.search(rb"hermes.memory.sync", script) and MARK not in script:
+            if script and re.search(rb"hermes.memory.sync", script) and OUR_LABEL not in script:
                 return job
         return None
 
@@ -7908,9 +8138,9 @@ class Job:
         if deliver:
             action.append(f"--deliver={deliver}")
         result = self.profile.run_hermes("cron", *action)
-        job, failure = self.listed(), re.search(rb"Failed to .*", result.output)
-        if job is None or failure or result.code:
-            why = failure[0].decode(errors="replace").rstrip(":. ") if failure else result.complaint
+        job, refusal = self.listed(), re.search(rb"Failed to .*", result.output)
+        if job is None or refusal or result.code:
+            why = refusal[0].decode(errors="replace").rstrip(":. ") if refusal else result.complaint
             remedy = "Check --schedule, then run init again."
             raise SyncError(f"hermes cron {action[0]}", why, remedy)
         return job
@@ -7924,7 +8154,7 @@ class Job:
             job = self.register(options.schedule, options.deliver)
             when, target = job["schedule"].get("display"), job.get("deliver")
             report.info(f"Job {job['name']}: schedule '{when}', alerts to '{target}'")
-            report.add(*self.silences(job))
+            report.add(*self.delivery_troubles(job))
 
     def by_the_system(self, schedule: str) -> str:
         """Return how to have the system's own scheduler run the wrapper."""
@@ -7936,17 +8166,17 @@ class Job:
         line = f"{when} {start}".replace("%", r"\%")
         return f"For the system's cron, add this with crontab -e:\n  {line}"
 
-    def silences(self, job: dict[str, Any]) -> Iterator[Notice]:
+    def delivery_troubles(self, job: dict[str, Any]) -> Iterator[Notice]:
         """Yield each reason why nobody would hear from this job."""
         if not job.get("enabled", True):
             resume = self.profile.hermes_command("cron", "resume", job["id"])
             yield warning("The job is paused.", f"Run: {resume}")
         for target in map(str.strip, str(job.get("deliver") or "local").split(",")):
             if why := self.why_unheard(target, job):
-                remedy = f"Name a chat, as in: {self.init_command('--deliver', 'telegram')}"
+                remedy = f"Name a chat, as in: {self.init_line('--deliver', 'telegram')}"
                 yield warning(f"Alerts to {target} would reach nobody: {why}.", remedy)
         shared = not self.profile.is_default and self.profile.hermes.version > (0, 19)
-        host = Profile(self.profile.root) if shared else self.profile  # One gateway serves all.
+        host = self.profile.root_profile if shared else self.profile  # One gateway serves all.
         if not any(map(self.gateway_runs, {self.profile.home, host.home})):
             remedy = f"Run: {host.hermes_command('gateway', 'install')}"
             yield warning("No gateway is running, so the job will not fire.", remedy)
@@ -7978,96 +8208,109 @@ class Job:
         return False
 
 
-def record_setting(profile: Profile, key: str, value: str, report: Report) -> None:
-    """Add a line to `.env`, where the last one for a key wins."""
-    if profile.dotenv(key) == value:
-        return
-    path = profile.home / ".env"
-    data = read_file(path) or b""
-    data = Dotenv(data, path).text.encode() if b"\0" in data else data
-    separator = b"\n" if data and not data.endswith(b"\n") else b""
-    write_file(path, data + separator + os.fsencode(Dotenv.line(key, value)) + b"\n")
-    report.info(f"Recorded {key} in {path}")
+# ==================================================================================================
+# Joining
+# ==================================================================================================
 
 
 class Joining:
     """Gives a home its name among machines, and a folder that no other home writes."""
 
     def __init__(self, selection: Selection, is_init: bool) -> None:
-        name = "default" if selection.all_profiles else selection.profile
-        profile = Profile.choose(selection.hermes_home, name)
-        self.place, self.is_init = selection.at_home().place_of(profile), is_init
+        profile = selection.first_profile()
+        self.place, self.is_init = selection.without_machine().place_of(profile), is_init
         self.profiles = profile.all_profiles()
         is_new = is_init and not any(any(p.records.glob("place-*")) for p in self.profiles)
         # A new home may have been given another's `.env`, for its keys.
-        self.had = "" if is_new and not self.place.seat() else self.place.machine
+        self.had = "" if is_new and not self.place.machines.seat() else self.place.machine
         self.name = selection.machine or self.had
 
     def run(self, pull: bool, report: Report) -> None:
         place, is_renaming = self.place, self.name != self.had
         if is_renaming and self.had and not self.is_init:  # Only `init` changes a name.
             return
-        if not is_renaming and place.seat():
+        if not is_renaming and place.machines.seat():
             return
         with open_vault([place]) as repo:
-            in_sight = not (repo and pull and Remote.name_for(repo))
-            if repo and not in_sight:
+            is_current = not (repo and pull and Remote.name_for(repo))
+            if repo and not is_current:
                 with suppress(SyncError, OSError):  # The sync reports that.
                     Pull(Remote(repo), [place.top]).run()
-                    in_sight = True
-            own = self.choose(in_sight)
+                    is_current = True
+            own = self.choose(is_current)
             make_folder(own.base)
-            take_seat(own, report)
+            self.become(own, report)
         report.info(f"This machine is {own.machine}, and has {own.base}")
 
-    def choose(self, in_sight: bool) -> Place:
-        """A new name is the way out of a folder. `in_sight` is False if the vault may be behind."""
-        place, name, first = self.place, self.name, self.place.on("", is_first=True)
-        for other in (other for other in reversed(place.machines()) if other.machine == name):
+    @staticmethod
+    def become(place: Place, report: Report) -> None:
+        """Make this home a place's machine. `.env` has the name too, in case records are lost."""
+        report.info(*place.profile.root_profile.record(MACHINE_KEY, place.machine))
+        place.machines.record_seat()
+
+    @staticmethod
+    def resume(place: Place, options: argparse.Namespace, report: Report) -> list[str]:
+        """After a rebuild, become the machine that --machine names. Returns flags for `init`."""
+        names = [each.machine for each in place.machines.all()]
+        if options.machine:
+            if options.machine != FIRST and not options.dry_run:
+                Joining.become(place, report)
+        elif names != [FIRST] and not place.machines.seat():
+            listed = ", ".join(names)
+            report.info(
+                f"To have this home take a machine's place, add --machine with one of: {listed}"
+            )
+        if not (ledger := Sharing(place).ledgers.get(place)):
+            return []
+        stores = [store.name for store in MEMORIES if store.name in ledger.stores]
+        flags = ["--share-only", *stores] if len(stores) == 1 else ["--share"]
+        with suppress(SyncError):
+            if (repo := place.find_repo()) and Remote.name_for(repo):
+                flags += ["--pull", "--push"]
+        return flags
+
+    def choose(self, is_current: bool) -> Place:
+        """Return this home's place. `is_current` is False if the vault may lack others' notes."""
+        place, name = self.place, self.name
+        for other in reversed(place.machines.all()):
+            if other.machine != name:
+                continue
             if name != place.machine and self.has_written(other) is False:
                 remedy = "Choose another name or, to take its place, run rebuild --machine."
                 raise SyncError(other.base, f"belongs to another home called {name}", remedy)
             return other
-        has_twin = any(
-            Place(p, place.vault, place.top, {}).sharing().has_twin for p in self.profiles
-        )
-        is_parting = name != self.had and (place.seat() or not place.is_first or has_twin)
-        written = self.has_written(first)
-        is_free = (in_sight if written is None else written) and not place.first_machine()
-        return place.on(name or free_machine_name(place), is_free and not is_parting)
+        is_first = self.may_be_first(is_current) and not self.leaves_its_folder()
+        return place.on(name or place.machines.free_name(), is_first)
+
+    def may_be_first(self, is_current: bool) -> bool:
+        """Tell whether the top folder is this home's already, or surely nobody's."""
+        if self.place.machines.first_name():
+            return False
+        written = self.has_written(self.place.on("", is_first=True))
+        return is_current if written is None else written
+
+    def leaves_its_folder(self) -> bool:
+        """A new name is the way out of a folder that a home has joined, or that another writes."""
+        place = self.place
+        if self.name == self.had:
+            return False
+        if place.machines.seat() or not place.is_first:
+            return True
+        return any(Place(p, place.vault, place.top, {}).sharing().has_twin for p in self.profiles)
 
     def has_written(self, place: Place) -> bool | None:
         """Tell whether any of a machine's notes is from this home. None if there are no notes."""
         notes = [(s, folder / f"{s}.md") for folder in place.profile_folders() for s in MEMORIES]
         names = [(store, Revision.named_in(read_vault_file(note))) for store, note in notes]
         files = [place.revision_file(s, name).name for s, name in names if Revision.is_name(name)]
-        ours = ((p.records / "revisions" / file).exists() for p in self.profiles for file in files)
+        ours = ((p.revisions / file).exists() for p in self.profiles for file in files)
         return any(ours) if files else None
-
-
-def take_seat(place: Place, report: Report) -> None:
-    """Make this home the machine of a place. `.env` has the name too, in case records are lost."""
-    record_setting(Profile(place.profile.root), MACHINE_KEY, place.machine, report)
-    file = place.seats()
-    file.put(Seat(place.machine, place.is_first), digest(str(place.top)))
-    file.save()
-
-
-def free_machine_name(place: Place) -> str:
-    """Return the host's name, with a number if a machine has it already."""
-    import socket
-
-    label = socket.gethostname().lower().split(".")[0]
-    host = re.sub("[^a-z0-9]+", "-", label)[:40].strip("-") or "machine"
-    taken = {place.machine, *(each.machine for each in place.machines())}
-    names = [host, *(f"{host}-{number}" for number in range(2, len(taken) + 2))]
-    return next(name for name in names if name not in taken)
 
 
 def twin_notices(place: Place, stores: Iterable[Comparison]) -> Iterator[Notice]:
     if any(sides.is_from_another_home for sides in stores):
         problem = "another Hermes home seems to write this folder too, so their notes get mixed."
-        init = Job.of(place).init_command("--machine", free_machine_name(place))
+        init = Job.of(place).init_line("--machine", place.machines.free_name())
         remedy = f"To part them, run this on one of the two (with --share for one memory): {init}"
         notice = Notice(Kind.TWO_HOMES, Level.ADVICE, problem, remedy, str(place.base))
         yield notice._replace(key=Kind.TWO_HOMES.value, repeat_after=30 * DAY)
@@ -8079,6 +8322,11 @@ def twin_notices(place: Place, stores: Iterable[Comparison]) -> Iterator[Notice]
 
 
 PUSHES = 5  # How often a push is tried while other machines get in first.
+
+
+def given(options: argparse.Namespace) -> dict[str, Any]:
+    """Return the options that have a value."""
+    return {name: value for name, value in vars(options).items() if value is not None}
 
 
 class SyncOptions(NamedTuple):
@@ -8126,7 +8374,7 @@ class Sync:
         if chatty and all(notice.kind is Kind.LEFT_OUT for notice in report.notices):
             report.info(f"Up to date: {', '.join(str(place.folder) for place in self.reports)}")
         if self.options.quiet:
-            alerts, report = condense(report.notices, list(self.reports)), Report()
+            alerts, report = Alerts.condense(report.notices, list(self.reports)), Report()
             report.add(*alerts)
         return report.conclude()
 
@@ -8229,7 +8477,7 @@ class Sync:
         place, sides = transaction.place, transaction.stores[store]
         if not sides.waiting_count or sides.needs_decision:  # That has a notice of its own.
             return
-        notices, approval = StoreNotices(place, sides), place.profile.flag("write_approval", False)
+        notices, approval = StoreNotices(place, sides), place.profile.needs_approval
         if approval or sides.pauses:
             transaction.report.add(notices.paused(approval))
         else:
@@ -8239,7 +8487,7 @@ class Sync:
         """Return what to print. The alerts of a failed run stay due, as its message is cut."""
         options, stores = self.options, self.stores.get(place, [])
         happened = self.reports[place].notices
-        notices = [*happened, *standing_notices(place, stores, options.warn_at)]
+        notices = [*happened, *PlaceNotices(place).standing(stores, options.warn_at)]
         with place.profile.take_turn():
             alerts = Alerts(place)
             alerts.rearm(stores)
@@ -8257,8 +8505,7 @@ class Sync:
 
 
 def sync_command(options: argparse.Namespace) -> Report:
-    given = {name: v for name in SyncOptions._fields if (v := vars(options).get(name)) is not None}
-    sync, selection = Sync(SyncOptions(**given)), Selection.of(options)
+    sync, selection = Sync(record_of(SyncOptions, given(options))), Selection.of(options)
     if sync.options.shared or selection.machine:
         Joining(selection, is_init=False).run(sync.options.pull, sync.opening)
     return sync.run(selection)
@@ -8278,17 +8525,17 @@ def import_command(options: argparse.Namespace) -> Report:
     report, request = Report(), Import(options.force, options.trust)
     stores = Store.chosen(options.store, STORES)
 
-    def rehearse(place: Place) -> None:
-        place.require_ready(place.find_repo())
+    def preview_place(place: Place) -> None:
+        place.ready_repo()
         found = report.each(stores, partial(place.compare, importing=True))
         for sides in found:
             notices = StoreNotices(place, sides)
             report.add(*notices.note_state(), *notices.stray_text())
             report.add(*preview(place, sides, request))
-        for exchange, verdict in Sharing(place).rehearse(found, request):
+        for exchange, verdict in Sharing(place).incoming(found, request):
             notices = StoreNotices(place, exchange.sides)
             report.add(*notices.applied(verdict, "would take from other machines"))
-            report.add(*notices.held_from_afar(verdict))
+            report.add(*notices.held_from_others(verdict))
 
     def import_store(transaction: Transaction, store: Store) -> None:
         sides = transaction.stores[store].seen_by(request)
@@ -8297,7 +8544,7 @@ def import_command(options: argparse.Namespace) -> Report:
         report.add(*StoreNotices(transaction.place, sides).stray_text())
 
     def perform(place: Place) -> None:
-        with open_vault([place]) as repo, Transaction.open(place, repo, report) as transaction:
+        with Transaction.open_alone(place, report) as transaction:
             report.each(stores, partial(transaction.sync, request=SyncBeforeImport()))
             report.each(transaction.usable(stores), partial(import_store, transaction))
             with report.guard():
@@ -8306,10 +8553,10 @@ def import_command(options: argparse.Namespace) -> Report:
             for sides in transaction.finish():
                 if sides.store in stores:
                     report.add(*StoreNotices(place, sides).fullness())
-        report.add(*copy_notices(place))
+        report.add(*PlaceNotices(place).conflict_copies())
 
     places = Selection.of(options).places(report)
-    report.each(places, rehearse if options.dry_run else perform)
+    report.each(places, preview_place if options.dry_run else perform)
     return report.conclude(f"Nothing to import from {', '.join(str(p.folder) for p in places)}")
 
 
@@ -8331,7 +8578,7 @@ def restore_command(options: argparse.Namespace) -> Report:
     if options.skill and (store or options.entry or options.keep):
         raise UsageError("--skill goes with no store, --entry or --keep")
     if options.skill:
-        return restore_skill(Selection.of(options).at_home().one_place(), options)
+        return restore_skill(Selection.of(options).without_machine().one_place(), options)
     if not store:
         raise UsageError("name a store, or give --skill")
     if not (getattr(options, "from") or options.entry):
@@ -8345,7 +8592,7 @@ def restore_command(options: argparse.Namespace) -> Report:
     for entry in set(sides.hermes).intersection(request.returning.entries) - set(sides.merged):
         report.add(StoreNotices(place, sides).only_in_note(entry))
     if options.dry_run:
-        place.require_ready(place.find_repo())
+        place.ready_repo()
         report.add(*preview(place, sides, request))
     else:
         if_held = "It waits in the note." if store.has_entries else ""
@@ -8354,33 +8601,16 @@ def restore_command(options: argparse.Namespace) -> Report:
     return report.conclude("Hermes already holds that.")
 
 
-def resume_machine(place: Place, options: argparse.Namespace, report: Report) -> list[str]:
-    """Make this home the machine that --machine names. Returns the options that `init` needs."""
-    names = [each.machine for each in place.machines()]
-    if options.machine:
-        if options.machine != FIRST and not options.dry_run:
-            take_seat(place, report)
-    elif names != [FIRST] and not place.seat():
-        listed = ", ".join(names)
-        report.info(
-            f"To have this home take a machine's place, add --machine with one of: {listed}"
-        )
-    if not (ledger := Sharing(place).ledgers.get(place)):
-        return []
-    stores = [store.name for store in MEMORIES if store.name in ledger.stores]
-    flags = ["--share-only", *stores] if len(stores) == 1 else ["--share"]
-    with suppress(SyncError):
-        if (repo := place.find_repo()) and Remote.name_for(repo):
-            flags += ["--pull", "--push"]
-    return flags
-
-
 def rebuild_command(options: argparse.Namespace) -> Report:
-    report, home = Report(), Profile(Profile.locate(options.hermes_home).root)
+    report, home = Report(), Profile.locate(options.hermes_home).root_profile
     selection = Selection.of(options)._replace(vault=options.path or options.vault)
 
     def place_of(name: str) -> Place:
-        return selection.at_home().place_of(Profile(home.root, name)).of_machine(options.machine)
+        return (
+            selection.without_machine()
+            .place_of(Profile(home.root, name))
+            .machines.named(options.machine)
+        )
 
     first = place_of("default")
     others = [n for n in list_folder(first.base / PROFILES) if re.fullmatch(PROFILE_NAME, n)]
@@ -8401,7 +8631,7 @@ def rebuild_command(options: argparse.Namespace) -> Report:
         report.info("This home already has all that the vault holds.")
     scope = ["--all-profiles"] if len(places) > 1 else []
     where = {**places[0].options, "vault": "", **({"profile": ""} if scope else {})}
-    scope += resume_machine(places[0], options, report)
+    scope += Joining.resume(places[0], options, report)
     init = command_line(SYNC_PROGRAM, "init", first.vault, *scope, **where)
     report.info(
         "A vault never holds keys (.env), sessions, cron jobs, other settings or hub skills."
@@ -8411,7 +8641,7 @@ def rebuild_command(options: argparse.Namespace) -> Report:
     return report
 
 
-def mark_words(old: str, new: str) -> str:
+def word_diff(old: str, new: str) -> str:
     """Return the new text with `[-removed-]` and `{+added+}` words."""
     import difflib
 
@@ -8429,37 +8659,16 @@ def mark_words(old: str, new: str) -> str:
     return "".join(marked)
 
 
-def mark_lines(old: str, new: str) -> str:
-    """Like `mark_words`, but leave out the lines of a long text that did not change."""
-    if old.count("\n") < 7:
-        return mark_words(old, new)
-    return mark_words(new_lines(new, old), new_lines(old, new)) or new
-
-
 def change_lines(*changes: Change) -> Iterator[str]:
     for change in changes:
         if len(change.old) == len(change.new) == 1:
-            signed = [("~", mark_lines(change.old[0], change.new[0]))]
+            [old], [new] = change
+            if old.count("\n") >= 7:  # Of a long text, only the lines that have changed.
+                old, new = new_lines(new, old), new_lines(old, new)
+            signed = [("~", word_diff(old, new) or change.new[0])]
         else:
             signed = [("-", old) for old in change.old] + [("+", new) for new in change.new]
         yield from (f"  {sign} " + text.replace("\n", "\n    ") for sign, text in signed)
-
-
-def change_json(change: Change) -> dict[str, object]:
-    return {"change": change.kind, "old": change.old, "new": change.new}
-
-
-def describe_staged(place: Place, stores: Collection[Store], report: Report) -> dict[str, object]:
-    rows = []
-    for write in (write for write in place.profile.staged if write.store in stores):
-        report.lines.append(f"{place.label(write.store)}: awaiting approval: {write.command}")
-        if not write.changes:
-            report.lines.append(f"  We cannot read pending/memory/{write.id}.json.")
-        for change in write.changes:  # Its old text is a mere piece, so words cannot be marked.
-            report.lines += change_lines(Change(change.old, ()), Change((), change.new))
-        row = {"id": write.id, "store": write.store.name, "command": write.command}
-        rows.append({**row, "changes": list(map(change_json, write.changes))})
-    return {"staged": rows}
 
 
 def report_on_places(
@@ -8473,11 +8682,11 @@ def report_on_places(
     report.needs_attention = False  # Unless `describe` says so, whatever the notices are.
 
     def profile_json(place: Place) -> dict[str, object]:
-        place, profile = place.of_machine(options.machine), place.profile
+        place, profile = place.machines.named(options.machine), place.profile
         where = {"name": profile.name, "home": str(profile.home), "folder": str(place.folder)}
         return {**where, **describe(place, report)}
 
-    selection = Selection.of(options).at_home() if any_machine else Selection.of(options)
+    selection = Selection.of(options).without_machine() if any_machine else Selection.of(options)
     report.data["profiles"] = report.each(selection.places(report), profile_json)
 
     if if_nothing and not report.lines and not report.errors:
@@ -8531,165 +8740,163 @@ class StoreStatus(NamedTuple):
             yield f"          {'; '.join(facts)}"
 
 
-def status_notices(place: Place, stores: list[Comparison]) -> Iterator[Notice]:
-    for sides in stores:
-        notices = StoreNotices(place, sides)
-        yield from notices.note_state()
-        if not (sides.frozen or sides.mass_removal):
-            yield from notices.held(place.judge(sides, Import()))
-        if sides.snapshot.last.pauses and sides.pauses:
-            reasons = notices.pause_reasons()
-            yield notices.info(f"--two-way, if you use it, waits for an import after {reasons}.")
-    yield from standing_notices(place, stores, FILLING)
-    yield from twin_notices(place, stores)
+class PlaceView:
+    """What `status` and `diff` show of one place. A part adds its lines, and returns its JSON."""
 
+    def __init__(self, place: Place, report: Report) -> None:
+        self.place, self.report = place, report
+        place.require_folder()
 
-def describe_machines(sharing: Sharing, report: Report) -> list[dict[str, object]]:
-    rows: list[dict[str, object]] = []
-    for place in sharing.places if sharing.has_company else ():
-        ledger, is_ours = sharing.ledgers.get(place), place is sharing.place
-        name, state = place.machine or FIRST, "shares nothing"
-        if ledger:
-            shared = " and ".join(store.name for store in MEMORIES if store.name in ledger.stores)
-            state = f"shares {shared}, ledger changed {ledger.changed[:16].replace('T', ' ')}"
-        elif place in sharing.unread:
-            state = "its ledger cannot be read"
-        report.lines.append(f"  Machine {name}{' (this one)' if is_ours else ''}: {state}")
-        row = {"name": name, "this": is_ours, "folder": str(place.folder)}
-        rows.append({**row, "ledger_changed": ledger.changed if ledger else None})
-    report.lines += [""] if rows else []
-    return rows
+    def compare(self, stores: Iterable[Store]) -> list[Comparison]:
+        return self.report.each(stores, partial(self.place.compare, importing=True))
 
+    def status(self) -> dict[str, object]:
+        place, report, sides = self.place, self.report, self.compare(STORES)
+        report.add(*self.notices(sides))
+        repo, commits = place.find_repo(), []
+        if repo:
+            with report.guard():
+                repo.require_settled()
+            commits = repo.log("%h %cs %s", "-3", "--", repo.pathspec(place.folder)).splitlines()
+        stores = {each.store.name: StoreStatus.of(place, each) for each in sides}
+        sharing = Sharing(place)
+        report.add(*sharing.unread_notices())
+        for exchange, verdict in sharing.incoming(sides):
+            name = exchange.sides.store.name
+            stores[name] = stores[name]._replace(incoming=len(exchange.changes))
+            report.add(*StoreNotices(place, exchange.sides).held_from_others(verdict))
+        last_sync = timestamp(place.record.saved_at) if place.record.saved_at else None
+        if any(status.waiting for status in stores.values()):
+            report.needs_attention = True
 
-def describe_status(place: Place, report: Report) -> dict[str, object]:
-    place.require_folder()
-    sides = report.each(STORES, partial(place.compare, importing=True))
-    report.add(*status_notices(place, sides))
-    repo, commits = place.find_repo(), []
-    if repo:
-        with report.guard():
-            repo.require_settled()
-        commits = repo.log("%h %cs %s", "-3", "--", repo.pathspec(place.folder)).splitlines()
-    stores = {each.store.name: StoreStatus.of(place, each) for each in sides}
-    sharing = Sharing(place)
-    report.add(*sharing.unread_notices())
-    for exchange, verdict in sharing.rehearse(sides):
-        name = exchange.sides.store.name
-        stores[name] = stores[name]._replace(incoming=len(exchange.changes))
-        report.add(*StoreNotices(place, exchange.sides).held_from_afar(verdict))
-    last_sync = timestamp(place.record.saved_at) if place.record.saved_at else None
-    if any(status.waiting for status in stores.values()):
-        report.needs_attention = True
+        lines = [f"Profile {place.profile.name}: {place.folder}", ""]
+        lines += [*(line for name, status in stores.items() for line in status.lines(name)), ""]
+        lines.append(f"  Last sync: {to_the_minute(last_sync or 'never')}")
+        report.lines += [*lines, *(f"  {commit}" for commit in commits), ""]
+        return {
+            "stores": {name: status._asdict() for name, status in stores.items()},
+            "machines": self.machines(sharing),
+            "awaiting_approval": len(place.profile.staged),
+            **self.staged(STORES),
+            "conflict_copies": place.conflict_copies(),
+            "last_sync": last_sync,
+            "commits": commits,
+        }
 
-    lines = [f"Profile {place.profile.name}: {place.folder}", ""]
-    lines += [*(line for name, status in stores.items() for line in status.lines(name)), ""]
-    lines.append(f"  Last sync: {(last_sync or 'never')[:16].replace('T', ' ')}")
-    report.lines += [*lines, *(f"  {commit}" for commit in commits), ""]
-    return {
-        "stores": {name: status._asdict() for name, status in stores.items()},
-        "machines": describe_machines(sharing, report),
-        "awaiting_approval": len(place.profile.staged),
-        **describe_staged(place, STORES, report),
-        "conflict_copies": place.conflict_copies(),
-        "last_sync": last_sync,
-        "commits": commits,
-    }
+    def notices(self, stores: list[Comparison]) -> Iterator[Notice]:
+        for sides in stores:
+            notices = StoreNotices(self.place, sides)
+            yield from notices.note_state()
+            if not (sides.frozen or sides.mass_removal):
+                yield from notices.held(self.place.judge(sides, Import()))
+            if sides.snapshot.last.pauses and sides.pauses:
+                reasons = notices.pause_reasons()
+                yield notices.info(
+                    f"--two-way, if you use it, waits for an import after {reasons}."
+                )
+        yield from PlaceNotices(self.place).standing(stores, FILLING)
+        yield from twin_notices(self.place, stores)
+
+    def machines(self, sharing: Sharing) -> list[dict[str, object]]:
+        if not sharing.expects_others:
+            return []
+        rows: list[dict[str, object]] = []
+        for place in sharing.places:
+            ledger, is_ours = sharing.ledgers.get(place), place is sharing.place
+            name, state = place.machine or FIRST, "shares nothing"
+            if ledger:
+                shared = " and ".join(s.name for s in MEMORIES if s.name in ledger.stores)
+                state = f"shares {shared}, ledger changed {to_the_minute(ledger.changed)}"
+            elif place in sharing.unread:
+                state = "its ledger cannot be read"
+            self.report.lines.append(f"  Machine {name}{' (this one)' if is_ours else ''}: {state}")
+            row = {"name": name, "this": is_ours, "folder": str(place.folder)}
+            rows.append({**row, "ledger_changed": ledger.changed if ledger else None})
+        self.report.lines.append("")
+        return rows
+
+    def staged(self, stores: Collection[Store]) -> dict[str, object]:
+        place, report, rows = self.place, self.report, []
+        for write in (write for write in place.profile.staged if write.store in stores):
+            report.lines.append(f"{place.label(write.store)}: awaiting approval: {write.command}")
+            if not write.changes:
+                report.lines.append(f"  We cannot read pending/memory/{write.id}.json.")
+            for change in write.changes:  # Its old text is a mere piece, so no words are marked.
+                report.lines += change_lines(Change(change.old, ()), Change((), change.new))
+            row = {"id": write.id, "store": write.store.name, "command": write.command}
+            rows.append({**row, "changes": list(map(Change.json, write.changes))})
+        return {"staged": rows}
+
+    def diff(self, chosen: Sequence[Store]) -> dict[str, object]:
+        place, report, found, stores = self.place, self.report, self.compare(chosen), {}
+        for sides in found:
+            verdict, notices = place.judge(sides, Import()), StoreNotices(place, sides)
+            report.lines += self.diff_lines(sides, verdict)
+            report.add(*notices.note_state(), *notices.decisions(), *notices.stray_text())
+            stores[sides.store.name] = {
+                "waiting": [self.judged_json(change, verdict) for change in sides.waiting],
+                "unsynced": [change.json() for change in sides.unsynced],
+                "reordered": sides.reordered,
+                "incoming": [],
+            }
+        for exchange, verdict in Sharing(place).incoming(found):
+            stores[exchange.sides.store.name]["incoming"] = self.incoming(exchange, verdict)
+        return {"stores": stores, **self.staged(chosen)}
+
+    def diff_lines(self, sides: Comparison, verdict: Verdict) -> Iterator[str]:
+        label = self.place.label(sides.store)
+        if sides.collided:
+            yield f"{label}: both sides changed the same lines. In Hermes:"
+            yield from change_lines(*sides.store.changes(sides.base, sides.hermes))
+            yield "In the vault:"
+            yield from change_lines(*sides.store.changes(sides.base, sides.owner))
+            return
+        if sides.waiting_count:
+            yield f"{label}: in the vault, waiting for import"
+        yield from self.judged_lines(sides.waiting, verdict)
+        if sides.reordered:
+            yield "  ~ the entries are in a new order"
+        if unsynced := sides.unsynced:
+            yield f"{label}: in Hermes, waiting for sync"
+            yield from change_lines(*unsynced)
+
+    def incoming(self, exchange: Exchange, verdict: Verdict) -> list[dict[str, object]]:
+        rows = []
+        for machine, changes in exchange.by_machine(exchange.changes).items():
+            label = self.place.label(exchange.sides.store)
+            self.report.lines.append(f"{label}: from {machine}, waiting for sync --share or import")
+            self.report.lines += self.judged_lines(changes, verdict)
+            rows += [
+                {**self.judged_json(change, verdict), "machine": machine} for change in changes
+            ]
+        return rows
+
+    @staticmethod
+    def judged_lines(changes: Iterable[Change], verdict: Verdict) -> Iterator[str]:
+        for change in changes:
+            yield from change_lines(change)
+            if change in verdict.held:
+                yield f"    (held: {verdict.held[change]})"
+
+    @staticmethod
+    def judged_json(change: Change, verdict: Verdict) -> dict[str, object]:
+        hold = verdict.held.get(change)
+        return {**change.json(), "held": hold and str(hold)}
 
 
 def status_command(options: argparse.Namespace) -> Report:
-    report = report_on_places(options, describe_status)
+    report = report_on_places(options, lambda place, report: PlaceView(place, report).status())
     alerts = any(notice.level is not Level.INFO for notice in report.notices)
     report.data["needs_attention"] = needs_attention = report.needs_attention or alerts
     report.needs_attention = options.check and needs_attention
     return report
 
 
-def judged_lines(changes: Iterable[Change], verdict: Verdict) -> Iterator[str]:
-    for change in changes:
-        yield from change_lines(change)
-        if change in verdict.held:
-            yield f"    (held: {verdict.held[change]})"
-
-
-def judged_json(change: Change, verdict: Verdict) -> dict[str, object]:
-    hold = verdict.held.get(change)
-    return {**change_json(change), "held": hold and str(hold)}
-
-
-def describe_incoming(
-    place: Place, exchange: Exchange, verdict: Verdict, report: Report
-) -> list[dict[str, object]]:
-    rows = []
-    for machine, changes in exchange.by_machine(exchange.changes).items():
-        label = place.label(exchange.sides.store)
-        report.lines.append(f"{label}: from {machine}, waiting for sync --share or import")
-        report.lines += judged_lines(changes, verdict)
-        rows += [{**judged_json(change, verdict), "machine": machine} for change in changes]
-    return rows
-
-
-def diff_lines(label: str, sides: Comparison, verdict: Verdict) -> Iterator[str]:
-    if sides.collided:
-        yield f"{label}: both sides changed the same lines. In Hermes:"
-        yield from change_lines(*sides.store.changes(sides.base, sides.hermes))
-        yield "In the vault:"
-        yield from change_lines(*sides.store.changes(sides.base, sides.owner))
-        return
-    if sides.waiting_count:
-        yield f"{label}: in the vault, waiting for import"
-    yield from judged_lines(sides.waiting, verdict)
-    if sides.reordered:
-        yield "  ~ the entries are in a new order"
-    if unsynced := sides.unsynced:
-        yield f"{label}: in Hermes, waiting for sync"
-        yield from change_lines(*unsynced)
-
-
-def describe_diff(options: argparse.Namespace, place: Place, report: Report) -> dict[str, object]:
-    place.require_folder()
-    chosen, stores = Store.chosen(options.store, STORES), {}
-    found = report.each(chosen, partial(place.compare, importing=True))
-    for sides in found:
-        verdict, notices = place.judge(sides, Import()), StoreNotices(place, sides)
-        report.lines += diff_lines(place.label(sides.store), sides, verdict)
-        report.add(*notices.note_state(), *notices.decisions(), *notices.stray_text())
-        stores[sides.store.name] = {
-            "waiting": [judged_json(change, verdict) for change in sides.waiting],
-            "unsynced": [change_json(change) for change in sides.unsynced],
-            "reordered": sides.reordered,
-            "incoming": [],
-        }
-    for exchange, verdict in Sharing(place).rehearse(found):
-        rows = describe_incoming(place, exchange, verdict, report)
-        stores[exchange.sides.store.name]["incoming"] = rows
-    return {"stores": stores, **describe_staged(place, chosen, report)}
-
-
 def diff_command(options: argparse.Namespace) -> Report:
-    nothing = "Nothing is waiting on either side."
-    return report_on_places(options, partial(describe_diff, options), nothing)
+    def describe(place: Place, report: Report) -> dict[str, object]:
+        return PlaceView(place, report).diff(Store.chosen(options.store, STORES))
 
-
-def is_in_period(seconds: int, options: argparse.Namespace) -> bool:
-    since, until = options.since, options.until
-    return not (since and seconds < since.start) and not (until and seconds > until.end)
-
-
-def find_events(history: History, options: argparse.Namespace) -> list[Event]:
-    _, text = Store.split_off(options.words, STORES)
-    since = options.since.start if options.since else 0
-    piece, events = fold(text), list[Event]()
-    for event in history.events():
-        change = event.change
-        if len(events) == options.n or event.version.seconds < since - DAY:  # Clocks differ.
-            break
-        if not is_in_period(event.version.seconds, options):
-            continue
-        if options.removed:
-            change = Change(tuple(forgotten([change])), ())
-        if any(not piece or piece in fold(entry) for entry in change.old + change.new):
-            events.append(event._replace(change=change))
-    return events
+    return report_on_places(options, describe, "Nothing is waiting on either side.")
 
 
 class SkillEvent(NamedTuple):
@@ -8703,88 +8910,110 @@ class SkillEvent(NamedTuple):
     files: list[str]
 
 
-def skill_events(history: History, options: argparse.Namespace) -> list[SkillEvent]:
-    stores, text = Store.split_off(options.words, STORES)
-    repo, top = history.repo, history.place.folder / "skills"
-    by_skill = defaultdict(list)
-    for version in repo.versions([top], "--no-merges") if stores == STORES else ():
-        name, _, file = version.path.removeprefix(f"{repo.relative(top)}/").partition("/")
-        skill = name if file else name.removesuffix(".md")
-        if fold(text) in fold(skill) and is_in_period(version.seconds, options):
-            by_skill[version.commit, skill].append((file or SKILL_FILE, version))
-    events = []
-    for (commit, skill), files in by_skill.items():
-        main, version = dict(files).get(SKILL_FILE), files[0][1]
-        change = "edited"
-        if main and not (main.old and main.new):
-            change = "added" if main.new else "removed"
-        if change == "removed" or not options.removed:
-            when, source = timestamp(version.seconds), version.source or "vault"
-            events.append(SkillEvent(commit, when, source, skill, change, list(dict(files))))
-    return events[: options.n]
+class LogRow(NamedTuple):
+    commit: str
+    heading: str
+    lines: list[str]
 
 
-def describe_log(options: argparse.Namespace, place: Place, report: Report) -> dict[str, object]:
-    stores, _ = Store.split_off(options.words, STORES)
-    history, masks = place.history(stores), place.profile.masks
-    events, skills = find_events(history, options), skill_events(history, options)
-    rows, shown = [], []
-    texts = {text for event in events for text in chain(*event.change)}
-    masks.learn(["\n\n".join(texts)])  # Format 1 did not mask them.
-    for version, store, source, (old, new) in events:
-        change = Change(tuple(map(masks.hide, old)), tuple(map(masks.hide, new)))
+class Log:
+    """What `log` finds in one place's history."""
+
+    def __init__(self, place: Place, options: argparse.Namespace) -> None:
+        self.place, self.options = place, options
+        self.stores, text = Store.split_off(options.words, STORES)
+        self.history, self.piece = place.history(self.stores), fold(text)
+
+    def describe(self, report: Report) -> dict[str, object]:
+        events, skills = self.entry_events(), self.skill_events()
+        if not self.options.json:
+            report.lines += self.lines(
+                [*map(self.entry_row, events)], [*map(self.skill_row, skills)]
+            )
+        rows = [
+            {"commit": version.commit, "time": timestamp(version.seconds), "store": store.name}
+            | Source(source).json()
+            | change.json()
+            for version, store, source, change in events
+        ]
+        return {"events": rows, "skills": [event._asdict() for event in skills]}
+
+    def is_in_period(self, seconds: int) -> bool:
+        since, until = self.options.since, self.options.until
+        return not (since and seconds < since.start) and not (until and seconds > until.end)
+
+    def entry_events(self) -> list[Event]:
+        options, events = self.options, list[Event]()
+        since = options.since.start if options.since else 0
+        for event in self.history.events():
+            change = event.change
+            if len(events) == options.n or event.version.seconds < since - DAY:  # Clocks differ.
+                break
+            if not self.is_in_period(event.version.seconds):
+                continue
+            if options.removed:
+                change = Change(tuple(unreplaced([change])), ())
+            if any(not self.piece or self.piece in fold(entry) for entry in chain(*change)):
+                events.append(event._replace(change=change))
+        return self.masked(events)
+
+    def masked(self, events: list[Event]) -> list[Event]:
+        """An old version may be from before there were marks."""
+        masks = self.place.profile.masks
+        masks.learn(["\n\n".join({text for event in events for text in chain(*event.change)})])
+        changes = (Change(*(tuple(map(masks.hide, side)) for side in e.change)) for e in events)
+        return [event._replace(change=change) for event, change in zip(events, changes)]
+
+    def skill_events(self) -> list[SkillEvent]:
+        if self.stores != STORES:
+            return []
+        repo, top = self.history.repo, self.place.folder / "skills"
+        by_skill = defaultdict[tuple[str, str], dict[str, Version]](dict)
+        for version in repo.versions([top], "--no-merges"):
+            name, _, file = version.path.removeprefix(f"{repo.relative(top)}/").partition("/")
+            skill = name if file else name.removesuffix(".md")
+            if self.piece in fold(skill) and self.is_in_period(version.seconds):
+                by_skill[version.commit, skill][file or SKILL_FILE] = version
+        events = []
+        for (commit, skill), files in by_skill.items():
+            main, version, change = files.get(SKILL_FILE), next(iter(files.values())), "edited"
+            if main and not (main.old and main.new):
+                change = "added" if main.new else "removed"
+            if change == "removed" or not self.options.removed:
+                when, source = timestamp(version.seconds), version.source or "vault"
+                events.append(SkillEvent(commit, when, source, skill, change, list(files)))
+        return events[: self.options.n]
+
+    def row(self, commit: str, when: str, what: Store | str, source: str, *lines: str) -> LogRow:
+        who = f"{self.place.label(what)}, {Source(source).by_whom}"
+        return LogRow(commit, f"{to_the_minute(when)}  {commit}  {who}", list(lines))
+
+    def entry_row(self, event: Event) -> LogRow:
+        version, store, source, change = event
         when = timestamp(version.seconds)
-        row = {"commit": version.commit, "time": when, "store": store.name, **source_json(source)}
-        rows.append({**row, **change_json(change)})
-        lines = [] if options.json else list(change_lines(change))
-        shown.append((when, version.commit, f"{place.label(store)}, {by_whom(source)}", lines))
-    for event in skills:
+        return self.row(version.commit, when, store, source, *change_lines(change))
+
+    def skill_row(self, event: SkillEvent) -> LogRow:
         files = f" ({excerpt(', '.join(event.files))})" if event.change == "edited" else ""
-        what = f"{place.label('skills')}, {by_whom(event.source)}"
-        lines = [f"  {SIGNS[event.change]} {event.skill}{files}"]
-        shown.append((event.time, event.commit, what, lines))
-    if rows and skills:
-        commits = history.repo.log("%H", "--date-order").split()
-        position = {commit[:8]: number for number, commit in enumerate(commits)}
-        shown.sort(key=lambda row: position.get(row[1], 0))
-    for (when, commit, what), of_commit in groupby(shown[: options.n], lambda row: row[:3]):
-        report.lines.append(f"{when[:16].replace('T', ' ')}  {commit}  {what}")
-        report.lines += [line for *_, lines in of_commit for line in lines]
-    return {"events": rows, "skills": [event._asdict() for event in skills]}
+        line = f"  {SIGNS[event.change]} {event.skill}{files}"
+        return self.row(event.commit, event.time, "skills", event.source, line)
+
+    def lines(self, entries: list[LogRow], skills: list[LogRow]) -> Iterator[str]:
+        rows = [*entries, *skills]
+        if entries and skills:
+            commits = self.history.repo.log("%H", "--date-order").split()
+            position = {commit[:8]: number for number, commit in enumerate(commits)}
+            rows.sort(key=lambda row: position.get(row.commit, 0))
+        for heading, of_commit in groupby(rows[: self.options.n], lambda row: row.heading):
+            yield heading
+            yield from (line for row in of_commit for line in row.lines)
 
 
 def log_command(options: argparse.Namespace) -> Report:
-    describe = partial(describe_log, options)
+    def describe(place: Place, report: Report) -> dict[str, object]:
+        return Log(place, options).describe(report)
+
     return report_on_places(options, describe, "No changes found.", any_machine=True)
-
-
-def merge_for_git(base: Path, ours: Path, theirs: Path, name: str) -> None:
-    """Merge as git's driver, into `ours`. Git hands the files over as it stores them."""
-    repo = Repo(Path.cwd(), **{key: os.environ[key] for key in INHERITED if key in os.environ})
-    repo.require_filters([path := repo.top / name])
-
-    def read(file: Path) -> bytes:
-        data = file.read_bytes()
-        if data and repo.filters[path]:
-            blob = repo.git("hash-object", "-w", "--stdin", stdin=data).decode().strip()
-            return repo.decrypt(name, blob)
-        return data
-
-    def write(data: bytes) -> None:
-        if repo.filters[path]:
-            data = repo.git("cat-file", "blob", repo.store(path, data).split()[1])
-        write_file(ours, data)
-
-    old, one, other = map(read, (base, ours, theirs))
-    try:
-        merged = merge_file(name, old, one, other, is_skill_copy(path))
-    except SyncError:
-        write(b"<<<<<<< ours\n%b\n=======\n%b\n>>>>>>> theirs\n" % (one, other))
-        raise
-    if merged is not None:
-        write(merged)
-    elif repo.attempt("merge-file", str(ours), str(base), str(theirs)).code:
-        raise SyncError(name, "is not a file of ours, and has a conflict", "Resolve it by hand.")
 
 
 def merge_driver_command(options: argparse.Namespace) -> Report:
@@ -8793,14 +9022,15 @@ def merge_driver_command(options: argparse.Namespace) -> Report:
         raise UsageError("give --install, or the four arguments that git passes")
     if not options.install:
         base, ours, theirs, name = options.files
-        merge_for_git(Path(base), Path(ours), Path(theirs), name)
+        from_git = {key: os.environ[key] for key in INHERITED if key in os.environ}
+        MergeDriver(Repo(Path.cwd(), **from_git)).run(Path(base), Path(ours), Path(theirs), name)
         return report
     vault = expand(options.vault or ".").resolve()
     folder = vault / (options.folder or DEFAULT_FOLDER)
     if not folder.is_dir() or not (repo := Repo.find(vault)):
         remedy = "Run this in a clone of the vault, or give --vault and --folder."
         raise SyncError(folder, "is no folder in a git repository", remedy)
-    install_driver(repo, [folder])
+    MergeDriver(repo).install([folder])
     report.info(f"Git now merges the notes in {folder} by entry.")
     return report
 
@@ -8904,7 +9134,7 @@ class Hook:
 
     def troubles(self) -> Iterator[Notice]:
         """Yield each reason why a hook that is listed would not sync this place."""
-        again = f"Run: {self.job.init_command('--hook')}"
+        again = f"Run: {self.job.init_line('--hook')}"
         for command in self.listed():
             if not which(str(expand(shlex.split(command)[0]))):
                 yield failure("The hook's program is missing.", again)
@@ -8928,7 +9158,7 @@ def set_up_agent_skill(place: Place, wanted: bool, report: Report) -> None:
     """Install the skill with which the agent uses its archive, or remove it."""
     path, job = place.profile.home / f"skills/{AGENT_SKILL_NAME}/SKILL.md", Job.of(place)
     old = read_file(path)
-    if old is not None and MARK not in old:
+    if old is not None and OUR_LABEL not in old:
         raise SyncError(path, "is not our skill, so it was left alone", "Move it away.")
     if wanted:
         if not job.archive_script.exists():
@@ -8936,7 +9166,7 @@ def set_up_agent_skill(place: Place, wanted: bool, report: Report) -> None:
             raise SyncError(job.archive_script, "is missing, and the skill needs it", remedy)
         command = partial(job.command, job.archive_script, place)
         text = AGENT_SKILL.format(name=AGENT_SKILL_NAME, search=command("search", "--screened"))
-        if not place.profile.flag("write_approval", False):  # Archiving would get round that.
+        if not place.profile.needs_approval:  # Archiving would get round that.
             text += AGENT_SKILL_FOR_ROOM.format(archive=command("archive"))
         write_file(path, os.fsencode(text))
         report.info(f"Installed the agent's skill: {path}")
@@ -8952,10 +9182,10 @@ def set_up_vault(profiles: list[Profile], vault: Path, folder: str, report: Repo
     make_folder(vault / folder)
     report.info(f"Vault: {vault}")
     if not profiles[0].recorded(VAULT_KEY):
-        record_setting(profiles[0], VAULT_KEY, str(vault), report)
+        report.info(*profiles[0].record(VAULT_KEY, str(vault)))
     is_usual_vault = expand(profiles[0].recorded(VAULT_KEY)).resolve() == vault
     if folder != DEFAULT_FOLDER and is_usual_vault and not profiles[0].recorded(FOLDER_KEY):
-        record_setting(profiles[0], FOLDER_KEY, folder, report)
+        report.info(*profiles[0].record(FOLDER_KEY, folder))
     for profile in profiles:
         with report.guard():
             usual = profile.find_vault() / profile.find_folder()
@@ -8972,7 +9202,7 @@ def init_command(options: argparse.Namespace) -> Report:
     vault = profile.find_vault(options.path or options.vault)
     job = Job(profile, vault)
     earlier = job.pinned()
-    chosen = vars(earlier) | {name: v for name, v in vars(options).items() if v is not None}
+    chosen = vars(earlier) | given(options)
     folder = profile.find_folder(chosen["folder"])
     everyone = options.all_profiles or bool(earlier.all_profiles and not options.profile)
     selection = Selection(str(profile.root), profile.name, everyone, str(vault), folder)
@@ -8986,7 +9216,7 @@ def init_command(options: argparse.Namespace) -> Report:
     joining = Joining(selection._replace(machine=options.machine), is_init=True)
     if sync.options.shared or options.machine or joining.place.machine:
         joining.run(sync.options.pull, report)
-        report.add(*carrier_notices(vault / ".git"))
+        report.add(*PlaceNotices.carriers(vault / ".git"))
     job.install(job.render_wrapper(selection, pinned), report)
     with report.guard():
         job.schedule(options, report)
@@ -9078,7 +9308,7 @@ class Doctor:
 
     def check_job(self) -> Iterator[Notice]:
         job = Job.of(self.place)
-        init, listed = f"Run: {job.init_command()}", job.listed() or job.listed_by_hand()
+        init, listed = f"Run: {job.init_line()}", job.listed() or job.listed_by_hand()
         if listed is None:
             yield warning("No Hermes cron job syncs this vault.", init)
             return
@@ -9093,13 +9323,13 @@ class Doctor:
         if error or listed.get("last_status") == "delivery_failed":
             problem = f"The job's last message was not delivered: {excerpt(error or 'no reason')}"
             yield failure(problem, f"{init} --deliver TARGET")
-        yield from job.silences(listed)
+        yield from job.delivery_troubles(listed)
 
     def check_wrapper(self, job: Job, script: Path) -> Iterator[Notice]:
         code = re.sub(r"(?m)^\s*#.*", "", decode_leniently(read_file(script)))
         if script == job.wrapper and job.arguments() and not job.covers(self.profile):
             problem = "The job syncs another profile: this one was probably cloned from that."
-            yield warning(problem, f"Run: {job.init_command()}")
+            yield warning(problem, f"Run: {job.init_line()}")
         elif code and not re.search(r"""[\s"'](sync|export)\b(?! \w+=)""", code):
             problem = f"{script} names no command, and cron passes no arguments to it."
             yield failure(problem, "Put sync --quiet in it.")
@@ -9112,7 +9342,7 @@ class Doctor:
         programs = job.programs()
         if old := [path.name for path, data in programs.items() if read_file(path) != data]:
             problem = f"Missing or out of date in {job.scripts}: {', '.join(old)}."
-            yield warning(problem, f"Run: {job.init_command()}")
+            yield warning(problem, f"Run: {job.init_line()}")
         for path in [job.scripts, job.scripts / "__pycache__", job.wrapper, *programs]:
             writable = failure(f"{path} is writable by others, and cron runs it.")
             yield from self.too_open(path, 0o022, writable)
@@ -9143,8 +9373,9 @@ class Doctor:
             problems.append(f"{path} has drift, so Hermes refuses replace and remove.")
         fix = None if plan.memory_data is None else partial(self.repair, plan)
         is_tolerated = problems and self.profile.hermes.version >= (0, 22)
-        for problem in () if is_tolerated else problems:
-            yield failure(problem, "Remove the stray § line or U+FEFF by hand.")._replace(fix=fix)
+        if not is_tolerated:
+            remedy = "Remove the stray § line or U+FEFF by hand."
+            yield from (failure(problem, remedy)._replace(fix=fix) for problem in problems)
         if entries and entries[-1].endswith("\n§"):
             problem = f"{path} ends in a § line, which will garble the next entry."
             yield warning(problem, "Delete that line.")
@@ -9155,12 +9386,12 @@ class Doctor:
     def repair(self, plan: Plan) -> None:
         """This needs no vault, so it works whatever else is wrong."""
         with self.profile.take_turn():
-            Transaction(self.place, None, Report()).carry_out(plan)
+            Transaction.write_memory(self.place, plan)
 
     def check_limits(self) -> Iterator[Notice]:
         for store in MEMORIES:
             self.profile.limit(store)
-        yield from config_notices(self.profile)
+        yield from PlaceNotices(self.place).config()
         self.profile.require_valid_yaml()
 
     def check_notes(self) -> Iterator[Notice]:
@@ -9191,7 +9422,7 @@ class Doctor:
                     yield warning(problem, "Reword it in the note, then run import.")
 
     def check_credentials(self) -> Iterator[Notice]:
-        for sides in Report().each(STORES, self.place.compare):
+        for sides in self.place.readable():
             yield from StoreNotices(self.place, sides).credentials()
         if repo := self.place.find_repo():
             ours = [self.place.folder / name for name in list_folder(self.place.folder)]
@@ -9238,14 +9469,14 @@ class Doctor:
                 yield failure(f"The remote is public: anyone can read {address}", MAKE_PRIVATE)
 
     def check_copies(self) -> Iterator[Notice]:
-        return copy_notices(self.place)
+        return PlaceNotices(self.place).conflict_copies()
 
     def check_machines(self) -> Iterator[Notice]:
         sharing = Sharing(self.place)
-        yield from twin_notices(self.place, Report().each(STORES, self.place.compare))
+        yield from twin_notices(self.place, self.place.readable())
         yield from sharing.unread_notices()
-        if sharing.has_company and (repo := self.place.find_repo()):
-            yield from carrier_notices(repo.git_dir)
+        if sharing.expects_others and (repo := self.place.find_repo()):
+            yield from PlaceNotices.carriers(repo.git_dir)
 
 
 def doctor_command(options: argparse.Namespace) -> Report:
@@ -9280,15 +9511,6 @@ def text_lines(report: Report) -> Iterator[str]:
             yield from change_lines(*notice.changes)
 
 
-def for_cron(text: str, failed: bool) -> str:
-    """Return the text so that Hermes neither obeys nor replaces it."""
-    text = re.sub(r"(?i)MEDIA(?=:)|\[(?=SILENT\])", r"\g<0> ", text)
-    if failed:
-        text = re.sub(r"(?i)(timed|rate|usage) (out|limit)", r"\1-\2", text)
-        text = re.sub(PROVIDER_WORDS, r"\g<0>-", text)
-    return text
-
-
 def shows_colour() -> bool:
     """Windows's own console prints the codes. Those that name themselves show the colours."""
     terminal = os.environ.get("TERM") or os.environ.get("WT_SESSION") or ("dumb" if WINDOWS else "")
@@ -9309,25 +9531,6 @@ def print_safely(text: str, stream: TextIO | None) -> None:
         for pattern, colour in COLOURS.items():
             text = re.sub(f"(?m){pattern}", f"\x1b[{colour}m\\g<0>\x1b[0m", text)
     print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
-
-
-def print_report(report: Report, options: argparse.Namespace) -> ExitCode:
-    errors, quiet = report.errors, getattr(options, "quiet", False)
-    if getattr(options, "json", False):
-        notices = [{"level": n.level.name.lower(), "text": n.text} for n in report.notices]
-        output = json.dumps({**report.data, "notices": notices}, indent=2)
-    else:
-        output = "\n".join(text_lines(report))
-    complaints = "\n".join(f"error: {error.text}" for error in errors)
-    if quiet:
-        complaints = "\n".join(e.text if len(e.text) <= CHAT_LENGTH else e.brief for e in errors)
-        output, complaints = (for_cron(text, bool(errors)) for text in (output, complaints))
-    try:
-        print_safely(output, sys.stdout)
-    except OSError:  # As in `log | head`. Spare Python the same error when it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    print_safely(complaints, sys.stderr)
-    return ExitCode.DONE if quiet and not errors else report.exit_code
 
 
 class Option:
@@ -9483,7 +9686,38 @@ class Program:
                 report.add(Notice.of(SyncError(self.name, cause, remedy)))
         except SystemExit as stop:  # From argparse.
             return int(stop.code or 0)
-        return int(print_report(report, options))
+        return int(self.print(report, options))
+
+    def print(self, report: Report, options: argparse.Namespace) -> ExitCode:
+        errors, quiet = report.errors, getattr(options, "quiet", False)
+        if getattr(options, "json", False):
+            notices = [{"level": n.level.name.lower(), "text": n.text} for n in report.notices]
+            output = json.dumps({**report.data, "notices": notices}, indent=2)
+        else:
+            output = "\n".join(text_lines(report))
+        complaints = "\n".join(f"error: {error.text}" for error in errors)
+        if quiet:
+            complaints = "\n".join(
+                e.text if len(e.text) <= CHAT_LENGTH else e.brief for e in errors
+            )
+            output, complaints = (
+                self.for_cron(text, bool(errors)) for text in (output, complaints)
+            )
+        try:
+            print_safely(output, sys.stdout)
+        except OSError:  # As in `log | head`. Spare Python the same error when it exits.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        print_safely(complaints, sys.stderr)
+        return ExitCode.DONE if quiet and not errors else report.exit_code
+
+    @staticmethod
+    def for_cron(text: str, failed: bool) -> str:
+        """Return the text so that Hermes neither obeys nor replaces it."""
+        text = re.sub(r"(?i)MEDIA(?=:)|\[(?=SILENT\])", r"\g<0> ", text)
+        if failed:
+            text = re.sub(r"(?i)(timed|rate|usage) (out|limit)", r"\1-\2", text)
+            text = re.sub(PROVIDER_WORDS, r"\g<0>-", text)
+        return text
 
 
 class Demo:

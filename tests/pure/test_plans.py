@@ -11,6 +11,7 @@ from hermes_memory_sync import (
     Note,
     NoteState,
     Pause,
+    Planner,
     Repair,
     Request,
     Revision,
@@ -18,7 +19,6 @@ from hermes_memory_sync import (
     UnattendedImport,
     Verdict,
     compare,
-    make_plan,
 )
 
 OLD, NEW = "r0000000000", "r1111111111"
@@ -45,7 +45,7 @@ def found(base, hermes, note, store=USER, **more):
 def plan(before, request, blocked=None):
     proposal = request.propose(before)
     verdict = request.judge(before, proposal, blocked or {}) if proposal else Verdict(before.hermes)
-    return make_plan(before, request, verdict, NEW, "now")
+    return Planner(before, request, verdict).plan(NEW, "now")
 
 
 def test_an_idle_sync_plans_no_change():
