@@ -50,6 +50,7 @@ from hermes_memory_sync import (
     MEMORIES,
     OTHER_PLACES,
     OVERVIEW,
+    PRUNE,
     QUOTING_PAGES,
     UNSPACED,
     Alerts,
@@ -299,8 +300,9 @@ HABIT = any_of("""
 LASTING = any_of("""
     since as_of anniversary founded graduated bought purchased started joined adopted moved_to
     married wedding_(date|day) verified usually now_(lives?|runs?|uses?|is_on) lesson
-    sejak mulai_(dari|bekerja) didirikan dibeli menikah biasanya
-    自从 以来 [年月日号]起 [年月日号]开始 纪念 成立 购[于入买] 入职 毕业 通常 一般
+    certifi(ed|cation) degree diploma
+    sejak mulai_(dari|bekerja) didirikan dibeli menikah biasanya sertifikasi ijazah
+    自从 以来 [年月日号]起 [年月日号]开始 纪念 成立 购[于入买] 入职 毕业 学位 通常 一般
 """)
 OCCASION = any_of("""
     appointment meeting call trip travel* flight fl(y|ies|ying) train hotel holiday vacation away
@@ -1637,6 +1639,9 @@ def rescue_command(options: argparse.Namespace) -> Report:
 # ==================================================================================================
 
 
+NO_ENTRY = "is in no entry, present or past"
+
+
 class Step(NamedTuple):
     """One change in an entry's life."""
 
@@ -1700,7 +1705,7 @@ def find_entry(everywhere: list[Lives], selector: str) -> str:
 
 def no_one_entry(selector: str, found: Sequence[str]) -> SyncError:
     if not found:
-        return SyncError(f'"{selector}"', "is in no entry, present or past", "Try fewer words.")
+        return SyncError(f'"{selector}"', NO_ENTRY, "Try fewer words.")
     return SyncError(f'"{selector}"', f"is in {len(found)} entries", how_to_select(found))
 
 
@@ -1881,6 +1886,9 @@ def to_forget(everywhere: list[Past], selector: str) -> dict[Past, list[str]]:
     selected = {past: past.matching(selector) for past in everywhere}
     last = {past: {past.last_wording(text) for text in selected[past]} for past in everywhere}
     entries = sorted({entry for entries in last.values() for entry in entries})
+    if not entries:
+        remedy = "If you have just forgotten it, that is as it should be. If not, try fewer words."
+        raise SyncError(f'"{selector}"', NO_ENTRY, remedy)
     if len(entries) != 1:
         raise no_one_entry(selector, entries)
     return {past: past.wordings(entries[0], selected[past]) for past in everywhere if last[past]}
@@ -1945,6 +1953,7 @@ class Forgetting:
         places += [str(archived.path) for archived in self.files]
         places += [*(f"the skill {name}" for name in self.skills), *map(str, self.servers)]
         yield f"It is removed from {'; '.join(places)}."
+        yield "Git's history and other machines keep it. You are then told how to clear those."
 
     def run(self, report: Report) -> None:
         """What tells us where the copies are goes last, so that a second run can finish."""
@@ -2154,7 +2163,7 @@ class Purge:
             '{ git diff --quiet HEAD || git commit -am "Vault: before forgetting"; }',
             f"git filter-repo --force --replace-refs delete-no-add {refs} \\\n    "
             + command_line("--commit-callback", callback),
-            "git -c gc.reflogExpire=now -c gc.reflogExpireUnreachable=now gc -q --prune=now",
+            f"git {PRUNE}",
         ]
         if Remote.name_for(repo) and repo.resolve((remote := Remote(repo)).upstream):
             # The push would destroy what the remote has got since now.
@@ -2176,7 +2185,10 @@ class Purge:
             yield "Then run forget again. If it still finds the entry, a stash or a remote has it."
             if remotes := ", ".join(self.repo.ask("remote").split()):
                 yield f"A remote ({remotes}) keeps old commits until it prunes them or is remade."
-                yield "Replace every clone, or it will push them back."
+                yield (
+                    "Every other clone still has them. There, sync --pull stops and says what to "
+                    "run, but a plain git pull would bring them back: see docs/privacy.md."
+                )
 
 
 def is_confirmed(plan: Sequence[str]) -> bool:

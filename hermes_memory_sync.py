@@ -96,7 +96,7 @@ ARCHIVE_INTERFACE = (
     *("Transaction", "Move", "preview", "screen", "ARCHIVE_FILES"),
     *("write_file", "clear_temporaries", "run_process"),
     # To forget
-    *("Repo", "Remote", "Sharing", "unreplaced", "unescaped", "print_safely"),
+    *("Repo", "Remote", "Sharing", "unreplaced", "unescaped", "print_safely", "PRUNE"),
     *("OVERVIEW", "ARCHIVE_INDEX", "LEDGER", "QUOTING_PAGES", "OTHER_PLACES"),
     # For text
     *("entry_id", "matching", "select", "how_to_select", "fold", "UNSPACED", "Masks", "digest"),
@@ -3048,7 +3048,7 @@ class Overview(NamedTuple):
                 remedy = f"A full store refuses new facts. To make room, run {suggest}."
                 yield callout("warning", f"{store} has {left} left", remedy)
         if waiting := sum(sides.waiting_count for sides in self.stores.values()):
-            remedy = f"To apply what you changed, run {self.command(f'{SYNC_PROGRAM} import')}:"
+            remedy = f"The agent gets this when you run {self.command(f'{SYNC_PROGRAM} import')}:"
             yield callout("todo", f"{count(waiting, 'edit')} to import", remedy, *self.waiting())
         if self.staged:
             title = f"{count(len(self.staged), 'write')} awaiting approval"
@@ -4543,6 +4543,7 @@ UNFINISHED = {
     "BISECT_LOG": "bisect",
 }
 ENCRYPTED = (b"\0GITCRYPT", b"age-encryption.org/", b"-----BEGIN AGE ", b"-----BEGIN PGP MESSAGE")
+PRUNE = "-c gc.reflogExpire=now -c gc.reflogExpireUnreachable=now gc -q --prune=now"
 PLAIN_FILE = "100644"  # A mode.
 MODIFIED, DELETED, IGNORED = " M", " D", "!!"  # As `git status` spells them.
 
@@ -5185,6 +5186,7 @@ class Pull:
         if not theirs or repo.attempt("merge-base", "--is-ancestor", theirs, "HEAD").code == 0:
             return False
         self.require_nothing_forgotten(theirs)
+        self.require_not_rewritten(theirs)
         if repo.is_on("merge.verifySignatures"):
             repo.git("verify-commit", theirs)
         with Claim(repo).on_index() as claim:
@@ -5202,14 +5204,29 @@ class Pull:
         repo.filters.clear()
         return True
 
+    def blobs(self, *commits: str) -> set[str]:
+        """Return the versions of our files that these commits have made."""
+        return {v.new for v in self.repo.versions(self.folders, "--no-merges", *commits)} - {""}
+
     def require_nothing_forgotten(self, theirs: str) -> None:
         """The history from before `forget`'s recipe would bring the entry back as an addition."""
-        if purged := self.repo.purged_blobs():
-            incoming = self.repo.versions(self.folders, "--no-merges", theirs, "--not", "HEAD")
-            if any(version.new in purged for version in incoming):
-                cause = "not pulled: it has the history from before an entry was forgotten"
-                remedy = "Save any new work from there, then run git push --force."
-                raise SyncError(self.remote.name, cause, remedy)
+        purged = set(self.repo.purged_blobs())
+        would_return = purged and purged & self.blobs(theirs, "--not", "HEAD")
+        if would_return and not purged & self.blobs("HEAD"):  # Else this clone is no cleaner.
+            cause = "not pulled: it has the history from before an entry was forgotten"
+            remedy = "Save any new work from there, then run git push --force."
+            raise SyncError(self.remote.name, cause, remedy)
+
+    def require_not_rewritten(self, theirs: str) -> None:
+        """A merge would bring back what a rewrite has taken out, and the next push publish it."""
+        repo, upstream = self.repo, self.remote.upstream
+        fork = repo.attempt("merge-base", "--fork-point", upstream, "HEAD").output.decode().strip()
+        dropped = self.blobs(fork, "--not", theirs) if fork else set()
+        if dropped and dropped - self.blobs(theirs, "--not", fork):
+            cause = "not pulled: its history was rewritten, and this clone has the old one"
+            rebase = quoted("git", "-C", repo.top, "rebase", "--autostash", "--onto", theirs, fork)
+            prune = quoted("git", "-C", repo.top, *PRUNE.split())
+            raise SyncError(self.remote.name, cause, f"To follow it, run: {rebase} && {prune}")
 
     def merge(self, ours: str, theirs: str, scratch: Path) -> str:
         """Return a commit that has both. It is made aside, so a conflict touches no file."""
@@ -8298,6 +8315,16 @@ class Joining:
             return True
         return any(Place(p, place.vault, place.top, {}).sharing().has_twin for p in self.profiles)
 
+    def lacking_profiles(self) -> Iterator[str]:
+        """Yield how to share the profiles that only other machines have."""
+        folders = (f for each in self.place.machines.all() for f in each.profile_folders()[1:])
+        names = {folder.name for folder in folders if (folder / LEDGER).exists()}
+        if lacking := sorted(names.difference(profile.name for profile in self.profiles)):
+            yield (
+                f"Other machines also share the profiles {', '.join(lacking)}. To have one here, "
+                "run hermes profile create NAME, then init --all-profiles."
+            )
+
     def has_written(self, place: Place) -> bool | None:
         """Tell whether any of a machine's notes is from this home. None if there are no notes."""
         notes = [(s, folder / f"{s}.md") for folder in place.profile_folders() for s in MEMORIES]
@@ -8521,6 +8548,13 @@ def preview(place: Place, sides: Comparison, request: Request) -> list[Notice]:
     return [*notices.applied(verdict, f"would {request.verb}"), *notices.held(verdict)]
 
 
+def nothing_to_import(places: Sequence[Place]) -> str:
+    text = f"Nothing to import from {', '.join(str(place.folder) for place in places)}"
+    if any(place.machines.peers() for place in places):
+        text += "\nAn edit to another machine's note is imported on that machine."
+    return text
+
+
 def import_command(options: argparse.Namespace) -> Report:
     report, request = Report(), Import(options.force, options.trust)
     stores = Store.chosen(options.store, STORES)
@@ -8557,7 +8591,7 @@ def import_command(options: argparse.Namespace) -> Report:
 
     places = Selection.of(options).places(report)
     report.each(places, preview_place if options.dry_run else perform)
-    return report.conclude(f"Nothing to import from {', '.join(str(p.folder) for p in places)}")
+    return report.conclude(nothing_to_import(places))
 
 
 def restore_request(place: Place, sides: Comparison, options: argparse.Namespace) -> Restore:
@@ -9231,6 +9265,8 @@ def init_command(options: argparse.Namespace) -> Report:
     others = [p.name for p in profile.all_profiles() if not Job(p, vault).covers(p)]
     if others and not everyone:
         report.add(left_out(others, Level.ADVICE))
+    if sync.options.shared:
+        report.info(*joining.lacking_profiles())
     return report
 
 

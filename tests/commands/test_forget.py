@@ -104,6 +104,25 @@ def test_the_old_history_is_never_pulled_back(synced, laptop):
     assert synced.memory() == synced.entries() == FOUR[:3]
 
 
+@needs("git-filter-repo")
+def test_a_clone_that_is_pulled_by_hand_follows_with_rebase(synced, laptop):
+    (laptop.vault / "Diary.md").write_text("Not pushed")
+    laptop.commit_all()
+    run_recipe(synced, synced.archive("forget", "chess", "--yes").stdout)
+    laptop.git("pull", "--rebase")
+    assert "chess" not in laptop.git("log", "-p") and (laptop.vault / "Diary.md").exists()
+
+
+def test_a_rewrite_that_keeps_every_version_of_ours_is_merged(synced, laptop):
+    (laptop.vault / "Diary.md").write_text("Monday")
+    laptop.edit("Surabaya", "Bandung")
+    laptop.publish()
+    synced.run("sync", "--pull")
+    laptop.git("commit", "--amend", "-m", "Better words")
+    laptop.git("push", "--force")
+    assert "Pulled" in synced.run("sync", "--pull", "--push").stdout
+
+
 def test_another_fact_in_the_same_place_is_no_earlier_wording(synced):
     synced.learn(allergy := "Daughter Mia is allergic to peanuts")
     synced.run("sync")

@@ -282,3 +282,39 @@ def test_init_warns_if_syncthing_would_carry_git(world, rules, warns):
     (world.vault.parent / ".stfolder").mkdir()
     (world.vault.parent / ".stignore").write_text(rules)
     assert ("Syncthing carries" in init(machines(world)[0], "--share")) == warns
+
+
+@needs("git-filter-repo")
+@pytest.mark.parametrize("forgets_too", [False, True])
+def test_a_job_never_pushes_back_what_another_machine_took_out_of_history(world, forgets_too):
+    git(world.root, "init", "--bare", "remote.git")
+    server, laptop = (Machine(world.root, name, f"{name}-vault") for name in ("server", "laptop"))
+    job = ("--pull", "--push")
+    server.learn(*FOUR)
+    for machine in (server, laptop):
+        machine.git("clone", world.root / "remote.git", ".")
+        machine.share(*job)
+    for machine in (server, laptop) if forgets_too else (server,):
+        machine.archive("forget", "chess", "--yes", code=None)
+        settle(server, laptop, options=job)
+    run_recipe(server, server.archive("forget", "chess", "--yes", code=None).stdout)
+    laptop.learn(CAT)
+    (laptop.vault / "Ideas.md").write_text("Never committed")
+    for _ in range(2):
+        refusal = laptop.run("sync", "--share", *job, code=1).stderr
+        assert "this clone has the old one" in refusal and "--force" not in refusal
+    shell("sh", "-ec", refusal.partition("run: ")[2])
+    settle(server, laptop, options=job)
+    assert memories(server, laptop) == [{*FOUR[:3], CAT}] * 2
+    assert (laptop.vault / "Ideas.md").exists()
+    pushed = git(world.root / "remote.git", "log", "-p", "--", "*USER.md")
+    assert CAT in pushed and "chess" not in pushed
+    assert not forgets_too or b"chess" not in laptop.git_objects()
+
+
+def test_a_new_machine_is_told_of_the_profiles_that_it_lacks(world):
+    server, laptop, _ = machines(world)
+    server.but(profile="work").learn(CAT)
+    server.share("--all-profiles")
+    assert "also share the profiles work" in laptop.run("init", "--share", "--no-cron").stdout
+    assert "is imported on that machine" in laptop.run("import").stdout

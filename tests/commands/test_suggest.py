@@ -53,6 +53,7 @@ def test_labelled_entries(world, name, record_property):
         ("Has had this phone since 2020-04-17", None),
         (FINISHED, 'finished work ("finished")'),
         ("The shop migration is not finished", None),
+        ("Completed the cloud certification, and answers the team's questions", None),
         ("Uses a spare laptop for now", 'temporary ("for now")'),
         ("To deploy: 1) git pull 2) make 3) rsync", "procedure that belongs in a skill"),
         ("Likes jazz", f"near duplicate of {entry_id(TASTES[1])}"),
