@@ -47,6 +47,7 @@ from hermes_memory_sync import (
     ARCHIVE_FILES,
     ARCHIVE_INDEX,
     LEDGER,
+    MALFORMED,
     MEMORIES,
     OTHER_PLACES,
     OVERVIEW,
@@ -619,7 +620,7 @@ class Hindsight:
             self.url, self.key, self.bank = settings.url(), settings.key(), bank or settings.bank()
             self.seconds = float(settings.get("timeout") or 120)
             self.item_options = settings.item_options()
-        except (ValueError, TypeError, AttributeError, LookupError):
+        except MALFORMED:
             remedy = "Check timeout, the tags and the bank, there and in HINDSIGHT_ variables."
             raise SyncError(settings.path, "a setting has the wrong form", remedy) from None
         source = str(settings.get("retain_source") or "hermes-memory-sync")
@@ -669,7 +670,7 @@ class Hindsight:
         """Return the answer, or {} for a document that is not there."""
         status, data = self.exchange(method, path, json.dumps(body).encode() if body else None)
         answer = None
-        with suppress(ValueError):
+        with suppress(*MALFORMED):
             answer = json.loads(data)
         if status == 404 and not body:
             return {}
@@ -1268,7 +1269,7 @@ class Call(NamedTuple):
     def answered(self, result: str) -> Attempt:
         """Read the tool's result, which may have a warning after its JSON."""
         answer: dict[str, Any] = {}
-        with suppress(ValueError, TypeError):
+        with suppress(*MALFORMED):
             answer = dict(json.JSONDecoder().raw_decode(result.lstrip())[0])
         error = str(answer.get("error")).partition("'")[0]  # It may go on to quote the agent.
         outcome = Outcome.OTHER
@@ -1333,7 +1334,7 @@ class Database:
             SELECT id, session_id, timestamp, tool_calls FROM messages
             WHERE id > ? AND id <= ? AND tool_calls LIKE '%"memory"%' ORDER BY id
         """
-        malformed = suppress(ValueError, LookupError, TypeError, AttributeError)
+        malformed = suppress(*MALFORMED)
         for row, session, seconds, listed in self.execute(query, [after, up_to]):
             with malformed:
                 ids = []
@@ -1372,7 +1373,7 @@ def message_text(content: object) -> str:
     """Return a message's words. Hermes stores one that has a picture as a list of parts."""
     text = str(content or "")
     if text.startswith("\0json:"):
-        with suppress(ValueError, TypeError, AttributeError):
+        with suppress(*MALFORMED):
             return " ".join(part.get("text", "") for part in json.loads(text.partition(":")[2]))
         return ""
     return text
@@ -1488,7 +1489,7 @@ def note_refusal(profile: Profile) -> None:
             return
         call = Call.of(0, str(event["session_id"]), time.time(), "", event["tool_input"] or {})
         attempt = call.answered(str(event["extra"].get("result")))
-    except (ValueError, LookupError, TypeError, AttributeError):
+    except MALFORMED:
         remedy = "Leave --from-hook to the hook that init --hook sets up."
         raise SyncError("stdin", "is not what Hermes gives a hook", remedy) from None
     if refused := [fact for fact in facts_in([attempt]) if fact.refused]:

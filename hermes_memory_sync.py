@@ -91,7 +91,7 @@ ARCHIVE_INTERFACE = (
     # To read
     *("MEMORIES", "Store", "Place", "Profile", "Comparison", "Change", "Note", "Source"),
     *("InstalledSkills", "Yaml", "Dotenv", "RecordFile", "read_memory_call", "Archived"),
-    *("read_file", "read_json", "real_home", "AGENT_SKILL_NAME"),
+    *("read_file", "read_json", "MALFORMED", "real_home", "AGENT_SKILL_NAME"),
     # To change something
     *("Transaction", "Move", "preview", "screen", "ARCHIVE_FILES"),
     *("write_file", "clear_temporaries", "run_process"),
@@ -124,6 +124,8 @@ ESCAPES = dict(zip("abfnrtv\\\"'", "\a\b\f\n\r\t\v\\\"'"))
 DOUBLE_QUOTED = r'"(?:[^"\\]|\\[\s\S])*"'
 DAY = 24 * 3600
 SYNC_PROGRAM, ARCHIVE_PROGRAM = "hermes-memory-sync", "hermes-memory-archive"
+# What reading JSON of the wrong shape may raise.
+MALFORMED = ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError
 
 Record = TypeVar("Record", bound=NamedTuple)
 
@@ -2600,8 +2602,6 @@ class Planner(NamedTuple):
 # Pages
 # ==================================================================================================
 
-# What reading JSON of the wrong shape may raise.
-MALFORMED = ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError
 JSON_BLOCK = r"(?m)^``` *json *$((?:\n(?!```).*)*)"
 AGENT_SKILL_NAME = "memory-archive"  # The skill that `init --agent-archive` writes.
 SKILL_FILE, MAX_SKILL_FILE = "SKILL.md", 1024 * 1024
@@ -2885,7 +2885,7 @@ class Stamp(NamedTuple):
         fingerprint, _, edition = properties.get("state", "").partition("-")
         return Stamp(
             fingerprint,
-            edition=int(edition) if edition.isdecimal() else 0,
+            edition=int(edition) if re.fullmatch("[0-9]{1,18}", edition) else 0,
             ours=properties.get("source") == "hermes-agent",
             intact=properties.get("checksum") == Stamp.checksum(page.body, properties),
         )
@@ -3603,7 +3603,7 @@ def read_json(path: Path) -> dict[str, Any]:
     """Return the object in a JSON file, or {} if it does not exist."""
     try:
         value = json.loads(decode(read_file(path) or b"{}", path))
-    except ValueError:
+    except MALFORMED:
         value = None
     if not isinstance(value, dict):
         raise SyncError(path, "is not a JSON object", "Mend it, or restore it from a backup.")
@@ -3763,7 +3763,7 @@ class RecordFile:
     def __init__(self, path: Path) -> None:
         self.path, self.saved_at = path, 0.0  # As it was when we read it.
         self.content: dict[str, Any] = {"format": self.FORMAT, "checksum": digest({}), "data": {}}
-        with suppress(FileNotFoundError, ValueError, TypeError, KeyError):
+        with suppress(FileNotFoundError, *MALFORMED):
             self.saved_at, stored = path.stat().st_mtime, json.loads(path.read_bytes())
             if stored["format"] == self.FORMAT and stored["checksum"] == digest(stored["data"]):
                 self.content = stored

@@ -87,7 +87,7 @@ def survives(server, commands):
     """A crash fails the call itself."""
     for program, *arguments in commands:
         getattr(server, program)(*arguments, code=None)
-    assert set(FOUR) <= set(server.memory())
+    assert set(FOUR) <= set(server.memory_file().read_text().split("\n§\n"))
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -99,6 +99,15 @@ def test_damaged_bytes(shared, kind):
         path = rng.choice(sorted(world.root.glob(pattern)))
         path.write_bytes(damaged(path.read_bytes(), rng))
         survives(machines(world)[0], commands)
+
+
+@pytest.mark.parametrize("kind", ["hub lock", "record", "waiting write", "overview"])
+def test_what_is_too_deep_or_too_long_for_python(shared, kind):
+    pattern, commands = KINDS[kind]
+    world = shared(prepare)
+    for path in world.root.glob(pattern):
+        path.write_text("[" * 9999 if kind != "overview" else f"---\nstate: s-{'9' * 9999}\n---\n")
+    survives(machines(world)[0], commands)
 
 
 def test_a_ledger_with_wrong_values_and_the_right_checksum(shared):
