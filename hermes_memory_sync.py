@@ -643,7 +643,8 @@ COMMONPLACE = words(
     "user owner agent with from that this when have will should must into also only always never "
     "uses likes wants prefers about their them they than then there after before yang dengan untuk"
 )
-UNTELLING = COMMONPLACE | words("a an the is are has s of to in on at for and di ke dan 用户的是在")
+UNTELLING = COMMONPLACE | words("a an the is are has s of to in on at for and di ke dan")
+UNTELLING |= frozenset("用户的是在")  # For these, `words` would compile a slow pattern at start-up.
 
 SIGNS = {"added": "+", "edited": "~", "removed": "-"}
 
@@ -2069,7 +2070,7 @@ class Snapshot(NamedTuple):
     last: Last = Last()
     last_revision: Revision | None = None
     masks: Masks = Masks({}, set())
-    purged: Collection[str] = ()  # Digests of texts that `forget` took since the note was written.
+    purged: AbstractSet[str] = frozenset()  # Digests of what `forget` took since the note.
     local: Sequence[str] = ()  # The texts that have had #local, and that the owner has not freed.
 
 
@@ -2584,7 +2585,7 @@ class Planner(NamedTuple):
             revision=plan.revision,
             last=last,
             last_revision=plan.revision,
-            purged=(),
+            purged=frozenset(),
             local=tuple(sorted(plan.before.local)),
         )
         if len(plan.note_data or b"") > MAX_FILE:

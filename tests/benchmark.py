@@ -43,7 +43,7 @@ def hold(world, entries, store="USER"):
 
 
 def usual_world(root, name):
-    """32 entries, 80 skills (7 custom) and a vault of 1,000 notes."""
+    """32 entries, 80 skills (7 custom, each with three more files) and a vault of 1,000 notes."""
     world = World(root / name)
     os.environ["HOME"] = str(world.root)
     world.set_limits(USER=10**7, MEMORY=10**7)
@@ -55,6 +55,8 @@ def usual_world(root, name):
         add_skill(
             skills, f"c{number % 9}/s{number}", f"name: s{number}\ndescription: {text}", text * 150
         )
+    for number in range(73, 80):
+        add_whole_skill(skills, f"c{number % 9}/s{number}", f"s{number}")
     (skills / ".bundled_manifest").write_text("".join(f"s{n}:0\n" for n in range(73)))
     for number, text in enumerate(sentences(1000)):
         (world.vault / f"d{number % 20}").mkdir(exist_ok=True)
