@@ -32,7 +32,8 @@ KINDS = {  # The files, and the commands that read them.
     "record": ("server/memory-sync/**/*.json", [STATUS, ("archive", "rescue"), SYNC]),
     "memory file": ("server/memories/MEMORY.md", [("archive", "suggest", "--target=1"), SYNC]),
     "config.yaml": ("server/config.yaml", [STATUS, SYNC]),
-    ".env": ("server/.env", [SYNC]),
+    # Its path, if cut short, could name a real folder, so the sync is given the vault.
+    ".env": ("server/.env", [STATUS, (*SYNC, "--vault", "Documents/Obsidian Vault")]),
     "skill": ("server/skills/*/SKILL.md", [SYNC]),
     "hub lock": ("server/skills/.hub/lock.json", [SYNC]),
     "waiting write": ("server/pending/memory/*", [STATUS, SYNC]),
