@@ -1,12 +1,15 @@
 """Git merges our files by entry: in `--pull`, and in a clone that has the merge driver."""
 
 import pytest
+from support.depth import thorough
 from support.programs import SYNC, needs, shell
 from support.pulls import JOB, write
 from support.world import FOUR, add_skill, snapshot
 
 
-@pytest.fixture(params=["--pull", "pull --no-rebase", "pull --rebase"])
+@pytest.fixture(
+    params=["--pull", "pull --no-rebase", pytest.param("pull --rebase", marks=thorough)]
+)
 def meet(request, synced, laptop):
     """Return a function that brings two diverged sides together, on the server or the laptop."""
 

@@ -4,6 +4,7 @@ import os
 import shutil
 
 import pytest
+from support.depth import sample
 from support.programs import shell
 from support.pulls import AFTER, BEFORE, JOB, check_recovery, owners_files, prepare_pull
 from support.world import FOUR
@@ -32,7 +33,7 @@ def test_a_pull_recovers_from_a_full_disk_at_every_level(shared, mount, tmp_path
     world = shared(prepare_pull)
     saved, disk = world.save(tmp_path / "saved"), world.vault.parent
     mount(disk, "-t", "tmpfs", "-o", "size=2m", "tmpfs")
-    for pages in range(200):
+    for pages in sample(range(200), step=8):
         shell("sh", "-c", 'rm -rf "$0"/*/ "$1"/.hermes "$1"/remote.git', disk, world.root)
         shell("cp", "-a", f"{saved}/.", world.root)
         (disk / "filler").write_bytes(bytes(shutil.disk_usage(disk).free - pages * PAGE))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from support.chats import chatting
+from support.depth import sample
 from support.faults import KILLED, count_fault_points, run_with_fault
 from support.machines import memories
 from support.programs import ARCHIVE, SYNC, call
@@ -103,7 +104,7 @@ def sweep(world, saved, mode, command, check):
     """
     world.save(saved)
     points, checked = count_fault_points(*command), []
-    for nth in range(points, 0, -1):
+    for nth in sample(range(points, 0, -1)):
         world.load(saved)
         done = run_with_fault(mode, nth, *command)
         print(f"fault {nth}:", done)
@@ -215,7 +216,7 @@ def test_a_kill_between_any_two_calls_of_a_pull(shared, tmp_path, record_propert
     world = shared(prepare_pull)
     saved, points = world.save(tmp_path / "saved"), count_fault_points(SYNC, *JOB)
     checked = []
-    for nth in range(1, points + 1):
+    for nth in sample(range(1, points + 1)):
         print("fault", nth)
         world.load(saved)
         assert run_with_fault("kill", nth, SYNC, *JOB) == KILLED

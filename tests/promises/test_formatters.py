@@ -1,6 +1,7 @@
 """The real formatters rewrite a vault of every sample, and none of that reaches Hermes."""
 
 import pytest
+from support.depth import thorough
 from support.inputs import SAMPLES
 from support.programs import needs, shell
 from support.world import add_skill, snapshot
@@ -51,7 +52,11 @@ def in_hermes(world):
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=needs(line.split()[0])) for name, line in FORMATTERS.items()]
+    "name",
+    [
+        pytest.param(name, marks=[needs(line.split()[0]), *([thorough] if "," in name else [])])
+        for name, line in FORMATTERS.items()
+    ],
 )
 def test_a_formatter_changes_nothing_in_hermes_and_a_later_edit_arrives(shared, name):
     world = shared(prepare)

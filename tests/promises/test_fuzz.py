@@ -4,15 +4,15 @@ FUZZ=500 tests/run tests/promises/test_fuzz.py damages each kind that often.
 """
 
 import json
-import os
 import random
 
 import pytest
 from support.chats import chatting
+from support.depth import number_of
 from support.machines import machines, settle
 from support.world import FOUR, add_whole_skill
 
-ROUNDS = int(os.environ.get("FUZZ", "3"))
+ROUNDS = number_of("FUZZ", quick=2, in_full=20)
 SIGNS = "--- \n \r \t \0 : - # | \\ \" ' ` ``` %% § { } [ ] , = $ ${ & * \ufeff \uff0b ⟦ 0 -1 1e999"
 PIECES = [
     *(sign.encode() for sign in SIGNS.split(" ")),

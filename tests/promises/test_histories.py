@@ -3,11 +3,11 @@
 HISTORIES=500 tests/run tests/promises/test_histories.py runs more of them.
 """
 
-import os
 import random
 import shutil
 
 import pytest
+from support.depth import number_of
 from support.programs import (
     ARCHIVE,
     SYNC,
@@ -185,7 +185,7 @@ class Story:
         assert [vault.entries() for vault in self.vaults] == [memory, memory]
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("HISTORIES", "4"))))
+@pytest.mark.parametrize("seed", range(number_of("HISTORIES", quick=2, in_full=24)))
 def test_the_promises_hold(world, seed):
     story = Story(world, seed)
     for _ in range(STEPS):

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from support.chats import chatting
 from support.programs import (
     PROJECT,
     git,
@@ -60,5 +61,12 @@ def test_an_installed_package_works(synced, source):
     output = shell(target / "bin/hermes-memory-archive", "archive", "USER", "cat", env=env).stdout
     assert printed_command(output, "To undo").startswith(f"{target}/bin/hermes-memory-sync ")
     shell(target / "bin/hermes-memory-sync", "init", "--no-cron", env=env)
+    with chatting(synced) as chat:
+        chat.turn("Keeps bees. " * 120)
+    assert "rescued 1 fact" in shell(target / "bin/hermes-memory-archive", "rescue", env=env).stdout
+    assert (
+        "MEMORY is 48% full"
+        in shell(target / "bin/hermes-memory-sync", "demo", "d", env=env).stdout
+    )
     shell(synced.home / "scripts/hermes-memory-sync.sh", "status")
     assert "Owns a cat" in shell(synced.home / "scripts/hermes-memory-archive.py", "list").stdout

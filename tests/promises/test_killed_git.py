@@ -9,6 +9,7 @@ import shutil
 from collections import Counter
 
 import pytest
+from support.depth import sample
 from support.faults import KILLED, forked
 from support.programs import SYNC, call, needs, script, shell
 from support.pulls import BEFORE, JOB, check_recovery, owners_files, prepare_pull, write
@@ -77,7 +78,7 @@ def sweep(world, killer, command, check, share=slice(None)):
     """Kill git alone at each point, and where it had changed something, us along with it."""
     saved = world.save(killer.notes / "saved")
     points = killer.points(command)
-    for point in points[share]:
+    for point in sample(points[share]):
         for us in ("", "too") if "SYSCALL" in point else ("",):
             print("killed:", point, us)
             world.load(saved)

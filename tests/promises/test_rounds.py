@@ -3,11 +3,11 @@
 ROUNDS=300 tests/run tests/promises/test_rounds.py runs more of them.
 """
 
-import os
 import random
 from collections import defaultdict
 
 import pytest
+from support.depth import number_of
 from support.pulls import JOB
 from support.world import read_note
 
@@ -105,7 +105,9 @@ class Household:
         assert [entry for entry in self.seen if entry not in history] == []
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("ROUNDS", "30")) // ROUNDS_OF_A_SEED))
+@pytest.mark.parametrize(
+    "seed", range(number_of("ROUNDS", quick=15, in_full=30) // ROUNDS_OF_A_SEED)
+)
 def test_nothing_is_lost_and_only_rival_edits_need_a_person(synced, laptop, seed, record_property):
     household = Household(synced, laptop, seed)
     for _ in range(ROUNDS_OF_A_SEED):

@@ -3,13 +3,13 @@
 SHARED_ROUNDS=100 tests/run tests/promises/test_three_machines.py runs more of them.
 """
 
-import os
 import random
 import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from support.depth import number_of, thorough
 from support.machines import NAMES, Machine, memories
 from support.programs import SYNC, call, git, needs, shell
 from support.syncthing import carrying
@@ -17,7 +17,7 @@ from support.world import read_note, snapshot
 
 import hermes_memory_sync as engine
 
-ROUNDS = int(os.environ.get("SHARED_ROUNDS", "6"))
+ROUNDS = number_of("SHARED_ROUNDS", quick=4, in_full=100)
 STORES = ("USER", "MEMORY")
 
 
@@ -178,6 +178,7 @@ def test_over_git(world, record_property):
     Household(world.root, Git(world.root)).live(record_property)
 
 
+@thorough
 @needs("syncthing")
 def test_over_syncthing(world, record_property):
     vaults = world.root / "here", world.root / "there"

@@ -3,12 +3,12 @@
 SHARED_HISTORIES=100 tests/run tests/promises/test_unreliable_machines.py runs more of them.
 """
 
-import os
 import random
 import shutil
 from collections import Counter, defaultdict
 
 import pytest
+from support.depth import number_of
 from support.faults import KILLED, run_with_fault
 from support.machines import NAMES, Machine, memories
 from support.programs import SYNC
@@ -132,7 +132,7 @@ class Fleet:
         assert self.is_rough or first == self.added - self.removed, "an entry came back"
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SHARED_HISTORIES", "2"))))
+@pytest.mark.parametrize("seed", range(number_of("SHARED_HISTORIES", quick=1, in_full=12)))
 def test_no_entry_is_lost_and_all_converge(world, seed, record_property):
     fleet = Fleet(world.root, seed)
     fleet.live()
