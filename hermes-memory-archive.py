@@ -51,7 +51,6 @@ from hermes_memory_sync import (
     MEMORIES,
     OTHER_PLACES,
     OVERVIEW,
-    PRUNE,
     QUOTING_PAGES,
     UNSPACED,
     Alerts,
@@ -1902,7 +1901,8 @@ class Traces:
         self.secrets = {value for text in texts for value in masks.values.values() if value in text}
         self.values = {value for value in self.secrets if not value.isalpha()}  # Those to look for.
         self.whole = {self.words(form) for text in texts for form in (text, masks.hide(text))}
-        self.starts = {self.start(form) for text in texts for form in (text, masks.blank(text))}
+        shown = [form for text in texts for form in (text, masks.blank(text))]
+        self.starts = {self.start(form, width) for form in shown for width in (50, 97)}
         # An entry that stays may contain one that goes, or start like it.
         forms = (f for o in others for f in (o, masks.hide(o), excerpt(masks.blank(o))))
         staying = set(map(self.words, forms)) - self.whole
@@ -1915,17 +1915,23 @@ class Traces:
         return f" {'  '.join(found)} "
 
     @staticmethod
-    def start(text: str) -> str:
-        """Return as much of a text as a page surely shows. That may end within a word."""
+    def start(text: str, width: int) -> str:
+        """Return as much of a text as an excerpt shows. That may end within a word."""
         line = " ".join(text.split())
-        return Traces.words(line) if len(line) <= 50 else Traces.words(line[:50]).rstrip()
+        return Traces.words(line) if len(line) <= width else Traces.words(line[:width]).rstrip()
 
     def are_in(self, text: str, is_excerpt: bool = False) -> bool:
         words = self.words(text)
-        for other in self.staying:
-            words = words.replace(other, " | ")
         sought = (each for each in (self.starts if is_excerpt else self.whole) if each.strip())
-        return any(each in words for each in sought) or any(v in text for v in self.values)
+        is_found = any(each in self.without_staying(words, each) for each in sought)
+        return is_found or any(value in text for value in self.values)
+
+    def without_staying(self, words: str, sought: str) -> str:
+        """Take out the entries that stay and have what is sought. Others may be a part of it."""
+        for other in self.staying:
+            if sought in other:
+                words = words.replace(other, " | ")
+        return words
 
 
 class Forgetting:
@@ -2036,7 +2042,8 @@ class Forgetting:
     def is_copy(self, item: object) -> bool:
         """Tell whether an item of a record is one of the texts, or a row that quotes one."""
         if isinstance(item, (list, tuple)):
-            return any(isinstance(cell, str) and self.traces.are_in(cell, True) for cell in item)
+            cells = [cell for cell in item if isinstance(cell, str)]
+            return any(cell in self.texts or self.traces.are_in(cell, True) for cell in cells)
         return item in self.texts
 
     def clear_masks(self) -> None:
@@ -2164,7 +2171,7 @@ class Purge:
             '{ git diff --quiet HEAD || git commit -am "Vault: before forgetting"; }',
             f"git filter-repo --force --replace-refs delete-no-add {refs} \\\n    "
             + command_line("--commit-callback", callback),
-            f"git {PRUNE}",
+            "git -c gc.reflogExpire=now -c gc.reflogExpireUnreachable=now gc -q --prune=now",
         ]
         if Remote.name_for(repo) and repo.resolve((remote := Remote(repo)).upstream):
             # The push would destroy what the remote has got since now.

@@ -96,7 +96,7 @@ ARCHIVE_INTERFACE = (
     *("Transaction", "Move", "preview", "screen", "ARCHIVE_FILES"),
     *("write_file", "clear_temporaries", "run_process"),
     # To forget
-    *("Repo", "Remote", "Sharing", "unreplaced", "unescaped", "print_safely", "PRUNE"),
+    *("Repo", "Remote", "Sharing", "unreplaced", "unescaped", "print_safely"),
     *("OVERVIEW", "ARCHIVE_INDEX", "LEDGER", "QUOTING_PAGES", "OTHER_PLACES"),
     # For text
     *("entry_id", "matching", "select", "how_to_select", "fold", "UNSPACED", "Masks", "digest"),
@@ -1688,8 +1688,8 @@ class Store(ABC):
         """Take Hermes as near to the proposal as its holds and the limit allow."""
 
     def gist(self, change: Change, masks: Masks) -> str:
-        """Return one line that tells a change from others."""
-        return excerpt(masks.blank(" / ".join(change.new or change.old)))
+        """Return one line for a change. `forget` needs the whole excerpt of each entry in it."""
+        return " / ".join(excerpt(masks.blank(text)) for text in (change.new or change.old)[:3])
 
     def parse_leniently(self, data: bytes | None) -> list[str]:
         """Like `parse`, for a copy in which a bad byte does no harm."""
@@ -2860,12 +2860,14 @@ class PageRecord(NamedTuple):
     masked_by: str = ""  # The release that has searched all the copies for credentials.
     had: Sequence[str] = ()  # The limits and hub skills that this home has ever listed.
     recent: Sequence[Sequence[Any]] = ()  # Rows of `Recent`, newest first.
-    latest: Sequence[Sequence[Any]] = ()  # The ten of 1.0.0, which may have no further field.
+    latest: Sequence[Sequence[Any]] = ()  # What an earlier release has noted since.
     fullness: Mapping[str, Sequence[int]] = {}  # For each day, USER's and MEMORY's percentage.
 
     @property
     def changes(self) -> list[Recent]:
-        return [Recent(*row[: len(Recent._fields)]) for row in self.recent or self.latest]
+        """An earlier release's `forget` may have taken a field out of a row."""
+        rows = [row[: len(Recent._fields)] for row in (*self.latest, *self.recent)]
+        return [Recent(*row) for row in rows if len(row) > Recent._fields.index("gist")]
 
     def is_unedited(self, name: str, data: bytes) -> bool:
         return digest(data) in self.generated.get(name, ()) or Stamp.read(data).intact
@@ -4544,7 +4546,6 @@ UNFINISHED = {
     "BISECT_LOG": "bisect",
 }
 ENCRYPTED = (b"\0GITCRYPT", b"age-encryption.org/", b"-----BEGIN AGE ", b"-----BEGIN PGP MESSAGE")
-PRUNE = "-c gc.reflogExpire=now -c gc.reflogExpireUnreachable=now gc -q --prune=now"
 PLAIN_FILE = "100644"  # A mode.
 MODIFIED, DELETED, IGNORED = " M", " D", "!!"  # As `git status` spells them.
 
@@ -5205,29 +5206,36 @@ class Pull:
         repo.filters.clear()
         return True
 
-    def blobs(self, *commits: str) -> set[str]:
-        """Return the versions of our files that these commits have made."""
-        return {v.new for v in self.repo.versions(self.folders, "--no-merges", *commits)} - {""}
+    def blobs(self, folders: Iterable[Path], *commits: str) -> set[str]:
+        """Return the versions of files that these commits have made."""
+        return {v.new for v in self.repo.versions(folders, "--no-merges", *commits)} - {""}
 
     def require_nothing_forgotten(self, theirs: str) -> None:
         """The history from before `forget`'s recipe would bring the entry back as an addition."""
         purged = set(self.repo.purged_blobs())
-        would_return = purged and purged & self.blobs(theirs, "--not", "HEAD")
-        if would_return and not purged & self.blobs("HEAD"):  # Else this clone is no cleaner.
+        incoming = purged and purged & self.blobs(self.folders, theirs, "--not", "HEAD")
+        if incoming and incoming - self.blobs(self.folders, "HEAD"):
             cause = "not pulled: it has the history from before an entry was forgotten"
             remedy = "Save any new work from there, then run git push --force."
             raise SyncError(self.remote.name, cause, remedy)
 
     def require_not_rewritten(self, theirs: str) -> None:
-        """A merge would bring back what a rewrite has taken out, and the next push publish it."""
+        """Raise if the remote has dropped versions of our files, and of no others.
+
+        That is what `forget`'s recipe does. A merge would bring them back, and a push publish them.
+        """
         repo, upstream = self.repo, self.remote.upstream
         fork = repo.attempt("merge-base", "--fork-point", upstream, "HEAD").output.decode().strip()
-        dropped = self.blobs(fork, "--not", theirs) if fork else set()
-        if dropped and dropped - self.blobs(theirs, "--not", fork):
+        if not fork or not (dropped := self.blobs([repo.top], fork, "--not", theirs)):
+            return
+        dropped -= self.blobs([repo.top], theirs, "--not", fork)
+        if dropped and dropped <= self.blobs(self.folders, fork, "--not", theirs):
+            MergeDriver(repo).install(self.folders)
             cause = "not pulled: its history was rewritten, and this clone has the old one"
             rebase = quoted("git", "-C", repo.top, "rebase", "--autostash", "--onto", theirs, fork)
-            prune = quoted("git", "-C", repo.top, *PRUNE.split())
-            raise SyncError(self.remote.name, cause, f"To follow it, run: {rebase} && {prune}")
+            remedy = "If that was a mistake, run git pull --no-rebase in the vault. "
+            remedy += f"If it was to forget something, see docs/privacy.md and run: {rebase}"
+            raise SyncError(self.remote.name, cause, remedy)
 
     def merge(self, ours: str, theirs: str, scratch: Path) -> str:
         """Return a commit that has both. It is made aside, so a conflict touches no file."""
@@ -5529,7 +5537,10 @@ class Place:
         """Return the overview of each other profile that this machine has in the vault."""
         folders = {f.name: f for f in self.base.glob(f"{PROFILES}/*")} | {"default": self.base}
         folders = {name: f for name, f in folders.items() if os.path.exists(f / OVERVIEW)}
-        folders |= {p.profile.name: p.folder for p in self.synced_with if p.base == self.base}
+        for place in self.synced_with:
+            is_new = place.base == self.base and place.profile.name not in folders
+            if is_new and place is not self and len(place.readable()) == len(STORES):
+                folders[place.profile.name] = place.folder
         return {name: f / OVERVIEW for name, f in sorted(folders.items()) if f != self.folder}
 
     def conflict_copies(self) -> list[str]:
@@ -6760,6 +6771,8 @@ class Committer:
             problem = "git-ignored, so a clone would lack this part of a skill."
             self.report.add(Notice(Kind.FILE, Level.ADVICE, problem, UNIGNORE, str(path), name))
             return None
+        if status == IGNORED and name == ARCHIVE_INDEX:
+            return None  # The archive's files have all that it has.
         if status == IGNORED and not ours and not (top == "archive" and path.suffix == ".md"):
             return None
         if top == "archive" and "M" not in status:
@@ -6849,8 +6862,9 @@ class PageWriter:
     def remember_skills(self, changes: Iterable[tuple[str, str]]) -> None:
         """A skill that is edited all day gets one line."""
         rows = [Recent(day_of(time.time()), SKILL, "", kind, name) for kind, name in changes]
-        known = set(self.place.page_record().changes)
-        self.add_recent([row for row in rows if row not in known])
+        earlier = reversed(self.place.page_record().changes)
+        last = {row.gist: row for row in earlier if row.store == SKILL}
+        self.add_recent([row for row in rows if row != last.get(row.gist)])
 
     def add_recent(self, rows: list[Recent]) -> None:
         """Days are kept by their number and not by their age, as the clock may be wrong."""
@@ -7091,7 +7105,7 @@ class SkillCopier:
             pages.write({n: files[n] for n in files if not (self.place.folder / n).exists()})
             pages.record(skills=fingerprint)
             return False
-        pages.remember_skills(self.changes(own, earlier, files))
+        pages.remember_skills(self.changes(own, earlier, files, found.fingerprint == last))
         stale = set(self.ours)
         if 0 < found.edition < stamp.edition and fingerprint == last:
             stale |= linked  # They came back with an earlier index.
@@ -7104,17 +7118,21 @@ class SkillCopier:
         return done
 
     def changes(
-        self, own: Inventory, earlier: Inventory, files: Mapping[str, bytes]
+        self, own: Inventory, earlier: Inventory, files: Mapping[str, bytes], is_ours: bool
     ) -> Iterator[tuple[str, str]]:
-        """Yield how each custom or hub skill has changed since the last sync, and its name."""
+        """Yield how each custom or hub skill has changed since the last sync, and its name.
+
+        Edits show only if our last sync wrote the `earlier` index. 1.0.0 copied fewer files.
+        """
         before, now = (
             {s.key: s for s in i.skills if s.origin != "bundled"} for i in (earlier, own)
         )
         for key, skill in now.items():
             copies = [copy for copy in skill.copies().values() if copy in files]
             if key not in before:
-                yield "added", skill.name
-            elif self.record.custom_skills and (  # 1.0.0 copied less, and masked nothing.
+                if key not in self.ours:
+                    yield "added", skill.name
+            elif is_ours and (
                 set(skill.files) != set(before[key].files)
                 or not all(self.is_copied(copy, files[copy]) for copy in copies)
             ):

@@ -34,6 +34,13 @@ def test_it_lists_the_newest_day_first_and_follows_the_archive(synced, index, mo
     assert "chess" not in index.read_text()
 
 
+def test_git_may_be_told_to_ignore_it(synced):
+    (synced.vault / ".gitignore").write_text("archive-index.md\n")
+    synced.archive("archive", "USER", "chess")
+    assert synced.subjects()[0] == "Archive: USER -1"
+    synced.assert_idle()
+
+
 def test_a_rescued_fact_is_in_it_at_once(synced):
     with chatting(synced) as chat:
         chat.turn("Keeps bees. " * 120)

@@ -10,6 +10,8 @@ from support.chats import chatting
 from support.programs import ARCHIVE, git, needs, run_recipe, shell
 from support.world import FOUR, add_skill, backups, snapshot
 
+import hermes_memory_sync as engine
+
 FIRST = "Meets Zelda_Quist in Malmö *secretly*"
 SECRET = f"{FIRST} on Fridays, " + "and has told nobody " * 5 + "yet"
 CAT = "Owns a cat"
@@ -102,6 +104,52 @@ def test_the_old_history_is_never_pulled_back(synced, laptop):
     laptop.git("push", "--force")
     assert "before an entry was" in synced.run("sync", "--pull", "--two-way", code=1).stderr
     assert synced.memory() == synced.entries() == FOUR[:3]
+    synced.archive("forget", "coffee", "--yes")  # Its recipe is not run.
+    assert "before an entry was" in synced.run("sync", "--pull", "--two-way", code=1).stderr
+    assert synced.memory() == synced.entries() == FOUR[:2]
+
+
+def test_a_push_that_has_dropped_the_owners_work_is_merged(synced, laptop):
+    (synced.vault / "Thesis.md").write_text("Chapter one")
+    synced.learn(CAT)
+    synced.run("sync", "--whole-vault", "--push")
+    laptop.commit_all()
+    laptop.git("push", "--force")
+    synced.run("sync", "--pull", "--push")
+    laptop.git("pull")
+    assert (laptop.vault / "Thesis.md").exists() and CAT in laptop.entries()
+
+
+HOME = "Lives with her family in a rented house in north Surabaya"
+
+
+@needs("git-filter-repo")
+@pytest.mark.parametrize("end", ["", ", next to the door of the garden shed"])
+@pytest.mark.parametrize("beside", [False, True], ids=["shortened", "beside it"])
+def test_an_entry_goes_though_one_that_stays_is_its_start(synced, end, beside):
+    synced.learn(f"{HOME}; spare key under Zelda's pot{end}", *[HOME] * beside)
+    synced.run("sync")
+    if beside:
+        synced.archive("archive", "USER", "Zelda")
+    else:
+        synced.revise("Zelda", HOME)
+        synced.run("sync")
+    run_recipe(synced, synced.archive("forget", "Zelda", "--yes").stdout)
+    assert traces(synced) == [] and synced.memory() == [*FOUR, HOME]
+    synced.learn(CAT)
+    synced.run("sync")
+    assert CAT in synced.overview()
+
+
+def test_the_second_half_of_a_split_leaves_the_overview(synced):
+    first, second = f"{HOME} on weekdays", "Meets Zelda at the clinic in March and takes her home"
+    synced.learn(f"{first}, and {second.lower()}")
+    synced.run("sync")
+    synced.revise("zelda", first)
+    synced.learn(second)
+    synced.run("sync")
+    synced.archive("forget", engine.entry_id(second), "--yes", code=None)
+    assert "Meets Zelda" not in synced.overview()
 
 
 @needs("git-filter-repo")

@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+from support.depth import thorough
 from support.machines import Machine, machines, memories, settle
 from support.programs import SYNC, call, git, needs, printed_command, run_recipe, shell
 from support.world import FOUR, add_skill, snapshot
@@ -285,7 +286,7 @@ def test_init_warns_if_syncthing_would_carry_git(world, rules, warns):
 
 
 @needs("git-filter-repo")
-@pytest.mark.parametrize("forgets_too", [False, True])
+@pytest.mark.parametrize("forgets_too", [pytest.param(False, marks=thorough), True])
 def test_a_job_never_pushes_back_what_another_machine_took_out_of_history(world, forgets_too):
     git(world.root, "init", "--bare", "remote.git")
     server, laptop = (Machine(world.root, name, f"{name}-vault") for name in ("server", "laptop"))
@@ -298,6 +299,9 @@ def test_a_job_never_pushes_back_what_another_machine_took_out_of_history(world,
         machine.archive("forget", "chess", "--yes", code=None)
         settle(server, laptop, options=job)
     run_recipe(server, server.archive("forget", "chess", "--yes", code=None).stdout)
+    theirs = server.vault / laptop.note().relative_to(laptop.vault)
+    theirs.write_text(f"{theirs.read_text()}\n## Entry\nTyped on the server\n")
+    server.share(*job)
     laptop.learn(CAT)
     (laptop.vault / "Ideas.md").write_text("Never committed")
     for _ in range(2):
@@ -306,9 +310,12 @@ def test_a_job_never_pushes_back_what_another_machine_took_out_of_history(world,
     shell("sh", "-ec", refusal.partition("run: ")[2])
     settle(server, laptop, options=job)
     assert memories(server, laptop) == [{*FOUR[:3], CAT}] * 2
-    assert (laptop.vault / "Ideas.md").exists()
+    assert (laptop.vault / "Ideas.md").exists() and "Typed on the server" in laptop.entries()
     pushed = git(world.root / "remote.git", "log", "-p", "--", "*USER.md")
     assert CAT in pushed and "chess" not in pushed
+    laptop.git(
+        *["-c", "gc.reflogExpire=now", "-c", "gc.reflogExpireUnreachable=now", "gc", "--prune=now"]
+    )
     assert not forgets_too or b"chess" not in laptop.git_objects()
 
 

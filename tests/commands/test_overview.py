@@ -93,6 +93,12 @@ def test_profiles_link_to_each_other_from_their_first_sync(world):
     assert "`hermes-memory-sync import --profile work`" in work.overview()
 
 
+def test_a_profile_that_cannot_be_synced_gets_no_link(synced):
+    synced.but(profile="work").memory_file().write_bytes(b"\xff")
+    synced.run("sync", "--all-profiles", code=1)
+    assert "profiles/work" not in synced.overview()
+
+
 def test_a_decision_has_a_callout_for_as_long_as_it_lasts(synced):
     synced.edit("Surabaya", "Bandung")
     synced.revise("Surabaya", "Lives in Malang")
@@ -121,6 +127,8 @@ def test_skills_are_listed_when_they_come_change_and_go(synced):
         assert lines() == ["edited: deploy", "added: deploy"]
     shutil.rmtree(skill.parent)
     assert lines() == ["removed: deploy", "edited: deploy", "added: deploy"]
+    add_skill(synced.home / "skills", "deploy")
+    assert lines().count("added: deploy") == 2
 
 
 def test_a_very_large_batch_is_counted_and_leaves_the_other_changes(synced):

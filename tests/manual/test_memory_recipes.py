@@ -81,3 +81,11 @@ def test_starting_the_history_again(user, days):
     assert b"\nPlays chess" not in user.git_objects() and user.waiting() == 1
     assert len(user.git("log", "--oneline", "--", "Diary.md").splitlines()) == days
     user.assert_idle()
+
+
+def test_deleting_the_old_history_from_a_clone(user):
+    user.run("sync")
+    user.git("reset", "--hard", "HEAD~")
+    assert b"Owns a cat" in user.git_objects()
+    follow("docs/privacy.md", "Other clones")
+    assert b"Owns a cat" not in user.git_objects()
