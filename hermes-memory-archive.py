@@ -1878,6 +1878,9 @@ class Past(Lives):
         own = [text for text in self.states if self.last_wording(text) == last]
         if self.present.intersection(own) and self.present.isdisjoint(selected):
             return [text for text in own if text in selected]
+        for old, new in (step.change for step in reversed(self.steps)):
+            if len(old) == 1 and not set(new).isdisjoint(own):  # It may have been split off.
+                own += set(old).intersection(self.states) - self.present - set(own)
         return own
 
 

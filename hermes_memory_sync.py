@@ -7105,7 +7105,8 @@ class SkillCopier:
             pages.write({n: files[n] for n in files if not (self.place.folder / n).exists()})
             pages.record(skills=fingerprint)
             return False
-        pages.remember_skills(self.changes(own, earlier, files, found.fingerprint == last))
+        is_ours = found.fingerprint == last and bool(self.record.custom_skills)
+        pages.remember_skills(self.changes(own, earlier, files, is_ours))
         stale = set(self.ours)
         if 0 < found.edition < stamp.edition and fingerprint == last:
             stale |= linked  # They came back with an earlier index.
@@ -7122,7 +7123,7 @@ class SkillCopier:
     ) -> Iterator[tuple[str, str]]:
         """Yield how each custom or hub skill has changed since the last sync, and its name.
 
-        Edits show only if our last sync wrote the `earlier` index. 1.0.0 copied fewer files.
+        Edits show only if the `earlier` index `is_ours`, and not from 1.0.0, which copied less.
         """
         before, now = (
             {s.key: s for s in i.skills if s.origin != "bundled"} for i in (earlier, own)

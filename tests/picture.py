@@ -61,4 +61,4 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, pytest.MonkeyPatch.context() as patches:
         patches.setenv("HOME", scratch)
         server = live_a_month(World(Path(scratch)), patches)
-        draw(as_html(server.overview()), PROJECT / "docs/overview.png", Path(scratch), 1100)
+        draw(as_html(server.overview()), PROJECT / "docs/overview.png", Path(scratch), 1060)

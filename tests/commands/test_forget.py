@@ -141,15 +141,16 @@ def test_an_entry_goes_though_one_that_stays_is_its_start(synced, end, beside):
     assert CAT in synced.overview()
 
 
-def test_the_second_half_of_a_split_leaves_the_overview(synced):
+@needs("git-filter-repo")
+def test_half_of_a_split_takes_the_wording_from_before_it_along(synced):
     first, second = f"{HOME} on weekdays", "Meets Zelda at the clinic in March and takes her home"
     synced.learn(f"{first}, and {second.lower()}")
     synced.run("sync")
     synced.revise("zelda", first)
     synced.learn(second)
     synced.run("sync")
-    synced.archive("forget", engine.entry_id(second), "--yes", code=None)
-    assert "Meets Zelda" not in synced.overview()
+    run_recipe(synced, synced.archive("forget", engine.entry_id(second), "--yes").stdout)
+    assert traces(synced) == [] and synced.memory() == [*FOUR, first]
 
 
 @needs("git-filter-repo")

@@ -139,6 +139,12 @@ def test_generated_files_are_still_ours_and_the_overview_remembers(old):
     assert "Owns a cat" in overview and "added by import: The printer is upstairs" in overview
 
 
+def test_files_that_it_did_not_copy_are_no_edit_of_a_skill(old):
+    (next(old.home.glob("skills/garden/*")) / "notes.txt").write_text("Always there")
+    old.run("sync", code=3)
+    assert "**Skill**" not in old.overview()
+
+
 def test_history_backups_and_the_archive_open(old):
     events = old.json("log", "--removed")["events"]
     assert [(event["source"], *event["old"]) for event in events] == [
