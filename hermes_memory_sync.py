@@ -6810,8 +6810,8 @@ class Committer:
         parts = unique(summaries[path] for path in [*notes, *summaries])
         summary = ", ".join(part for part in parts if part and part not in self.ROUTINE.values())
         profile = "" if self.place.profile.is_default else f" ({self.place.profile.name})"
-        title = Source(source).in_subject
-        return f"{title}: {excerpt(summary, 200) or parts[-1] or 'files'}{profile}"
+        fallback = parts[-1] if all(parts) else "files"  # An archive file has no summary.
+        return f"{Source(source).in_subject}: {excerpt(summary, 200) or fallback}{profile}"
 
     def preserve(self, path: Path, data: bytes) -> Path | None:
         """Get a file's present text into git or, returning it, into a backup."""

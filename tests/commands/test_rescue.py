@@ -132,7 +132,7 @@ def test_a_dry_run_changes_nothing_and_a_real_one_says_what_next(full, chat):
     assert FACT in full.archive("rescue", "--dry-run").stdout
     assert snapshot(full.vault, full.records) == before
     assert re.search(r"promote USER \w{8}", full.archive("rescue").stdout)
-    assert full.git("status", "--porcelain") == "" and full.subjects()[0].startswith("Archive")
+    assert full.git("status", "--porcelain") == "" and full.subjects()[0] == "Archive: files"
     assert full.archive("rescue").stdout == "Nothing new was refused.\n"
 
 
