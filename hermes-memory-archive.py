@@ -1900,17 +1900,19 @@ def to_forget(everywhere: list[Past], selector: str) -> dict[Past, list[str]]:
 class Traces:
     """Recognises some texts in a file, however a note, a page or a formatter has spelled them."""
 
+    WIDTHS = (50, 97)  # As much of a text as any page shows, and as a whole `excerpt` does.
+
     def __init__(self, texts: Collection[str], others: Iterable[str], masks: Masks) -> None:
         self.secrets = {value for text in texts for value in masks.values.values() if value in text}
         self.values = {value for value in self.secrets if not value.isalpha()}  # Those to look for.
         self.whole = {self.words(form) for text in texts for form in (text, masks.hide(text))}
         shown = [form for text in texts for form in (text, masks.blank(text))]
-        self.starts = {self.start(form, width) for form in shown for width in (50, 97)}
+        self.starts = {self.start(form, width) for form in shown for width in self.WIDTHS}
         # An entry that stays may contain one that goes, or start like it.
         forms = (f for o in others for f in (o, masks.hide(o), excerpt(masks.blank(o))))
         staying = set(map(self.words, forms)) - self.whole
         sought = self.whole | self.starts
-        self.staying = [other for other in staying if any(each in other for each in sought)]
+        self.staying_with = {each: [other for other in staying if each in other] for each in sought}
 
     @staticmethod
     def words(text: str) -> str:
@@ -1931,9 +1933,8 @@ class Traces:
 
     def without_staying(self, words: str, sought: str) -> str:
         """Take out the entries that stay and have what is sought. Others may be a part of it."""
-        for other in self.staying:
-            if sought in other:
-                words = words.replace(other, " | ")
+        for other in self.staying_with[sought]:
+            words = words.replace(other, " | ")
         return words
 
 

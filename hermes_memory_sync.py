@@ -5230,7 +5230,7 @@ class Pull:
             return
         dropped -= self.blobs([repo.top], theirs, "--not", fork)
         if dropped and dropped <= self.blobs(self.folders, fork, "--not", theirs):
-            MergeDriver(repo).install(self.folders)
+            MergeDriver(repo).install(self.folders)  # Either remedy has git merge the notes.
             cause = "not pulled: its history was rewritten, and this clone has the old one"
             rebase = quoted("git", "-C", repo.top, "rebase", "--autostash", "--onto", theirs, fork)
             remedy = "If that was a mistake, run git pull --no-rebase in the vault. "
@@ -7138,8 +7138,8 @@ class SkillCopier:
                 or not all(self.is_copied(copy, files[copy]) for copy in copies)
             ):
                 yield "edited", skill.name
-        had = set() if self.installed.unseen else {*self.ours, *self.record.had}
-        yield from (("removed", s.name) for key, s in before.items() if key in had - set(now))
+        gone = set() if self.installed.unseen else {*self.ours, *self.record.had} - set(now)
+        yield from (("removed", s.name) for key, s in before.items() if key in gone)
 
     def page(self, own: Inventory, earlier: Inventory) -> str:
         """Return the index, with all that it had and that this home has not given up.
