@@ -7241,6 +7241,7 @@ class Transaction:
         self.committer = Committer(place, repo, report, self.stores)
         self.pages = PageWriter(place, self.committer, report)
         self.backlog = Backlog(place, self.stores.values())
+        self.attempted: list[Store] = []  # Those that `sync` was called for.
         self.failed: set[Store] = set()  # Those that could not be synced.
         self.memory_changed, self.commits = False, repo is not None
 
@@ -7289,6 +7290,7 @@ class Transaction:
 
     def sync(self, store: Store, request: Request | None = None) -> None:
         """Bring the agent's changes into the note. If the note prevents that, back them up."""
+        self.attempted.append(store)
         try:
             plan = self.plan(store, request or Request())
             self.committer.catch_up(plan.before, self.backlog.files(store))
@@ -7446,7 +7448,7 @@ class Transaction:
             self.place.profile.save_masks()
             os.utime(self.place.record.path)  # For `status`: the time of the last sync.
         self.committer.commit()
-        self.report.each(STORES, self.keep_version)
+        self.report.each(self.attempted, self.keep_version)
         return list(stores.values())
 
     def keep_version(self, store: Store) -> None:

@@ -103,3 +103,12 @@ def test_export_and_a_mistyped_vault_keep_no_backlog(world):
     world.run("export")
     world.run("sync", "--vault", "Typo", code=1)
     assert not (world.records / "backlog").exists()
+
+
+@pytest.mark.parametrize("command", [("import", "USER"), ("import", "SOUL")])
+def test_a_command_on_one_store_leaves_the_backlog_of_another(synced, command):
+    synced.learn_for_backlog("Fleeting fact", store="MEMORY")
+    synced.run(*command)
+    synced.run("sync")
+    events = synced.json("log", "MEMORY", "Fleeting")["events"]
+    assert [event["change"] for event in events] == ["removed", "added"]

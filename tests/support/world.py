@@ -124,12 +124,12 @@ class World:
         for piece in pieces:
             assert self.agent("remove", piece, store=store)["success"]
 
-    def learn_for_backlog(self, entry):
+    def learn_for_backlog(self, entry, store="USER"):
         """Have an entry come and go while an unfinished merge keeps it out of git."""
         (merge := self.vault / ".git/MERGE_HEAD").write_text(self.head())
-        self.learn(entry)
+        self.learn(entry, store=store)
         self.run("sync", code=1)
-        self.forget(entry)
+        self.forget(entry, store=store)
         merge.unlink()
 
     def memory(self, store="USER"):
