@@ -5211,13 +5211,25 @@ class Pull:
         return {v.new for v in self.repo.versions(folders, "--no-merges", *commits)} - {""}
 
     def require_nothing_forgotten(self, theirs: str) -> None:
-        """The history from before `forget`'s recipe would bring the entry back as an addition."""
-        purged = set(self.repo.purged_blobs())
-        incoming = purged and purged & self.blobs(self.folders, theirs, "--not", "HEAD")
-        if incoming and incoming - self.blobs(self.folders, "HEAD"):
+        """Raise if the remote has a version that `forget`'s recipe has replaced here.
+
+        A merge would bring the entry back. Having the text is no sign of that, since a phone's edit
+        may have it too: our own history must hold what that very version becomes without it.
+        """
+        repo, remote, replacements = self.repo, self.remote, self.repo.purged_blobs()
+        if not replacements:
+            return
+        ours = self.blobs(self.folders, "HEAD")
+        cleaned = ours.union(replacements.get(blob, blob) for blob in ours) - {"-"}
+        incoming = self.blobs(self.folders, theirs, "--not", "HEAD") - ours
+        if any(replacements.get(blob) in cleaned for blob in incoming):
             cause = "not pulled: it has the history from before an entry was forgotten"
-            remedy = "Save any new work from there, then run git push --force."
-            raise SyncError(self.remote.name, cause, remedy)
+            lease = f"--force-with-lease={remote.branch}:{theirs}"
+            push = quoted(
+                "git", "-C", repo.top, "push", lease, remote.name, f"HEAD:{remote.branch}"
+            )
+            remedy = f"Copy any new work from there into the vault, then replace it: {push}"
+            raise SyncError(remote.name, cause, remedy)
 
     def require_not_rewritten(self, theirs: str) -> None:
         """Raise if the remote has dropped versions of our files, and of no others.

@@ -105,8 +105,31 @@ def test_the_old_history_is_never_pulled_back(synced, laptop):
     assert "before an entry was" in synced.run("sync", "--pull", "--two-way", code=1).stderr
     assert synced.memory() == synced.entries() == FOUR[:3]
     synced.archive("forget", "coffee", "--yes")  # Its recipe is not run.
-    assert "before an entry was" in synced.run("sync", "--pull", "--two-way", code=1).stderr
-    assert synced.memory() == synced.entries() == FOUR[:2]
+    refusal = synced.run("sync", "--pull", "--two-way", code=1).stderr
+    assert "before an entry was" in refusal and synced.memory() == synced.entries() == FOUR[:2]
+    remedy = refusal[refusal.index("git -C") :]
+    laptop.publish()  # The remedy must not delete what arrives after it was printed.
+    assert "stale info" in shell("sh", "-c", remedy, code=1).stderr
+    refusal = synced.run("sync", "--pull", code=1).stderr
+    shell("sh", "-c", refusal[refusal.index("git -C") :])
+    synced.run("sync", "--pull", "--push")
+
+
+@pytest.mark.parametrize(
+    "earlier_rewrite", [False, pytest.param(True, marks=needs("git-filter-repo"))]
+)
+def test_work_that_was_fetched_before_a_forget_is_pulled_as_usual(synced, laptop, earlier_rewrite):
+    if earlier_rewrite:
+        run_recipe(synced, synced.archive("forget", "coffee", "--yes").stdout)
+        laptop.git("pull", "--rebase")
+    laptop.edit("Surabaya", "Bandung")
+    laptop.publish()
+    synced.git("fetch")
+    synced.archive("forget", "chess", "--yes")
+    assert synced.run("sync", "--pull", "--two-way", "--push", "--quiet").stdout == ""
+    laptop.git("pull")
+    kept = [FOUR[0], "Lives in Bandung", *([] if earlier_rewrite else [FOUR[2]])]
+    assert synced.memory() == laptop.entries() == kept
 
 
 def test_a_push_that_has_dropped_the_owners_work_is_merged(synced, laptop):
