@@ -54,7 +54,7 @@ from hermes_memory_sync import (
     QUOTING_PAGES,
     UNSPACED,
     Alerts,
-    Archived,
+    ArchiveFile,
     Change,
     Command,
     Comparison,
@@ -92,8 +92,9 @@ from hermes_memory_sync import (
     entry_id,
     excerpt,
     fold,
-    given,
+    given_options,
     how_to_select,
+    lost_entries,
     matching,
     preview,
     print_safely,
@@ -110,7 +111,6 @@ from hermes_memory_sync import (
     to_the_minute,
     unescaped,
     unique,
-    unreplaced,
     write_file,
 )
 
@@ -162,7 +162,7 @@ class Wording(NamedTuple):
     sequence: tuple[str, ...]  # Its telling words, in order.
     words: frozenset[str]
     specifics: frozenset[str]  # Those that are numbers or names.
-    turns: frozenset[str]  # What denies the rest, or makes it about somebody else.
+    qualifiers: frozenset[str]  # What denies the rest, or makes it about somebody else.
 
     @staticmethod
     def tokens(text: str) -> tuple[str, ...]:
@@ -181,7 +181,10 @@ class Wording(NamedTuple):
             found = {end for end in ends if self.sequence[end : end + 1] == (word,)}
             reach = 5 if re.match(f"[{UNSPACED}]", word) else 2  # One word may come between.
             ends = {index + step for index in found for step in range(1, reach + 1)}
-        return bool(ends) and self.turns.difference(self.sequence[min(ends) :]) <= other.turns
+        return (
+            bool(ends)
+            and self.qualifiers.difference(self.sequence[min(ends) :]) <= other.qualifiers
+        )
 
     def contradicts(self, other: Wording) -> bool:
         """Tell whether two texts are on one subject, but with other numbers or names."""
@@ -208,7 +211,7 @@ class Wording(NamedTuple):
         if not shared or len(shared) < max(alike, share * size, min(3, size)):
             return False
         differ = self.specifics - other.words and other.specifics - self.words
-        return not (differ or self.swaps(other) or bool(self.turns) != bool(other.turns))
+        return not (differ or self.swaps(other) or bool(self.qualifiers) != bool(other.qualifiers))
 
 
 @cache
@@ -216,9 +219,9 @@ def wording(text: str) -> Wording:
     sequence, folded = Wording.tokens(text), fold(text)
     names = Wording.tokens(" ".join(re.findall(NAME_WORD, text)))
     specifics = {*names, *(word for word in sequence if word[0].isdigit())}
-    turns = " ".join(found[0] for found in re.finditer(f"{NEGATION}|{OTHER_PEOPLE}", folded))
+    qualifiers = " ".join(found[0] for found in re.finditer(f"{NEGATION}|{OTHER_PEOPLE}", folded))
     return Wording(
-        sequence, frozenset(sequence), frozenset(specifics), frozenset(Wording.tokens(turns))
+        sequence, frozenset(sequence), frozenset(specifics), frozenset(Wording.tokens(qualifiers))
     )
 
 
@@ -485,13 +488,13 @@ def related(entries: Sequence[str]) -> Iterator[tuple[str, str]]:
 # ==================================================================================================
 
 
-def read_archives(place: Place, stores: Sequence[Store], report: Report) -> list[Archived]:
+def read_archives(place: Place, stores: Sequence[Store], report: Report) -> list[ArchiveFile]:
     """Return our own archive, and then those of the other machines."""
-    found = Archived.all_in(place, stores, report)
+    found = ArchiveFile.all_in(place, stores, report)
     for peer in place.machines.peers():
         with report.guard():
             found += [
-                a._replace(machine=peer.machine) for a in Archived.all_in(peer, stores, report)
+                a._replace(machine=peer.machine) for a in ArchiveFile.all_in(peer, stores, report)
             ]
     return found
 
@@ -504,14 +507,16 @@ def write_archive(
     masks.learn(details)
     if repo := transaction.committer.repo:
         place.require_encryption(repo, ARCHIVE_FILES)
-    unedited = (a for a in Archived.all_in(place, [store], Report()) if a.id == entry_id(a.shown))
+    unedited = (
+        a for a in ArchiveFile.all_in(place, [store], Report()) if a.id == entry_id(a.shown)
+    )
     paths = {a.text: a.path for a in unedited if a.details == details.get(a.text)}
     for entry in details:
-        shown, seconds = masks.hide(entry), time.time()
-        data = Archived.render(store, shown, details[entry])
+        shown, seconds = masks.mask(entry), time.time()
+        data = ArchiveFile.render(store, shown, details[entry])
         while entry not in paths:
             name = f"{datetime.fromtimestamp(seconds):%Y%m%dT%H%M%S}-{store}-{entry_id(shown)}.md"
-            path = place.archive / name
+            path = place.archive_dir / name
             if not path.exists() and transaction.committer.replace(path, None, data):
                 paths[entry] = path
             seconds += 1
@@ -748,7 +753,7 @@ class TargetSkill:
     @staticmethod
     def made_up(profile: Profile, entry: str) -> str:
         """Return a description. The cut could leave half a credential, which nothing would mask."""
-        return excerpt(profile.masks.blank(entry), 60)
+        return excerpt(profile.masks.redact(entry), 60)
 
     @staticmethod
     def find(installed: InstalledSkills, name: str) -> Path:
@@ -800,12 +805,12 @@ class ArchiveOptions(NamedTuple):
 
     @staticmethod
     def of(options: argparse.Namespace) -> ArchiveOptions:
-        return record_of(ArchiveOptions, given(options))
+        return record_of(ArchiveOptions, given_options(options))
 
     def uses_hindsight(self, profile: Profile) -> bool:
         if self.hindsight is not None or self.bank:
             return self.hindsight is not False
-        usual = os.environ.get("HERMES_ARCHIVE_TO") or profile.recorded("HERMES_ARCHIVE_TO")
+        usual = os.environ.get("HERMES_ARCHIVE_TO") or profile.setting("HERMES_ARCHIVE_TO")
         if usual.lower() not in ("", "vault", "hindsight"):
             raise SyncError("HERMES_ARCHIVE_TO", f"is {usual}", "Set it to hindsight or vault.")
         return usual.lower() == "hindsight"
@@ -815,9 +820,18 @@ class Archiving:
     """One move of entries out of a store. All that can refuse it is asked before any write."""
 
     def __init__(
-        self, place: Place, sides: Comparison, reasons: Mapping[str, str], options: ArchiveOptions
+        self,
+        place: Place,
+        comparison: Comparison,
+        reasons: Mapping[str, str],
+        options: ArchiveOptions,
     ) -> None:
-        self.place, self.sides, self.store, self.options = place, sides, sides.store, options
+        self.place, self.comparison, self.store, self.options = (
+            place,
+            comparison,
+            comparison.store,
+            options,
+        )
         self.reasons, self.entries = reasons, list(reasons)
         self.request = Move(self.entries, Note(list(options.add), []), options.trust)
         self.skill, self.hindsight, profile = None, None, place.profile
@@ -830,7 +844,7 @@ class Archiving:
         place, store = self.place, self.store
         if repo := place.ready_repo():
             place.require_encryption(repo, ARCHIVE_FILES)
-        planned = preview(place, self.sides, self.request)
+        planned = preview(place, self.comparison, self.request)
         if holds := [
             *self.holds(report),
             *(notice for notice in planned if notice.kind is Kind.HELD),
@@ -848,7 +862,7 @@ class Archiving:
 
     def holds(self, report: Report) -> Iterator[Notice]:
         held = partial(Notice, Kind.HELD, Level.ATTENTION, subject=self.place.label(self.store))
-        pins = self.sides.pins
+        pins = self.comparison.pins
         for entry in self.entries:
             if entry in pins and not self.options.force:
                 yield held(f"entry {entry_id(entry)} is pinned.", "Pass --force if you mean it.")
@@ -887,7 +901,7 @@ class Archiving:
 
     def details(self, entry: str) -> dict[str, str]:
         bank = self.hindsight.bank if self.hindsight else ""
-        reason = self.place.profile.masks.blank(self.reasons[entry])
+        reason = self.place.profile.masks.redact(self.reasons[entry])
         details = {"reason": reason, "skill": self.options.to_skill, "hindsight": bank}
         return {name: value for name, value in details.items() if value}
 
@@ -899,7 +913,7 @@ class Archiving:
         if_held = "Memory has changed meanwhile, and keeps the entries."
         after = transaction.change(store, self.request, if_held, files=paths.values()).after
         for entry, path in paths.items():
-            report.info(f"Archived as {entry_id(self.place.profile.masks.hide(entry))}: {path}")
+            report.info(f"Archived as {entry_id(self.place.profile.masks.mask(entry))}: {path}")
         report.info(f"{fullness(self.place, after)}.")
 
     def remarks(self) -> Iterator[Notice]:
@@ -916,9 +930,9 @@ class Archiving:
                 yield say(problem, subject=str(self.place.profile.home / "config.yaml"))
 
 
-def fullness(place: Place, sides: Comparison) -> str:
-    amount = f"{sides.used:,} of {sides.limit:,}"
-    return f"{place.label(sides.store)} is {int(sides.percent)}% full ({amount})"
+def fullness(place: Place, comparison: Comparison) -> str:
+    amount = f"{comparison.used:,} of {comparison.limit:,}"
+    return f"{place.label(comparison.store)} is {int(comparison.percent)}% full ({amount})"
 
 
 def as_entry(argument: str) -> str | None:
@@ -937,18 +951,18 @@ def archive_command(options: argparse.Namespace) -> Report:
     if len(chosen.description) > DESCRIPTION_SIZE:
         raise UsageError(f"--description may have {DESCRIPTION_SIZE:,} characters at most")
     place.require_folder()
-    sides = place.compare(store)
-    entries = [select(sides.hermes, text, place.label(store)) for text in options.text]
+    comparison = place.compare(store)
+    entries = [select(comparison.hermes, text, place.label(store)) for text in options.text]
     reasons = {entry: chosen.reason for entry in entries if entry not in chosen.add}
     if not reasons:
         raise UsageError("--add is the very entry that would be archived")
     with report.guard():
         chosen = chosen._replace(add=unique(chosen.add))
-        Archiving(place, sides, reasons, chosen).run(report)
+        Archiving(place, comparison, reasons, chosen).run(report)
     return report.conclude("Hermes no longer held that.")
 
 
-def find_archived(place: Place, store: Store, selector: str) -> Archived:
+def find_archived(place: Place, store: Store, selector: str) -> ArchiveFile:
     """Return the file that an id, its name or a piece of its text selects; of equals the newest."""
     archive = read_archives(place, [store], damage := Report())
     for archived in archive:
@@ -956,14 +970,14 @@ def find_archived(place: Place, store: Store, selector: str) -> Archived:
             return archived
     by_text = {archived.text: archived for archived in reversed(archive)}
     if matching(list(by_text), selector):
-        return by_text[select(list(by_text), selector, str(place.archive))]
+        return by_text[select(list(by_text), selector, str(place.archive_dir))]
     skipped = "".join(f"\n{notice.text}" for notice in damage.notices)
     remedy = f"See what it has with: {place.command('list', store, program=NAME)}{skipped}"
     cause = f'has no readable {store} entry with the id or text "{selector}"'
-    raise SyncError(place.archive, cause, remedy)
+    raise SyncError(place.archive_dir, cause, remedy)
 
 
-def room_command(archived: Archived, limit: int) -> str:
+def room_command(archived: ArchiveFile, limit: int) -> str:
     """Return a `suggest` whose target leaves room for an archived entry."""
     needed = archived.store.size(["", *archived.note.entries])  # With a delimiter before it.
     target = max(100 * (limit - needed) // max(limit, 1), 1)
@@ -1017,7 +1031,7 @@ def search_terms(phrase: str) -> list[str]:
     return unique(pairs + [word.strip(".,;:!?\"'()") or word for word in spaced])
 
 
-def listing(found: list[Archived], report: Report, if_nothing: str) -> Report:
+def listing(found: list[ArchiveFile], report: Report, if_nothing: str) -> Report:
     rows = []
     for archived in found:
         label = archived.place.label(archived.store)
@@ -1041,12 +1055,14 @@ def listing(found: list[Archived], report: Report, if_nothing: str) -> Report:
     return report
 
 
-def all_archived(selection: Selection, stores: Sequence[Store], report: Report) -> list[Archived]:
+def all_archived(
+    selection: Selection, stores: Sequence[Store], report: Report
+) -> list[ArchiveFile]:
     archives = report.each(selection.places(report), lambda p: read_archives(p, stores, report))
     return [archived for archive in archives for archived in archive]
 
 
-def screened(found: list[Archived], report: Report) -> list[Archived]:
+def screened(found: list[ArchiveFile], report: Report) -> list[ArchiveFile]:
     """Return the files of which an import would hold nothing that we print."""
     kept = set()
     for place, store in {(archived.place, archived.store) for archived in found}:
@@ -1096,12 +1112,17 @@ OWNERS_CHOICE = "no evidence, your choice"
 class Suggestion:
     """What could leave one store, to take it down to a target."""
 
-    def __init__(self, place: Place, sides: Comparison, target: float) -> None:
-        self.place, self.sides, self.store, self.target = place, sides, sides.store, target
-        self.allowed = int(sides.limit * target / 100)
-        untouched = set(sides.merged) - sides.pins  # By the owner.
-        free = [e for e in sides.hermes if e in untouched and not is_protected(e)]
-        free = free if len(sides.hermes) > 1 and sides.used > self.allowed else []
+    def __init__(self, place: Place, comparison: Comparison, target: float) -> None:
+        self.place, self.comparison, self.store, self.target = (
+            place,
+            comparison,
+            comparison.store,
+            target,
+        )
+        self.allowed = int(comparison.limit * target / 100)
+        untouched = set(comparison.merged) - comparison.pins  # By the owner.
+        free = [e for e in comparison.hermes if e in untouched and not is_protected(e)]
+        free = free if len(comparison.hermes) > 1 and comparison.used > self.allowed else []
         self.evidence = {e: why for e in free if (why := evidence_in(e, date.today()))}
         self.containers: dict[str, str] = {}  # For each entry that another contains, that other.
         self.contradictions: list[tuple[str, str]] = []
@@ -1111,8 +1132,8 @@ class Suggestion:
         self.choices = self.choose([e for e in free if e not in spared and not is_personal(e)])
 
     def compare_entries(self, free: Collection[str]) -> None:
-        staying = set(self.sides.merged)
-        for longer, entry in related(self.sides.hermes):
+        staying = set(self.comparison.merged)
+        for longer, entry in related(self.comparison.hermes):
             if longer in self.evidence or entry in self.evidence or longer not in staying:
                 continue
             if wording(longer).contradicts(wording(entry)):
@@ -1122,7 +1143,7 @@ class Suggestion:
                 self.evidence[entry] = f"near duplicate of {entry_id(longer)}"
 
     def size_without(self, *entries: str) -> int:
-        return self.store.size(set(self.sides.hermes).difference(entries))
+        return self.store.size(set(self.comparison.hermes).difference(entries))
 
     def choose(self, others: list[str]) -> list[str]:
         """Return as few entries as reach the target, the last no larger than it has to be."""
@@ -1155,11 +1176,11 @@ class Suggestion:
         }
 
     def outcome(self, *entries: str) -> str:
-        return f"{100 * self.size_without(*entries) // self.sides.limit}%"
+        return f"{100 * self.size_without(*entries) // self.comparison.limit}%"
 
     def evidence_lines(self) -> Iterator[str]:
-        standing = fullness(self.place, self.sides)
-        if self.sides.used <= self.allowed:
+        standing = fullness(self.place, self.comparison)
+        if self.comparison.used <= self.allowed:
             yield f"{standing}: nothing needs to move."
         elif not self.evidence:
             yield f"{standing}, and no entry has evidence against it."
@@ -1199,7 +1220,7 @@ def suggest_command(options: argparse.Namespace) -> Report:
         suggestions.append(found := Suggestion(place, place.compare(store), target))
         report.lines += [*found.evidence_lines(), *found.choice_lines(), ""]
         if options.apply and found.evidence:
-            Archiving(place, found.sides, found.evidence, chosen).run(report)
+            Archiving(place, found.comparison, found.evidence, chosen).run(report)
 
     for place in Selection.of(options).places(report):
         report.each(Store.chosen(options.store, MEMORIES), partial(suggest, place))
@@ -1257,7 +1278,7 @@ class Call(NamedTuple):
     store: Store
     changes: Sequence[Change]  # `old` is only the piece of text that names an entry.
     patches: bool  # Whether a change's `new` replaces just that piece.
-    twins: int = 0  # The calls before it in its message that have the same id.
+    same_ids: int = 0  # The calls before it in its message that have the same id.
 
     @staticmethod
     def of(row: int, session: str, seconds: float, key: str, arguments: Any) -> Call:
@@ -1343,7 +1364,7 @@ class Database:
                         if call["function"]["name"] == "memory":
                             arguments = json.loads(call["function"]["arguments"])
                             found = Call.of(row, session, seconds, key, arguments)
-                            yield found._replace(twins=ids.count(key) - 1)
+                            yield found._replace(same_ids=ids.count(key) - 1)
 
     def attempt(self, call: Call) -> Attempt | None:
         """Return a call with its result, or None while it has none. Call ids repeat."""
@@ -1353,7 +1374,7 @@ class Database:
             ORDER BY id LIMIT 1 OFFSET ?
         """
         span = call.row, call.row + ANSWER_WITHIN
-        rows = self.execute(query, [*span, call.session, call.id, call.twins])
+        rows = self.execute(query, [*span, call.session, call.id, call.same_ids])
         return next((call.answered(str(content)) for (content,) in rows), None)
 
     def conversation(self, call: Call, masks: Masks) -> Conversation:
@@ -1380,7 +1401,7 @@ def message_text(content: object) -> str:
 
 def masked_excerpt(text: str, masks: Masks) -> str:
     """A chat may have broken a private key's lines, so nothing after its start is shown."""
-    shown = masks.blank(text[:10_000])
+    shown = masks.redact(text[:10_000])
     return excerpt(re.sub(r"(?s)(?<=PRIVATE KEY-----).*", "", shown), 300)
 
 
@@ -1434,7 +1455,7 @@ class RescueRecord(NamedTuple):
 
 
 def rescue_file(profile: Profile) -> RecordFile:
-    return RecordFile(profile.records / "rescue.json")
+    return RecordFile(profile.state_dir / "rescue.json")
 
 
 def news_in(attempt: Attempt) -> Iterator[str]:
@@ -1492,7 +1513,7 @@ def note_refusal(profile: Profile) -> None:
         remedy = "Leave --from-hook to the hook that init --hook sets up."
         raise SyncError("stdin", "is not what Hermes gives a hook", remedy) from None
     if refused := [fact for fact in facts_in([attempt]) if fact.refused]:
-        with profile.take_turn():
+        with profile.run_lock():
             file = rescue_file(profile)
             record = file.get(RescueRecord)
             file.put(record._replace(heard=[*record.heard, *refused]))
@@ -1542,14 +1563,14 @@ class Rescue:
         place, path = self.place, self.profile.memory_file(store)
         if not (facts := [fact for fact in facts if fact.store == store.name]):
             return []
-        archive = Archived.all_in(place, [store], Report())
+        archive = ArchiveFile.all_in(place, [store], Report())
         unrecorded = {a.text for a in archive if a.reason == REFUSED}  # As after a kill.
         kept = [*store.parse(read_file(path), path), *(archived.text for archived in archive)]
         repo = place.find_repo()
-        paths = {version.path for version in repo.versions([place.archive])} if repo else set()
+        paths = {version.path for version in repo.versions([place.archive_dir])} if repo else set()
 
         def is_kept(fact: Fact) -> bool:
-            name = f"-{store}-{entry_id(self.profile.masks.hide(fact.text))}.md"
+            name = f"-{store}-{entry_id(self.profile.masks.mask(fact.text))}.md"
             return any(path.endswith(name) for path in paths) or any(map(fact.is_kept_in, kept))
 
         return [fact for fact in facts if fact.text in unrecorded or not is_kept(fact)]
@@ -1566,7 +1587,7 @@ class Rescue:
 
     def remember(self, defer_alerts: bool) -> None:
         """The alert is stored first, so that a kill cannot lose it."""
-        with self.profile.take_turn():
+        with self.profile.run_lock():
             file = rescue_file(self.profile)
             record = file.get(RescueRecord)  # A hook may have added to it.
             if defer_alerts:
@@ -1651,27 +1672,29 @@ class Step(NamedTuple):
     commit: str = ""
 
 
-class Lives:
+class EntryHistory:
     """Every entry that one store has or had, and the changes that made them."""
 
     def __init__(self, place: Place, store: Store) -> None:
-        self.place, self.store, sides = place, store, place.compare(store)
+        self.place, self.store, comparison = place, store, place.compare(store)
         events = place.history([store]).events() if place.find_repo() else ()
         self.steps = [
             Step(event.change, event.source, timestamp(event.version.seconds), event.version.commit)
             for event in events
         ][::-1]
         committed = {step.change for step in self.steps}
-        for source, changes in (("vault", sides.waiting), ("agent", sides.unsynced)):
+        for source, changes in (("vault", comparison.waiting), ("agent", comparison.unsynced)):
             self.steps += [Step(change, source) for change in changes if change not in committed]
-        self.present, self.waiting = {*sides.hermes, *sides.merged}, sides.waiting
+        self.present, self.waiting = {*comparison.hermes, *comparison.merged}, comparison.waiting
         self.states = {text: "gone" for step in self.steps for text in step.change.new}
-        self.archive = Archived.all_in(place, [store], Report()) if place.vault.is_dir() else []
+        self.archive = (
+            ArchiveFile.all_in(place, [store], Report()) if place.vault_dir.is_dir() else []
+        )
         for archived in self.archive:
             reason = f" ({archived.reason})" if archived.reason else ""
             self.states[archived.text] = f"in the archive{reason}"
-        self.states.update(dict.fromkeys(sides.merged, "waiting in the note"))
-        self.states.update(dict.fromkeys(sides.hermes, "in memory"))
+        self.states.update(dict.fromkeys(comparison.merged, "waiting in the note"))
+        self.states.update(dict.fromkeys(comparison.hermes, "in memory"))
 
     def last_wording(self, entry: str) -> str:
         for old, new in (step.change for step in self.steps):
@@ -1691,12 +1714,14 @@ class Lives:
         return [*(Step(Change((), (text,))) for text in sorted(wordings - written)), *steps[::-1]]
 
 
-def find_entry(everywhere: list[Lives], selector: str) -> str:
+def find_entry(everywhere: list[EntryHistory], selector: str) -> str:
     """Return the last wording of the entry that is meant. A present one beats those of the past."""
-    texts = set(matching([text for lives in everywhere for text in lives.states], selector))
-    found = sorted(text for lives in everywhere for text in texts & lives.present)
+    texts = set(matching([text for history in everywhere for text in history.states], selector))
+    found = sorted(text for history in everywhere for text in texts & history.present)
     found = found or sorted(
-        lives.last_wording(text) for lives in everywhere for text in texts & lives.states.keys()
+        history.last_wording(text)
+        for history in everywhere
+        for text in texts & history.states.keys()
     )
     if len(set(found)) != 1:
         raise no_one_entry(selector, unique(found))
@@ -1767,12 +1792,12 @@ def step_lines(step: Step, conversation: Conversation | None, by_agent: bool) ->
         yield "  No conversation is known."
 
 
-def describe_life(lives: Lives, entry: str, report: Report) -> dict[str, object]:
-    place, store, steps = lives.place, lives.store, lives.steps_to(entry)
+def describe_life(history: EntryHistory, entry: str, report: Report) -> dict[str, object]:
+    place, store, steps = history.place, history.store, history.steps_to(entry)
     by_agent, known = agents_steps(steps), {}
     with report.guard():
         known = conversations(place.profile, store, by_agent)
-    report.lines += [f"{entry_id(entry)}  {place.label(store)}, {lives.states[entry]}", ""]
+    report.lines += [f"{entry_id(entry)}  {place.label(store)}, {history.states[entry]}", ""]
     rows = []
     for step in steps:
         conversation = known.get(step)
@@ -1788,7 +1813,7 @@ def describe_life(lives: Lives, entry: str, report: Report) -> dict[str, object]
         "id": entry_id(entry),
         "profile": place.profile.name,
         "store": store.name,
-        "state": lives.states[entry],
+        "state": history.states[entry],
         "text": entry,
         "events": rows,
     }
@@ -1797,13 +1822,13 @@ def describe_life(lives: Lives, entry: str, report: Report) -> dict[str, object]
 def why_command(options: argparse.Namespace) -> Report:
     (stores, selector), report, everywhere = stores_and_text(options.words), Report(), []
     for place in Selection.of(options).places(report):
-        everywhere += report.each(stores, partial(Lives, place))
+        everywhere += report.each(stores, partial(EntryHistory, place))
     report.data["entries"] = []
     if everywhere:
         with report.guard():
             entry = find_entry(everywhere, selector)
-            holders = [lives for lives in everywhere if entry in lives.states]
-            report.data["entries"] = [describe_life(lives, entry, report) for lives in holders]
+            holders = [history for history in everywhere if entry in history.states]
+            report.data["entries"] = [describe_life(history, entry, report) for history in holders]
     return report
 
 
@@ -1831,23 +1856,23 @@ def committed_files(place: Place, folder: Path) -> Iterator[tuple[Path, str, byt
     repo.require_filters({path for path, _ in files})
     blobs = repo.blobs(blob for _, blob in files)
     for path, blob in files:
-        if path.relative_to(place.folder).parts[0] not in OTHER_PLACES:
+        if path.relative_to(place.profile_dir).parts[0] not in OTHER_PLACES:
             name = repo.relative(path)
             yield path, blob, repo.decrypt(name, blob) if repo.filters[path] else blobs[blob]
 
 
-class Past(Lives):
+class AllCopies(EntryHistory):
     """Every entry of which we have a copy, even if that is only a backup or an old archive file."""
 
     def __init__(self, place: Place, store: Store) -> None:
         super().__init__(place, store)
         # What replaced an entry in quite other words may be another fact.
-        self.steps = [step for step in self.steps if not unreplaced([step.change])]
-        self.waiting = [change for change in self.waiting if not unreplaced([change])]
+        self.steps = [step for step in self.steps if not lost_entries([step.change])]
+        self.waiting = [change for change in self.waiting if not lost_entries([change])]
         self.ever_archived = list(self.archive)
-        for path, _, data in committed_files(place, place.archive):
+        for path, _, data in committed_files(place, place.archive_dir):
             with suppress(SyncError):
-                self.ever_archived.append(Archived.parse(place, path, data))
+                self.ever_archived.append(ArchiveFile.parse(place, path, data))
         self.ever_archived = [each for each in self.ever_archived if each.store is store]
         texts = [archived.text for archived in self.ever_archived]
         for path in place.profile.backups(store):
@@ -1866,7 +1891,7 @@ class Past(Lives):
         return next(iter(edits), entry)
 
     def ids(self, text: str) -> set[str]:
-        return {entry_id(text), entry_id(self.place.profile.masks.hide(text))}
+        return {entry_id(text), entry_id(self.place.profile.masks.mask(text))}
 
     def matching(self, selector: str) -> list[str]:
         """`list` and `log` show an entry with its marks, so that form selects it too."""
@@ -1884,17 +1909,23 @@ class Past(Lives):
         return own
 
 
-def to_forget(everywhere: list[Past], selector: str) -> dict[Past, list[str]]:
+def to_forget(everywhere: list[AllCopies], selector: str) -> dict[AllCopies, list[str]]:
     """Return the texts that are meant, for each store that has any. They must be one entry's."""
-    selected = {past: past.matching(selector) for past in everywhere}
-    last = {past: {past.last_wording(text) for text in selected[past]} for past in everywhere}
+    selected = {copies: copies.matching(selector) for copies in everywhere}
+    last = {
+        copies: {copies.last_wording(text) for text in selected[copies]} for copies in everywhere
+    }
     entries = sorted({entry for entries in last.values() for entry in entries})
     if not entries:
         remedy = "If you have just forgotten it, that is as it should be. If not, try fewer words."
         raise SyncError(f'"{selector}"', NO_ENTRY, remedy)
     if len(entries) != 1:
         raise no_one_entry(selector, entries)
-    return {past: past.wordings(entries[0], selected[past]) for past in everywhere if last[past]}
+    return {
+        copies: copies.wordings(entries[0], selected[copies])
+        for copies in everywhere
+        if last[copies]
+    }
 
 
 class Traces:
@@ -1905,11 +1936,11 @@ class Traces:
     def __init__(self, texts: Collection[str], others: Iterable[str], masks: Masks) -> None:
         self.secrets = {value for text in texts for value in masks.values.values() if value in text}
         self.values = {value for value in self.secrets if not value.isalpha()}  # Those to look for.
-        self.whole = {self.words(form) for text in texts for form in (text, masks.hide(text))}
-        shown = [form for text in texts for form in (text, masks.blank(text))]
+        self.whole = {self.words(form) for text in texts for form in (text, masks.mask(text))}
+        shown = [form for text in texts for form in (text, masks.redact(text))]
         self.starts = {self.start(form, width) for form in shown for width in self.WIDTHS}
         # An entry that stays may contain one that goes, or start like it.
-        forms = (f for o in others for f in (o, masks.hide(o), excerpt(masks.blank(o))))
+        forms = (f for o in others for f in (o, masks.mask(o), excerpt(masks.redact(o))))
         staying = set(map(self.words, forms)) - self.whole
         sought = self.whole | self.starts
         self.staying_with = {each: [other for other in staying if each in other] for each in sought}
@@ -1941,14 +1972,14 @@ class Traces:
 class Forgetting:
     """Takes some texts out of one store, and out of every copy that we made outside git."""
 
-    def __init__(self, past: Past, texts: list[str], hindsight: bool | None) -> None:
-        self.past, self.place, self.store, self.texts = past, past.place, past.store, texts
-        self.profile, masks = past.place.profile, past.place.profile.masks
+    def __init__(self, copies: AllCopies, texts: list[str], hindsight: bool | None) -> None:
+        self.copies, self.place, self.store, self.texts = copies, copies.place, copies.store, texts
+        self.profile, masks = copies.place.profile, copies.place.profile.masks
         masks.learn(texts)
-        self.forms = {*texts, *map(masks.hide, texts)}
-        self.traces = Traces(texts, set(past.states).difference(texts), masks)
-        self.files = [archived for archived in past.archive if archived.text in texts]
-        details = [archived.details for archived in past.ever_archived if archived.text in texts]
+        self.forms = {*texts, *map(masks.mask, texts)}
+        self.traces = Traces(texts, set(copies.states).difference(texts), masks)
+        self.files = [archived for archived in copies.archive if archived.text in texts]
+        details = [archived.details for archived in copies.ever_archived if archived.text in texts]
         self.skills = sorted({each["skill"] for each in details if "skill" in each})
         self.banks = sorted({each["hindsight"] for each in details if "hindsight" in each})
         self.servers = [
@@ -1958,8 +1989,8 @@ class Forgetting:
     def plan(self) -> Iterator[str]:
         yield f"{self.place.label(self.store)}: to be forgotten, with no undo:"
         for text in self.texts:
-            shown = self.profile.masks.blank(text).replace("\n", "\n    ")
-            yield f"  - {shown}  [{self.past.states[text]}]"
+            shown = self.profile.masks.redact(text).replace("\n", "\n    ")
+            yield f"  - {shown}  [{self.copies.states[text]}]"
         places = ["Hermes, the note, the overview, and our backups and records"]
         places += [str(archived.path) for archived in self.files]
         places += [*(f"the skill {name}" for name in self.skills), *map(str, self.servers)]
@@ -1994,7 +2025,7 @@ class Forgetting:
 
     def keep_out(self) -> None:
         """See that neither `rescue` nor a note from before now brings it back."""
-        self.place.bar(self.store, self.forms)
+        self.place.block_return(self.store, self.forms)
         file = rescue_file(self.profile)
         rescued = file.get(RescueRecord)
         keys = [Fact(0, "", self.store.name, text, refused=True).key for text in self.texts]
@@ -2038,7 +2069,7 @@ class Forgetting:
                 return [without(item) for item in value if not self.is_copy(item)]
             return value
 
-        for path in self.profile.records.glob("**/*.json"):
+        for path in self.profile.state_dir.glob("**/*.json"):
             if not path.name.startswith(others):
                 file = self.place.record if path == self.place.record.path else RecordFile(path)
                 file.rewrite(without)
@@ -2053,10 +2084,10 @@ class Forgetting:
     def clear_masks(self) -> None:
         """Drop each credential of these texts for which the vault has no mark left."""
         masks, unused = self.profile.masks, set(self.traces.secrets)
-        files = (path for path in self.place.folder.rglob("*") if path.is_file())
+        files = (path for path in self.place.profile_dir.rglob("*") if path.is_file())
         for path in [*files, *map(self.profile.memory_file, MEMORIES)] if unused else ():
             with suppress(SyncError):
-                shown = masks.hide(masks.reveal(decode_leniently(read_file(path))))
+                shown = masks.mask(masks.reveal(decode_leniently(read_file(path))))
                 unused -= {value for mark, value in masks.values.items() if mark in shown}
         for mark in [mark for mark, value in masks.values.items() if value in unused]:
             del masks.values[mark]
@@ -2081,7 +2112,7 @@ class Forgetting:
 
     def is_ours(self, place: Place, path: Path, data: bytes) -> bool:
         """Tell whether we may have put it in this file. Others may merely have the same words."""
-        top = path.relative_to(place.folder).parts[0]
+        top = path.relative_to(place.profile_dir).parts[0]
         if top.startswith("skills"):
             names = "index", *self.skills
             has_value = any(value.encode() in data for value in self.traces.values)
@@ -2091,10 +2122,15 @@ class Forgetting:
     def remaining(self) -> Iterator[Notice]:
         """Yield the copies that are not ours to change. For a skill, that is Hermes's own file."""
         place, profile, skills = self.place, self.profile, InstalledSkills(self.profile)
-        folders = place.top, profile.home / "memories", profile.note_backups, profile.skill_backups
-        copies = {place.folder / name for name in place.page_record().generated if "/" in name}
+        folders = (
+            place.tool_dir,
+            profile.home / "memories",
+            profile.note_backups,
+            profile.skill_backups,
+        )
+        copies = {place.profile_dir / name for name in place.page_record().generated if "/" in name}
         paths = {path for folder in folders for path in folder.rglob("*")} - copies
-        paths = {p for p in paths if place.is_on_machine(p) or place.top not in p.parents}
+        paths = {p for p in paths if place.is_on_machine(p) or place.tool_dir not in p.parents}
         for folder in (skill.folder for skill in skills.read() if skill.origin == "custom"):
             names = [name for name, why in skills.support_files(folder) if not why]
             paths.update(Path(folder, name) for name in ["SKILL.md", *names])
@@ -2120,7 +2156,7 @@ class Forgetting:
             )
 
 
-class Purge:
+class HistoryRewrite:
     """Prepares what git-filter-repo needs to take forgotten texts out of a place's history.
 
     Each version that has one gets a blob without it, so that other entries keep their history.
@@ -2133,24 +2169,24 @@ class Purge:
 
     def __init__(self, repo: Repo, place: Place, forgettings: list[Forgetting]) -> None:
         self.repo, self.place, self.forgettings = repo, place, forgettings
-        self.blobs = repo.purged_blobs()  # An earlier recipe may not have been run yet.
+        self.blobs = repo.forgotten_blobs()  # An earlier recipe may not have been run yet.
 
     def prepare(self) -> int:
         """Returns how many versions have a trace. The present ones are the owner's to mend."""
         present, found = set(self.repo.ask("ls-tree", "-r", "HEAD").split()), 0
         for place in [self.place, *self.place.machines.peers()]:
-            for path, blob, data in committed_files(place, place.folder):
+            for path, blob, data in committed_files(place, place.profile_dir):
                 due = [f for f in self.forgettings if f.is_ours(place, path, data)]
                 due = [forgetting for forgetting in due if forgetting.has_trace(path, data)]
                 if due and blob not in present:
-                    goes = path.parent == place.archive or path == place.folder / LEDGER
+                    goes = path.parent == place.archive_dir or path == place.profile_dir / LEDGER
                     self.blobs[blob] = "-" if goes else self.replacement(path, blob, data, due)
                     found += 1
         if found:
             lines = "".join(
                 f"{old} {new}\n" for old, new in self.blobs.items() if old not in present
             )
-            write_file(self.repo.purge_list, lines.encode())
+            write_file(self.repo.forgotten_list, lines.encode())
         return found
 
     def replacement(self, path: Path, blob: str, data: bytes, due: list[Forgetting]) -> str:
@@ -2168,7 +2204,7 @@ class Purge:
 
     def recipe(self) -> str:
         repo, git = self.repo, partial(command_line, "git")
-        callback = self.CALLBACK.format(json.dumps(str(repo.purge_list), ensure_ascii=False))
+        callback = self.CALLBACK.format(json.dumps(str(repo.forgotten_list), ensure_ascii=False))
         refs = "--refs $(git for-each-ref --format='%(refname)' refs/heads refs/tags)"
         steps = [
             # git-filter-repo discards what is not committed.
@@ -2214,8 +2250,8 @@ def forget_command(options: argparse.Namespace) -> Report:
     place, report = Selection.of(options).one_place(), Report()
     stores, selector = stores_and_text(options.words)
     place.ready_repo()
-    chosen = to_forget([Past(place, store) for store in stores], selector)
-    forgettings = [Forgetting(past, texts, options.hindsight) for past, texts in chosen.items()]
+    chosen = to_forget([AllCopies(place, store) for store in stores], selector)
+    forgettings = [Forgetting(copies, texts, options.hindsight) for copies, texts in chosen.items()]
     plan = [line for forgetting in forgettings for line in forgetting.plan()]
     asks = not (options.yes or options.dry_run) and sys.stdin is not None and sys.stdin.isatty()
     if not asks:
@@ -2232,7 +2268,7 @@ def forget_command(options: argparse.Namespace) -> Report:
         report.add(*(notice for forgetting in forgettings for notice in forgetting.remaining()))
         report.info(ALWAYS_REMAINS)
         if repo := place.find_repo():
-            for line in Purge(repo, place, forgettings).lines():
+            for line in HistoryRewrite(repo, place, forgettings).lines():
                 report.info(line)
     return report
 

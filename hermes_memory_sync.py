@@ -20,7 +20,7 @@ A run may be killed at any instant, and the next one needs no special case, beca
 4. Hermes is written before the note, so a half-done import reads as one change made on both sides.
 5. What to commit, and in whose name, is read from the files and not remembered by the run.
 
-Git's own writes are not atomic. They happen under a `Claim`, from which the next run mends them.
+Git's own writes are not atomic. Under a `GitWriteGuard`, the next run can mend them.
 
 Each section uses only those above it. The pure ones touch no file, process or clock.
 
@@ -34,11 +34,11 @@ Each section uses only those above it. The pure ones touch no file, process or c
     Ledgers       pure  What each machine says about its entries, and the `Exchange` between them
     Driver        pure  Merging two versions of a file of ours, for git
     System              Files, records, locks and processes
-    Hermes              A `Profile` with its settings and skills, and the `Installation`
-    Git                 `Repo`, the `Claim` under which git writes, `Remote` and `Pull`
-    Places              A `Place` (a profile's folder in a vault), `History`, `Machines`, `Backlog`
+    Hermes              A `Profile` with its settings and skills, and the `InstalledHermes`
+    Git                 `Repo`, `GitWriteGuard`, `Remote` and `Pull`
+    Places              A `Place` (a profile's folder in a vault), `NoteHistory`, `Machines`, `Backlog`
     Notices             `Notice`, the `Report` that collects them, and `Alerts`
-    Archive             The files that hold one `Archived` entry each, and their index
+    Archive             The files that hold one `ArchiveFile` entry each, and their index
     Transaction         `Committer`, `PageWriter`, `SkillCopier`, `Transaction`
     Sharing             Reading the other machines' ledgers, and writing our own
     Backup              Skills and whole profiles on their way back: `SkillRestore`, `Rebuild`
@@ -86,17 +86,26 @@ __version__ = "1.1.0"
 # may change from one release to the next.
 ARCHIVE_INTERFACE = (
     # To be a program
-    *("Program", "Command", "Option", "Selection", "SyncError", "UsageError", "given", "record_of"),
+    *(
+        "Program",
+        "Command",
+        "Option",
+        "Selection",
+        "SyncError",
+        "UsageError",
+        "given_options",
+        "record_of",
+    ),
     *("Report", "Notice", "Kind", "Level", "Alerts", "command_line"),
     # To read
     *("MEMORIES", "Store", "Place", "Profile", "Comparison", "Change", "Note", "Source"),
-    *("InstalledSkills", "Yaml", "Dotenv", "RecordFile", "read_memory_call", "Archived"),
+    *("InstalledSkills", "Yaml", "Dotenv", "RecordFile", "read_memory_call", "ArchiveFile"),
     *("read_file", "read_json", "MALFORMED", "real_home", "AGENT_SKILL_NAME"),
     # To change something
     *("Transaction", "Move", "preview", "screen", "ARCHIVE_FILES"),
     *("write_file", "clear_temporaries", "run_process"),
     # To forget
-    *("Repo", "Remote", "Sharing", "unreplaced", "unescaped", "print_safely"),
+    *("Repo", "Remote", "Sharing", "lost_entries", "unescaped", "print_safely"),
     *("OVERVIEW", "ARCHIVE_INDEX", "LEDGER", "QUOTING_PAGES", "OTHER_PLACES"),
     # For text
     *("entry_id", "matching", "select", "how_to_select", "fold", "UNSPACED", "Masks", "digest"),
@@ -587,7 +596,7 @@ class Masks(NamedTuple):
             return [value for value in values if value in found or not value.isalpha()]
         return values
 
-    def hide(self, text: str) -> str:
+    def mask(self, text: str) -> str:
         """Return text for the vault. Even one of our marks gets a mark, if Hermes's text has it."""
 
         def mark(found: str) -> str:
@@ -603,9 +612,9 @@ class Masks(NamedTuple):
         self.revealed.add(text)
         return text
 
-    def agree_with(self, shown: str) -> bool:
+    def is_masked(self, shown: str) -> bool:
         """Tell whether a text in the vault is masked as we would mask it."""
-        return self.hide(self.reveal(shown)) == shown
+        return self.mask(self.reveal(shown)) == shown
 
     @staticmethod
     def any_unresolved(revealed: Iterable[str], hermes: Iterable[str]) -> bool:
@@ -613,19 +622,19 @@ class Masks(NamedTuple):
         marks = re.findall(ANY_MASK, "\n".join(revealed))
         return bool(marks) and not set(marks) <= set(re.findall(ANY_MASK, "\n".join(hermes)))
 
-    def blank(self, text: str) -> str:
+    def redact(self, text: str) -> str:
         """Return text that is only shown, so its marks need not be told apart."""
         values = [*self.values_in(text), *find_credentials(text)] if self.is_on else []
         return self.replace(text, values, lambda _: MASK.format(""))
 
-    def recognise(self, shown: Iterable[str], entries: Collection[str]) -> None:
+    def learn_marks(self, shown: Iterable[str], entries: Collection[str]) -> None:
         """Learn the marks in a text that is one of these entries, but for marks that we lack."""
         for text in shown:
             marks = re.findall(ANY_MASK, text) if "⟦" in text and text not in entries else []
             if set(marks) - set(self.values):
                 value = rf"({ANY_MASK}|(?=\S*\d)[^\s⟦]{{6,}})"
                 pattern = value.join(map(re.escape, re.split(ANY_MASK, text)))
-                same = list(filter(None, (re.fullmatch(pattern, self.hide(e)) for e in entries)))
+                same = list(filter(None, (re.fullmatch(pattern, self.mask(e)) for e in entries)))
                 for mark, own in zip(marks, same[0].groups() if len(same) == 1 else ()):
                     if own in self.values or not re.fullmatch(ANY_MASK, own):
                         self.values.setdefault(mark, self.values.get(own, own))
@@ -637,14 +646,16 @@ class Masks(NamedTuple):
 
 # A word that more removed entries share says nothing about which of them was edited. The cap also
 # keeps matching linear on thousands of near-identical entries.
-RARE = 16
+RARE_WORD_LIMIT = 16
 # Words of four letters or more that two entries may well share by chance.
-COMMONPLACE = words(
+COMMON_WORDS = words(
     "user owner agent with from that this when have will should must into also only always never "
     "uses likes wants prefers about their them they than then there after before yang dengan untuk"
 )
-UNTELLING = COMMONPLACE | words("a an the is are has s of to in on at for and di ke dan")
-UNTELLING |= frozenset("用户的是在")  # For these, `words` would compile a slow pattern at start-up.
+STOP_WORDS = COMMON_WORDS | words("a an the is are has s of to in on at for and di ke dan")
+STOP_WORDS |= frozenset(
+    "用户的是在"
+)  # For these, `words` would compile a slow pattern at start-up.
 
 SIGNS = {"added": "+", "edited": "~", "removed": "-"}
 
@@ -707,11 +718,11 @@ def likely_edits(removed: Sequence[str], added: Sequence[str]) -> list[tuple[str
     for old in removed:
         for word in words(old):
             holders[word].append(old)
-    rare = {word for word, olds in holders.items() if len(olds) <= RARE}
+    rare = {word for word, olds in holders.items() if len(olds) <= RARE_WORD_LIMIT}
     closeness = {}
     for new in added:
         votes = Counter(old for word in sorted(words(new) & rare) for old in holders[word])
-        for old, _ in votes.most_common(RARE):
+        for old, _ in votes.most_common(RARE_WORD_LIMIT):
             if alike(words(old), words(new)):
                 closeness[old, new] = len(words(old) & words(new)) / len(words(old) | words(new))
     return sorted(closeness, key=lambda pair: -closeness[pair])
@@ -737,7 +748,7 @@ def link_by_words(removed: tuple[str, ...], added: tuple[str, ...]) -> Mapping[s
     return edit_of
 
 
-def in_one_place(
+def in_same_position(
     before: Sequence[str], after: Sequence[str], edit_of: Mapping[str, str]
 ) -> Iterator[tuple[list[str], list[str]]]:
     """Yield the removed and the added entries that follow the same entry, or precede it."""
@@ -760,7 +771,7 @@ def in_one_place(
 
 def on_one_subject(old: str, new: str) -> bool:
     """Tell whether two entries share a telling word, or a third of their words."""
-    shared = (words(old) & words(new)) - COMMONPLACE
+    shared = (words(old) & words(new)) - COMMON_WORDS
     shorter = min(len(words(old)), len(words(new)))
     return any(len(word) > 3 for word in shared) or 3 * len(shared) > shorter
 
@@ -772,7 +783,7 @@ def link_edits(before: Sequence[str], after: Sequence[str]) -> dict[str, str]:
     if not removed or not added:
         return {}
     edit_of = dict(link_by_words(removed, added))
-    for olds, news in in_one_place(before, after, edit_of):
+    for olds, news in in_same_position(before, after, edit_of):
         for old, new in zip(olds, news):
             if on_one_subject(old, new):
                 edit_of[old] = edit_of[new] = old
@@ -800,12 +811,12 @@ def rewrites(before: Sequence[str], after: Sequence[str], at_end: bool) -> Itera
     Hermes adds at the end, so there such a text may be a mere addition. `at_end` yields it too.
     """
     yield from (change for change in find_changes(before, after) if change.kind == "edited")
-    for olds, news in in_one_place(before, after, link_edits(before, after)):
+    for olds, news in in_same_position(before, after, link_edits(before, after)):
         if at_end or after[-1] not in news:
             yield from (Change((old,), (new,)) for old, new in zip(olds, news))
 
 
-def follow(marked: set[str], changes: Iterable[Change]) -> set[str]:
+def with_successors(marked: set[str], changes: Iterable[Change]) -> set[str]:
     """Return the marked entries, and what these changes have made of them."""
     return marked.union(*(change.new for change in changes if marked.intersection(change.old)))
 
@@ -816,7 +827,7 @@ def reordered(before: Sequence[str], after: Iterable[str]) -> bool:
     return order != sorted(order)
 
 
-def unreplaced(changes: Iterable[Change]) -> list[str]:
+def lost_entries(changes: Iterable[Change]) -> list[str]:
     """Return the removed entries that no similar text replaces."""
     lost = []
     for change in changes:
@@ -834,11 +845,11 @@ def is_mass_removal(changes: Collection[Change], total: int = 0) -> bool:
 
     One that new text condenses is not, but words that removed entries share do not count there.
     """
-    if len(removed := unreplaced(changes)) < 3:
+    if len(removed := lost_entries(changes)) < 3:
         return False
     uses = Counter(word for old in removed for word in words(old))
     new_words = {word for change in changes for new in change.new for word in words(new)}
-    carried = {word for word in new_words - COMMONPLACE if uses[word] == 1}
+    carried = {word for word in new_words - COMMON_WORDS if uses[word] == 1}
     lost = sum(not is_condensed(old, carried) for old in removed)
     return lost >= 3 and 2 * lost > total
 
@@ -849,8 +860,8 @@ def tally(changes: Iterable[Change]) -> str:
     return " ".join(f"{sign}{kinds[kind]}" for kind, sign in SIGNS.items() if kinds[kind])
 
 
-def weave(
-    main: Sequence[str], other: Sequence[str], keep: set[str], twins: dict[str, str]
+def interleave(
+    main: Sequence[str], other: Sequence[str], keep: set[str], counterparts: dict[str, str]
 ) -> list[str]:
     """Return `keep` in the order of `main`.
 
@@ -859,9 +870,9 @@ def weave(
     in_main = set(main)
     ahead, anchor = defaultdict(list), ""
     for entry in reversed(other):
-        twin = twins.get(entry, entry)
-        if twin in in_main:
-            anchor = twin
+        counterpart = counterparts.get(entry, entry)
+        if counterpart in in_main:
+            anchor = counterpart
         if entry not in in_main:
             ahead[anchor].append(entry)
     woven = []
@@ -870,7 +881,9 @@ def weave(
     return [entry for entry in woven if entry in keep]
 
 
-def find_twins(other: Sequence[str], theirs: list[Change], ours: list[Change]) -> dict[str, str]:
+def find_counterparts(
+    other: Sequence[str], theirs: list[Change], ours: list[Change]
+) -> dict[str, str]:
     """Map each entry of `other`, which made `theirs`, to the same entry after `ours`."""
     origin = {new: change.old[0] for change in theirs if change.old for new in change.new}
     in_base, successor = {entry: origin.get(entry, entry) for entry in other}, successors(ours)
@@ -902,9 +915,9 @@ def merge(base: Sequence[str], hermes: Sequence[str], note: Sequence[str]) -> Me
     keep = ({*hermes, *note} - set(base)) | (set(hermes) & set(note))
     by_agent, by_owner = find_changes(base, hermes), find_changes(base, note)
     if reordered(base, hermes) and not reordered(base, note):
-        entries = weave(hermes, note, keep, find_twins(note, by_owner, by_agent))
+        entries = interleave(hermes, note, keep, find_counterparts(note, by_owner, by_agent))
     else:
-        entries = weave(note, hermes, keep, find_twins(hermes, by_agent, by_owner))
+        entries = interleave(note, hermes, keep, find_counterparts(hermes, by_agent, by_owner))
     return Merged(entries, find_conflicts(by_agent, by_owner))
 
 
@@ -974,7 +987,7 @@ def unformatted(text: str) -> str:
     return text.strip()
 
 
-class Originals:
+class OriginalTexts:
     """Texts that a formatter may have rewritten. `tags` may have moved to the frontmatter."""
 
     def __init__(self, texts: Iterable[str], tags: Collection[str] = ()) -> None:
@@ -1008,7 +1021,7 @@ class Originals:
         return ""
 
 
-def undo_in_words(originals: Iterable[str], texts: Collection[str]) -> dict[str, str]:
+def unformat_words(originals: Iterable[str], texts: Collection[str]) -> dict[str, str]:
     """Return the edited texts in which a formatter has also changed words, with those put back."""
     before = [word for text in originals for word in text.split()]
     present = {word for text in texts for word in text.split()}
@@ -1095,7 +1108,7 @@ HIDES_OR_LOADS = r"""(?xm)
 Conflicts = Sequence[Sequence[str]]  # Pairs of rival versions of an entry, the owner's second.
 
 
-class Page(NamedTuple):
+class MarkdownFile(NamedTuple):
     """Any of our Markdown files, split at the end of its frontmatter."""
 
     text: str
@@ -1103,18 +1116,18 @@ class Page(NamedTuple):
     body: str
 
     @staticmethod
-    def split(text: str) -> Page:
+    def split(text: str) -> MarkdownFile:
         opening = re.match(r"\s*---[ \t]*\n", text)
         closing = opening and re.compile(r"(?m)^---[ \t]*$\n?").search(text, opening.end())
         if opening and closing:
-            return Page(text, text[opening.end() : closing.start()], text[closing.end() :])
+            return MarkdownFile(text, text[opening.end() : closing.start()], text[closing.end() :])
         if text.startswith("___") and (flat := re.match(FLATTENED, text)):
-            return Page(text, "\n".join([*flat.groups(), ""]), text[flat.end() :])
-        return Page(text, None, text)
+            return MarkdownFile(text, "\n".join([*flat.groups(), ""]), text[flat.end() :])
+        return MarkdownFile(text, None, text)
 
     @staticmethod
-    def parse(data: bytes | None, path: object) -> Page:
-        return Page.split(decode(data, path))
+    def parse(data: bytes | None, path: object) -> MarkdownFile:
+        return MarkdownFile.split(decode(data, path))
 
     @staticmethod
     def render(kind: str, properties: Mapping[str, object], body: str, owners: str = "") -> bytes:
@@ -1169,14 +1182,16 @@ class Block(NamedTuple):
         if not all(re.fullmatch(INERT_LANGUAGE, language.lower()) for language in languages):
             return False
         unfenced = re.sub(r"(?ms)^```\w*$.*?^```$", "", text)
-        prose = "\n".join(map(mask_code, unfenced.split("\n")))
+        prose = "\n".join(map(blank_code_spans, unfenced.split("\n")))
         if "`" in prose or "\\`" in text or "~~~" in text:
             prose = text  # Viewers may differ on where code ends, so none of it counts as code.
         return not re.search(RUNS_EVEN_AS_CODE, text) and not re.search(HIDES_OR_LOADS, prose)
 
     def reads_back(self) -> bool:
         try:
-            blocks = NoteReader(Page.split(f"## Entry\n{self.text}"), "", Known()).blocks()
+            blocks = NoteReader(
+                MarkdownFile.split(f"## Entry\n{self.text}"), "", ExpectedEntries()
+            ).blocks()
         except SyncError:
             return False
         return [block.text for block in blocks] == ["", self.text]
@@ -1213,10 +1228,10 @@ class Note(NamedTuple):
     def revealed(self, masks: Masks) -> Note:
         return self.reworded(masks.reveal)._replace(shown=self.entries)
 
-    def hidden(self, masks: Masks) -> Note:
+    def masked(self, masks: Masks) -> Note:
         """Return the note for the vault. Markdown that shows a credential is not kept as typed."""
-        note = self.reworded(masks.hide)
-        blocks = [b if masks.agree_with(b.typed) else b._replace(typed="") for b in note.blocks]
+        note = self.reworded(masks.mask)
+        blocks = [b if masks.is_masked(b.typed) else b._replace(typed="") for b in note.blocks]
         return note._replace(blocks=blocks)
 
     def tagged(self, tag: str) -> set[str]:
@@ -1229,7 +1244,7 @@ class Note(NamedTuple):
         """Return those of these entries that have a tag here, in this wording or another."""
         tagged = self.tagged(tag)
         changes = find_changes(self.entries, entries) if tagged else []
-        return follow(tagged, changes).intersection(entries)
+        return with_successors(tagged, changes).intersection(entries)
 
     def pins_dropped(self, base: Sequence[str], entries: Sequence[str]) -> set[str]:
         """Return the pinned entries of `base` that `entries` lack, even in other words.
@@ -1240,10 +1255,10 @@ class Note(NamedTuple):
         if not dropped:
             return dropped
         for change in find_changes(base, entries):
-            new = words(" ".join(change.new)) - UNTELLING
+            new = words(" ".join(change.new)) - STOP_WORDS
             for old in change.old:
                 kept = words(old) & new
-                if kept and 3 * len(kept) >= min(len(words(old) - UNTELLING), len(new)):
+                if kept and 3 * len(kept) >= min(len(words(old) - STOP_WORDS), len(new)):
                     dropped.discard(old)
         return dropped
 
@@ -1310,12 +1325,12 @@ class Note(NamedTuple):
         return [block for block in blocks if block.text or block.title or block.asides]
 
 
-class Known(frozenset[str]):
+class ExpectedEntries(frozenset[str]):
     """The entries that a note may be expected to hold."""
 
     @staticmethod
-    def with_masks(entries: Sequence[str], masks: Masks) -> Known:
-        return Known([*entries, *map(masks.hide, entries)])
+    def with_masks(entries: Sequence[str], masks: Masks) -> ExpectedEntries:
+        return ExpectedEntries([*entries, *map(masks.mask, entries)])
 
     @staticmethod
     def key(text: str) -> str:
@@ -1334,7 +1349,7 @@ class Known(frozenset[str]):
     def lines(self) -> set[str]:
         return {line.rstrip() for entry in self for line in entry.split("\n")}
 
-    def undo_editors(self, blocks: list[Block]) -> list[Block]:
+    def without_editing(self, blocks: list[Block]) -> list[Block]:
         """Give back its known text to each block that differs from it only as editors do."""
         taken, seen, restored = {block.text for block in blocks}, set(), []
         for block in blocks:
@@ -1347,17 +1362,17 @@ class Known(frozenset[str]):
             restored.append(block._replace(text=text))
         return restored
 
-    def undo_formatters(self, note: Note) -> Note:
+    def without_formatting(self, note: Note) -> Note:
         """Give back its known text, in a fence, to each entry that only a formatter has changed."""
         exposed = {block.text for block in note.blocks if not block.fenced} - self - {""}
         if not exposed:
             return note
         tags = Yaml(note.frontmatter).mapping().get("tags", Yaml()).texts()
         missing = sorted(self.difference(note.entries))
-        originals = Originals(missing, tags)
+        originals = OriginalTexts(missing, tags)
         undone = {text: was for text in sorted(exposed) if (was := originals.take(text))}
         edited = sorted(set(missing).difference(undone.values()))
-        undone |= undo_in_words(edited, exposed.difference(undone))
+        undone |= unformat_words(edited, exposed.difference(undone))
         blocks = [
             Block(undone[b.text], b.title, b.asides, fenced=True) if b.text in undone else b
             for b in note.blocks
@@ -1366,7 +1381,7 @@ class Known(frozenset[str]):
         return note._replace(entries=entries, blocks=blocks, reformatted=bool(undone))
 
 
-def mask_code(line: str) -> str:
+def blank_code_spans(line: str) -> str:
     """Return the line with its code spans blanked out, at the same length."""
     if "`" not in line:
         return line
@@ -1397,7 +1412,7 @@ class NoteReader:
     With `known` None, as for old versions in git, any closed `verbatim` block is believed.
     """
 
-    def __init__(self, page: Page, path: object, known: Known | None) -> None:
+    def __init__(self, page: MarkdownFile, path: object, known: ExpectedEntries | None) -> None:
         self.page, self.path, self.known = page, path, known
         self.first_line = line_number(page.text, len(page.text) - len(page.body))
         self.lines = enumerate(page.body.split("\n"), self.first_line)  # Those not yet read.
@@ -1414,13 +1429,13 @@ class NoteReader:
             cause = "is not UTF-8 text" if "\0" in text else shapeless
             remedy = "Mend it, or move it away to have it written again from Hermes."
             raise SyncError(self.path, cause, remedy, 1)
-        if preamble.typed and Page.split(preamble.typed).properties():
+        if preamble.typed and MarkdownFile.split(preamble.typed).properties():
             remedy = "Join the two blocks of properties."
             raise SyncError(self.path, "the frontmatter is doubled", remedy, self.first_line)
-        blocks = self.known.undo_editors(blocks) if self.known else blocks
+        blocks = self.known.without_editing(blocks) if self.known else blocks
         entries = unique(block.text for block in blocks if block.text)
         note = Note(entries, blocks, preamble, frontmatter or "", tuple(self.hints))
-        return self.known.undo_formatters(note) if self.known else note
+        return self.known.without_formatting(note) if self.known else note
 
     def free_text(self) -> list[Block]:
         """Read the body as one entry. Lines that Hermes has are never damage."""
@@ -1470,7 +1485,11 @@ class NoteReader:
         return Block(content if is_verbatim else typed, typed=typed, fenced=is_verbatim)
 
     def believes(self, text: str) -> bool:
-        return self.known is None or text in self.known or Known.key(text) in self.known.variants
+        return (
+            self.known is None
+            or text in self.known
+            or ExpectedEntries.key(text) in self.known.variants
+        )
 
     def read_prose(self, number: int, line: str) -> Block:
         """Read one line, or a heading's title, and the lines that its comments run on to."""
@@ -1484,7 +1503,7 @@ class NoteReader:
 
     def read_comments(self, number: int, line: str) -> Block:
         prose, comments, typed = [], [], [line]
-        masked, position = mask_code(line), 0
+        masked, position = blank_code_spans(line), 0
         while (start := masked.find("%%", position)) >= 0:
             prose.append(line[position:start])
             if (end := line.find("%%", start + 2)) >= 0:
@@ -1495,7 +1514,7 @@ class NoteReader:
                 end = last.index("%%")
                 comments.append("\n".join([line[start:], *middle, last[: end + 2]]))
                 typed += more
-                number, line, masked = number + len(more), last, mask_code(last)
+                number, line, masked = number + len(more), last, blank_code_spans(last)
             position = end + 2
         text = self.join_around_comments([*prose, line[position:]]) if comments else line
         return Block(text, "", tuple(comments), "\n".join(typed))
@@ -1652,7 +1671,9 @@ class Store(ABC):
         """Tell whether a file of any name may be a copy of the memory file."""
 
     @abstractmethod
-    def parse_note(self, page: Page, path: object, known: Known | None = None) -> Note:
+    def parse_note(
+        self, page: MarkdownFile, path: object, known: ExpectedEntries | None = None
+    ) -> Note:
         """Return the note, or raise SyncError if it is damaged."""
 
     @abstractmethod
@@ -1689,7 +1710,7 @@ class Store(ABC):
 
     def gist(self, change: Change, masks: Masks) -> str:
         """Return one line for a change. `forget` needs the whole excerpt of each entry in it."""
-        return " / ".join(excerpt(masks.blank(text)) for text in (change.new or change.old)[:3])
+        return " / ".join(excerpt(masks.redact(text)) for text in (change.new or change.old)[:3])
 
     def parse_leniently(self, data: bytes | None) -> list[str]:
         """Like `parse`, for a copy in which a bad byte does no harm."""
@@ -1711,13 +1732,13 @@ class Store(ABC):
         """Return `note` with these entries, and a hint at each conflict."""
         if masks:
             masks.learn(set(entries).difference(note.entries))  # The owner's own stay as typed.
-            note, entries = note.hidden(masks), list(map(masks.hide, entries))
-            conflicts = [list(map(masks.hide, pair)) for pair in conflicts]
+            note, entries = note.masked(masks), list(map(masks.mask, entries))
+            conflicts = [list(map(masks.mask, pair)) for pair in conflicts]
         counted = {"entries": len(entries)} if self.has_entries else {}
         properties = {"last_synced": now, **counted, "revision": revision}
         body = self.note_body(note, entries, conflicts)
         owners = re.sub(OUR_PROPERTIES, "", note.frontmatter)
-        return Page.render(self.name.lower(), properties, body, owners)
+        return MarkdownFile.render(self.name.lower(), properties, body, owners)
 
     def parse_backup(self, data: bytes | None, path: Path) -> list[str]:
         """Return the entries of a copy of the memory file or of the note. Raises for any other."""
@@ -1725,7 +1746,7 @@ class Store(ABC):
         if named and named[1] != self.name:
             cause = f"is a backup of {named[1]}, not of {self}"
             raise SyncError(path, cause, "Check the store's name.")
-        page = Page.parse(data, path)
+        page = MarkdownFile.parse(data, path)
         properties = page.properties()
         if properties.get("source") == "hermes-agent":
             other_types = {"archive", *map(str.lower, OUR_NAMES)} - {self.name.lower()}
@@ -1741,11 +1762,13 @@ class Store(ABC):
         )
         raise SyncError(path, f"is not a backup of {self}", remedy)
 
-    def old_entries(self, data: bytes | None, known: Known | None = None) -> list[str] | None:
+    def old_entries(
+        self, data: bytes | None, known: ExpectedEntries | None = None
+    ) -> list[str] | None:
         """Return the entries of an old version of the note, or None if it was blank or damaged."""
         with suppress(SyncError):
             if text := decode(data, "").strip():
-                return self.parse_note(Page.split(text), "", known).entries
+                return self.parse_note(MarkdownFile.split(text), "", known).entries
         return None
 
 
@@ -1770,7 +1793,9 @@ class EntryStore(Store):
     def resembles(self, text: str, suffix: str) -> bool:
         return DELIMITER in text
 
-    def parse_note(self, page: Page, path: object, known: Known | None = None) -> Note:
+    def parse_note(
+        self, page: MarkdownFile, path: object, known: ExpectedEntries | None = None
+    ) -> Note:
         return NoteReader(page, path, known).note(NoteReader.blocks)
 
     def note_body(self, note: Note, entries: list[str], conflicts: Conflicts) -> str:
@@ -1813,7 +1838,7 @@ class EntryStore(Store):
         applied = [change for change in proposal.changes if change not in held]
         gone = {entry for change in applied for entry in change.old}
         keep = (set(hermes) - gone) | {entry for change in applied for entry in change.new}
-        entries = weave(proposal.entries, hermes, keep, successors(proposal.changes))
+        entries = interleave(proposal.entries, hermes, keep, successors(proposal.changes))
         # An entry that ends in a § line would swallow the delimiter after it, so it has to be last.
         entries.sort(key=lambda entry: entry.endswith("\n§"))
         if self.reads_back(entries):
@@ -1874,7 +1899,7 @@ class EntryStore(Store):
     @staticmethod
     def removals_into(changes: Iterable[Change], held: Iterable[Change]) -> set[Change]:
         """Return the removals of entries that a held text condenses."""
-        texts = [words(new) - UNTELLING for change in held for new in change.new]
+        texts = [words(new) - STOP_WORDS for change in held for new in change.new]
         candidates = frozenset().union(*texts)
         removals = [c for c in changes if not c.new and is_condensed(c.old[0], candidates)]
         return {c for c in removals if any(is_condensed(c.old[0], text) for text in texts)}
@@ -1887,14 +1912,14 @@ class EntryStore(Store):
 
         Any of them may be the entry that the owner was rewriting.
         """
-        unexplained = {new for c in held if not c.old or unreplaced([c]) for new in c.new}
+        unexplained = {new for c in held if not c.old or lost_entries([c]) for new in c.new}
         removals = {change.old[0]: change for change in proposal.changes if not change.new}
         if not unexplained or not removals or proposal.is_exact:
             return set()
-        sure = [change for change in proposal.changes if change.old and not unreplaced([change])]
+        sure = [change for change in proposal.changes if change.old and not lost_entries([change])]
         edit_of = {entry: change.old[0] for change in sure for entry in change.old + change.new}
         beside = set()
-        for olds, news in in_one_place(hermes, proposal.entries, edit_of):
+        for olds, news in in_same_position(hermes, proposal.entries, edit_of):
             if unexplained.intersection(news):
                 beside |= {removals[old] for old in olds if old in removals}
         return beside
@@ -1915,7 +1940,9 @@ class TextStore(Store):
     def resembles(self, text: str, suffix: str) -> bool:
         return bool(text.strip()) and suffix.lower() in (".md", ".txt")
 
-    def parse_note(self, page: Page, path: object, known: Known | None = None) -> Note:
+    def parse_note(
+        self, page: MarkdownFile, path: object, known: ExpectedEntries | None = None
+    ) -> Note:
         return NoteReader(page, path, known).note(NoteReader.free_text)
 
     def note_body(self, note: Note, entries: list[str], conflicts: Conflicts) -> str:
@@ -1945,7 +1972,7 @@ class TextStore(Store):
 
     def gist(self, change: Change, masks: Masks) -> str:
         """The text starts the same after most edits, so show the lines that are new."""
-        old, new = (masks.blank("".join(side)) for side in change)
+        old, new = (masks.redact("".join(side)) for side in change)
         return excerpt(new_lines(old, new).strip() or new or old)
 
     def objections(self, change: Change, found: Mapping[str, list[str]]) -> list[str]:
@@ -2048,7 +2075,7 @@ class Pause(str, Enum):
 PAUSE_OLD_RELEASES = "an upgrade, which needs init to be run again"
 
 
-class Last(NamedTuple):
+class LastSync(NamedTuple):
     """The record of how the last run left a note."""
 
     revision: str = ""
@@ -2067,7 +2094,7 @@ class Snapshot(NamedTuple):
     limit: int = sys.maxsize
     revision_name: str = ""  # As the note gives it.
     revision: Revision | None = None  # The note's, or the last one if the note names none.
-    last: Last = Last()
+    last: LastSync = LastSync()
     last_revision: Revision | None = None
     masks: Masks = Masks({}, set())
     purged: AbstractSet[str] = frozenset()  # Digests of what `forget` took since the note.
@@ -2127,6 +2154,10 @@ class Comparison(NamedTuple):
     @property
     def used(self) -> int:
         return self.store.size(self.hermes)
+
+    @property
+    def usage(self) -> str:
+        return f"{self.used:,} of {self.limit:,}"
 
     @property
     def percent(self) -> float:
@@ -2207,7 +2238,7 @@ class Comparison(NamedTuple):
         local = earlier | self.note.tagged(LOCAL) | self.note.tagged_among(self.hermes, LOCAL)
         last = self.snapshot.last_revision
         before = last.base if last else sorted(earlier)
-        return follow(local, rewrites(before, self.hermes, at_end=True) if local else ())
+        return with_successors(local, rewrites(before, self.hermes, at_end=True) if local else ())
 
     @property
     def is_from_another_home(self) -> bool:
@@ -2225,14 +2256,14 @@ class Comparison(NamedTuple):
         merged = set(self.merged)  # An edit survives if all its new text is here, and no old text.
         return [c for c in waited if not (merged.issuperset(c.new) and merged.isdisjoint(c.old))]
 
-    def seen_by(self, request: Request) -> Comparison:
+    def for_request(self, request: Request) -> Comparison:
         """Return the comparison as this request takes it."""
         if self.state is NoteState.OLD and request.importing != self.importing:
             return compare(self.snapshot, request.importing)
         return self._replace(importing=request.importing)
 
 
-class Reading(NamedTuple):
+class ParsedNote(NamedTuple):
     """A note as the merge takes it: with its credentials, and without what `forget` took."""
 
     note: Note
@@ -2241,16 +2272,16 @@ class Reading(NamedTuple):
     cut_off: bool
 
     @staticmethod
-    def of(snapshot: Snapshot, hermes: list[str]) -> Reading:
-        page, masks = Page.parse(snapshot.note_data, snapshot.note_path), snapshot.masks
+    def of(snapshot: Snapshot, hermes: list[str]) -> ParsedNote:
+        page, masks = MarkdownFile.parse(snapshot.note_data, snapshot.note_path), snapshot.masks
         synced = {*(snapshot.revision.base if snapshot.revision else ()), *hermes}
         masks.learn(synced)
         if not page.text.strip():
-            return Reading(Note([], []), NoteState.ABSENT, [], cut_off=False)
-        known = Known.with_masks([*synced, *snapshot.last.entries], masks)
+            return ParsedNote(Note([], []), NoteState.ABSENT, [], cut_off=False)
+        known = ExpectedEntries.with_masks([*synced, *snapshot.last.entries], masks)
         shown = snapshot.store.parse_note(page, snapshot.note_path, known)
-        Reading.require_read(snapshot, shown)
-        masks.recognise(shown.entries, synced)
+        ParsedNote.require_read(snapshot, shown)
+        masks.learn_marks(shown.entries, synced)
         note = shown.revealed(masks)
         state = NoteState.of(snapshot, note)
         if snapshot.purged:
@@ -2258,20 +2289,22 @@ class Reading(NamedTuple):
             note = note.reworded(lambda entry: "" if entry in gone else entry)
         hinted = [list(map(masks.reveal, pair)) for pair in shown.conflicts()]
         behind_marks = set(note.entries).difference(shown.entries)
-        cut_off = Reading.is_cut_off(page.text, shown.entries, Known(known - behind_marks))
-        return Reading(note, state, hinted, cut_off)
+        cut_off = ParsedNote.is_cut_off(
+            page.text, shown.entries, ExpectedEntries(known - behind_marks)
+        )
+        return ParsedNote(note, state, hinted, cut_off)
 
     @staticmethod
     def require_read(snapshot: Snapshot, note: Note) -> None:
         """Raise rather than take an entry for removed while its text is still in the note."""
         base = snapshot.revision.base if snapshot.revision else []
-        if unread := note.unread(map(snapshot.masks.hide, base)):
+        if unread := note.unread(map(snapshot.masks.mask, base)):
             cause = f"no Entry heading stands above the text of {count(len(unread), 'entry')}"
             remedy = "Put ## Entry on the line above it, or delete the text."
             raise SyncError(snapshot.note_path, cause, remedy)
 
     @staticmethod
-    def is_cut_off(text: str, entries: list[str], known: Known) -> bool:
+    def is_cut_off(text: str, entries: list[str], known: ExpectedEntries) -> bool:
         """Tell whether a note ends in a heading, or in the start of a known entry or of markup."""
         gone = known.difference(entries)
         if gone and HEADING.match(text.removesuffix("\n").rpartition("\n")[2]):
@@ -2286,7 +2319,7 @@ def compare(snapshot: Snapshot, importing: bool = False) -> Comparison:
     """Parse and merge both sides. Raises SyncError if either is damaged."""
     store, revision, last_revision = snapshot.store, snapshot.revision, snapshot.last_revision
     hermes = store.parse(snapshot.memory_data, snapshot.memory_path)
-    note, state, hinted, cut_off = Reading.of(snapshot, hermes)
+    note, state, hinted, cut_off = ParsedNote.of(snapshot, hermes)
 
     if state is NoteState.ABSENT:
         base, owner = hermes, hermes
@@ -2340,14 +2373,14 @@ class Request:
     screened = False  # Whether new text has to pass the screening.
     importing = False  # As in `Comparison`.
     memory_only = False  # Whether the note is neither read nor written.
-    parks_held = False  # Whether what is held goes into the note, to wait there.
+    held_waits_in_note = False  # Whether what is held goes into the note, to wait there.
     returning = Note([], [])  # What comes back into the note, even if Hermes still has it.
 
-    def propose(self, sides: Comparison) -> Proposal | None:
+    def propose(self, comparison: Comparison) -> Proposal | None:
         """Return what Hermes should hold, or None to leave it alone."""
         return None
 
-    def rewrites_anyway(self, sides: Comparison) -> bool:
+    def rewrites_anyway(self, comparison: Comparison) -> bool:
         """Tell whether the memory file is written even if its entries stay the same."""
         return False
 
@@ -2355,7 +2388,7 @@ class Request:
         return before.pauses
 
     def judge(
-        self, sides: Comparison, proposal: Proposal, blocked: Mapping[str, list[str]]
+        self, comparison: Comparison, proposal: Proposal, blocked: Mapping[str, list[str]]
     ) -> Verdict:
         """Return what Hermes may hold. `blocked` has the scanner's patterns for each new text."""
         findings = {
@@ -2365,12 +2398,12 @@ class Request:
         }
         held = {}
         for change in proposal.changes:
-            if self.screened and (reasons := unique(sides.store.objections(change, findings))):
+            if self.screened and (reasons := unique(comparison.store.objections(change, findings))):
                 held[change] = Hold("screened", ", ".join(reasons), READ_AND_TRUST)
-            if Masks.any_unresolved(change.new, sides.hermes):
+            if Masks.any_unresolved(change.new, comparison.hermes):
                 held[change] = UNRESOLVED
         proposal = proposal._replace(held={**held, **proposal.held})
-        return sides.store.admit(sides.hermes, proposal, sides.limit)
+        return comparison.store.admit(comparison.hermes, proposal, comparison.limit)
 
 
 class SyncBeforeImport(Request):
@@ -2387,17 +2420,17 @@ class Import(Request):
     def __init__(self, force: bool = False, trust: bool = False) -> None:
         self.force, self.screened = force, not trust
 
-    def propose(self, sides: Comparison) -> Proposal | None:
+    def propose(self, comparison: Comparison) -> Proposal | None:
         held = {}
-        if sides.collided and not self.force:
+        if comparison.collided and not self.force:
             remedy = "Pass --force to take the note's text"
             hold = Hold("collision", "both sides changed the same lines", remedy)
-            held = dict.fromkeys(sides.waiting, hold)
-        if sides.mass_removal and not self.force:
+            held = dict.fromkeys(comparison.waiting, hold)
+        if comparison.mass_removal and not self.force:
             remedy = "Pass --force if you mean it"
             hold = Hold("mass-removal", "the note removes most of this store", remedy)
-            held.update({change: hold for change in sides.waiting if unreplaced([change])})
-        return Proposal(sides.merged, sides.waiting, held)
+            held.update({change: hold for change in comparison.waiting if lost_entries([change])})
+        return Proposal(comparison.merged, comparison.waiting, held)
 
     def pauses_after(self, before: Comparison, verdict: Verdict) -> list[str]:
         """The owner has looked, so only a mass removal that is still held goes on pausing."""
@@ -2410,8 +2443,8 @@ class UnattendedImport(Import):
 
     importing = False
 
-    def propose(self, sides: Comparison) -> Proposal | None:
-        return None if sides.pauses else super().propose(sides)
+    def propose(self, comparison: Comparison) -> Proposal | None:
+        return None if comparison.pauses else super().propose(comparison)
 
     def pauses_after(self, before: Comparison, verdict: Verdict) -> list[str]:
         return before.pauses
@@ -2420,14 +2453,14 @@ class UnattendedImport(Import):
 class Restore(Request):
     """Make Hermes hold exactly these entries or, with `keep`, these as well as its own."""
 
-    source, verb, done, parks_held = "restore", "restore", "restored", True
+    source, verb, done, held_waits_in_note = "restore", "restore", "restored", True
 
     def __init__(self, entries: list[str], keep: bool, trust: bool) -> None:
         self.entries, self.keep, self.screened = entries, keep, not trust
 
-    def propose(self, sides: Comparison) -> Proposal:
-        entries = merge([], sides.hermes, self.entries).entries if self.keep else self.entries
-        return Proposal(entries, sides.store.changes(sides.hermes, entries))
+    def propose(self, comparison: Comparison) -> Proposal:
+        entries = merge([], comparison.hermes, self.entries).entries if self.keep else self.entries
+        return Proposal(entries, comparison.store.changes(comparison.hermes, entries))
 
 
 class Refill(Restore):
@@ -2443,9 +2476,9 @@ class RestoreEntry(Restore):
         super().__init__([entry], keep=True, trust=trust)
         self.returning = Note([entry], [])
 
-    def propose(self, sides: Comparison) -> Proposal:
-        entries = unique([*sides.hermes, *self.entries])
-        return Proposal(entries, sides.store.changes(sides.hermes, entries))
+    def propose(self, comparison: Comparison) -> Proposal:
+        entries = unique([*comparison.hermes, *self.entries])
+        return Proposal(entries, comparison.store.changes(comparison.hermes, entries))
 
 
 class Move(Request):
@@ -2457,11 +2490,11 @@ class Move(Request):
         self.out, self.returning, self.screened = out, add or Note([], []), not trust
         self.verb, self.done = ("archive", "archived") if out else ("promote", "promoted")
 
-    def propose(self, sides: Comparison) -> Proposal:
-        old = tuple(entry for entry in sides.hermes if entry in self.out)
-        new = tuple(entry for entry in self.returning.entries if entry not in sides.hermes)
-        entries = [entry for entry in sides.hermes if entry not in self.out]
-        position = sides.hermes.index(old[0]) if old else len(entries)
+    def propose(self, comparison: Comparison) -> Proposal:
+        old = tuple(entry for entry in comparison.hermes if entry in self.out)
+        new = tuple(entry for entry in self.returning.entries if entry not in comparison.hermes)
+        entries = [entry for entry in comparison.hermes if entry not in self.out]
+        position = comparison.hermes.index(old[0]) if old else len(entries)
         entries[position:position] = new
         # As one change, it is held whole. Removals alone are never held.
         return Proposal(entries, [Change(old, new)] if new else [Change((e,), ()) for e in old])
@@ -2472,9 +2505,12 @@ class Repair(Request):
 
     memory_only = True
 
-    def rewrites_anyway(self, sides: Comparison) -> bool:
-        data = sides.store.render(sides.hermes)
-        return data != sides.snapshot.memory_data and sides.store.parse(data, "") == sides.hermes
+    def rewrites_anyway(self, comparison: Comparison) -> bool:
+        data = comparison.store.render(comparison.hermes)
+        return (
+            data != comparison.snapshot.memory_data
+            and comparison.store.parse(data, "") == comparison.hermes
+        )
 
 
 class Plan(NamedTuple):
@@ -2512,7 +2548,7 @@ class Planner(NamedTuple):
         note, entries, conflicts = self.note_after()
         revision = Revision(hermes, follows=snapshot.last.revision, conflicts=conflicts)
         snapshot.masks.learn(entry for change in verdict.applied for entry in change.new)
-        unchanged = note == before.note and entries == note.entries and self.is_tidy(conflicts)
+        unchanged = note == before.note and entries == note.entries and self.may_stay(conflicts)
         if unchanged and (standing := self.revision_that_stands(revision)):
             name, revision = snapshot.revision_name, standing.with_version(entries)
         else:
@@ -2529,16 +2565,16 @@ class Planner(NamedTuple):
             if snapshot.revision_name and snapshot.revision:
                 plan = plan._replace(old_revision=snapshot.revision.with_version(note.entries))
 
-        last = Last(name, entries, pauses if entries != hermes else [])
+        last = LastSync(name, entries, pauses if entries != hermes else [])
         return self.with_outcome(plan._replace(revision=revision), last)
 
-    def is_tidy(self, conflicts: Conflicts) -> bool:
+    def may_stay(self, conflicts: Conflicts) -> bool:
         """Tell whether the note may stay as it is, if it has the right entries."""
         before, note, snapshot = self.before, self.before.note, self.before.snapshot
         hints_due = len(conflicts) if note.entries else 1
         if len(note.hints) > hints_due or (note.reformatted and before.store.has_entries):
             return False
-        if snapshot.purged or not all(map(snapshot.masks.agree_with, note.shown)):
+        if snapshot.purged or not all(map(snapshot.masks.is_masked, note.shown)):
             return False
         return before.local.issubset(snapshot.local)  # Else a copy without the tag must become old.
 
@@ -2546,7 +2582,7 @@ class Planner(NamedTuple):
         """Return the note to rewrite, its entries after the verdict, and its conflicts."""
         before, request, verdict = self
         store, hermes, note = before.store, verdict.entries, before.note
-        if request.parks_held and verdict.with_held is not None:
+        if request.held_waits_in_note and verdict.with_held is not None:
             hermes = verdict.with_held
         base = store.base_without(before.hermes, request.returning.entries)
         merged = store.merge(base, hermes, before.merged)
@@ -2575,7 +2611,7 @@ class Planner(NamedTuple):
         return fresh if adoptable and before.hermes == fresh.base else None
 
     @staticmethod
-    def with_outcome(plan: Plan, last: Last) -> Plan:
+    def with_outcome(plan: Plan, last: LastSync) -> Plan:
         """Fill in `after`. Raises rather than plan a note that the next run would misread."""
         before = plan.before.snapshot
         snapshot = before._replace(
@@ -2631,7 +2667,7 @@ class Skill(NamedTuple):
     folder: str
 
 
-class Listed(NamedTuple):
+class SkillRow(NamedTuple):
     """A skill as the index has it. Those fields after `copy` are not in its table."""
 
     name: str
@@ -2649,7 +2685,7 @@ class Listed(NamedTuple):
     def stem(self) -> str:
         return Path(self.copy).stem
 
-    def is_same(self, other: Listed | Skill) -> bool:
+    def is_same(self, other: SkillRow | Skill) -> bool:
         return (self.category, self.name) == (other.category, other.name)
 
     def with_line_ends(self, name: str, data: bytes) -> bytes:
@@ -2680,14 +2716,14 @@ class Listed(NamedTuple):
         return {**others, SKILL_FILE: self.copy} if self.copy else {}
 
 
-class Inventory(NamedTuple):
+class SkillsIndex(NamedTuple):
     """The skills index. It also has what else `rebuild` needs to know about a profile."""
 
-    skills: Sequence[Listed] = ()
+    skills: Sequence[SkillRow] = ()
     limits: Mapping[str, int] = {}  # Those that are not the default, by the name of the store.
 
     @staticmethod
-    def parse(index: bytes | None, overview: bytes | None = None) -> Inventory:
+    def parse(index: bytes | None, overview: bytes | None = None) -> SkillsIndex:
         """Raises ValueError if it is damaged. 1.0.0 has the limits only in the overview."""
         text = decode_leniently(index)
         rows = re.findall(LIMIT_ROW, decode_leniently(overview))
@@ -2696,12 +2732,12 @@ class Inventory(NamedTuple):
         try:
             more = json.loads(block[1]) if block else {"limits": limits, "skills": {}}
             skills = [
-                Inventory.read_row(row, more["skills"]) for row in re.finditer(SKILL_ROW, text)
+                SkillsIndex.read_row(row, more["skills"]) for row in re.finditer(SKILL_ROW, text)
             ]
             limits = {s.name: int(more["limits"].get(s.name, s.default_limit)) for s in MEMORIES}
         except MALFORMED as error:
             raise ValueError(error) from None
-        return Inventory(skills, Inventory.unusual(limits))
+        return SkillsIndex(skills, SkillsIndex.unusual(limits))
 
     @staticmethod
     def unusual(limits: Mapping[str, int]) -> dict[str, int]:
@@ -2713,15 +2749,15 @@ class Inventory(NamedTuple):
         }
 
     @staticmethod
-    def read_row(row: re.Match[str], details: Mapping[str, Any]) -> Listed:
+    def read_row(row: re.Match[str], details: Mapping[str, Any]) -> SkillRow:
         linked = re.fullmatch(COPY_LINK, row["name"].strip())
         cells = (linked or row)["name"], row["category"], row["description"]
         name, category, description = (from_text(cell.strip()) for cell in cells)
         if not linked:
-            return Listed(name, category, description, row["origin"])
+            return SkillRow(name, category, description, row["origin"])
         more, stem = details.get(linked["copy"], {}), Path(linked["copy"]).stem
         folder = f"{category}/{name if re.fullmatch(PLAIN_NAME, name) else stem}".lstrip("/")
-        return Listed(
+        return SkillRow(
             *(name, category, description, row["origin"], linked["copy"]),
             folder=str(more.get("folder", folder)),
             files=list(map(str, more.get("files", ()))),
@@ -2759,7 +2795,7 @@ class Inventory(NamedTuple):
             taken.add(names[skill].casefold())
         return names
 
-    def body(self, absent: Sequence[Listed] = ()) -> str:
+    def body(self, absent: Sequence[SkillRow] = ()) -> str:
         """Return the page. `absent` are further skills, which the profile does not have now."""
         rows, skills = [], [*self.skills, *absent]
         for number, skill in enumerate(skills):
@@ -2782,17 +2818,17 @@ class Inventory(NamedTuple):
             sections += ["## For restore and rebuild", json_block(self.details(skills))]
         return "\n\n".join(sections)
 
-    def details(self, skills: Iterable[Listed]) -> str:
+    def details(self, skills: Iterable[SkillRow]) -> str:
         """Return JSON with one line for each copy."""
         lines = []
         for skill in (skill for skill in skills if skill.copy):
-            fields = Listed._fields[Listed._fields.index("folder") :]
+            fields = SkillRow._fields[SkillRow._fields.index("folder") :]
             more = {field: value for field in fields if (value := getattr(skill, field))}
             lines.append(f"\n  {json.dumps(skill.copy)}: {json.dumps(more)}")
         return f'{{"limits": {json.dumps(self.limits)}, "skills": {{{",".join(lines)}\n}}}}'
 
 
-class Staged(NamedTuple):
+class StagedWrite(NamedTuple):
     """A write of the agent's that waits in Hermes for the owner's approval."""
 
     id: str
@@ -2800,12 +2836,12 @@ class Staged(NamedTuple):
     changes: Sequence[Change]  # `old` is only the piece of text by which the agent names an entry.
 
     @staticmethod
-    def parse(name: str, data: bytes | None) -> Staged:
+    def parse(name: str, data: bytes | None) -> StagedWrite:
         """A file that we cannot read still waits, with no changes to show."""
         with suppress(*MALFORMED):
             call = json.loads(decode_leniently(data))["payload"]
-            return Staged(name, *read_memory_call(call))
-        return Staged(name, MEMORY, [])
+            return StagedWrite(name, *read_memory_call(call))
+        return StagedWrite(name, MEMORY, [])
 
     @property
     def command(self) -> str:
@@ -2827,7 +2863,7 @@ def read_memory_call(arguments: Mapping[str, Any]) -> tuple[Store, list[Change]]
     return (USER if arguments.get("target") == "user" else MEMORY), changes
 
 
-class Recent(NamedTuple):
+class RecentChange(NamedTuple):
     """A change to Hermes, as the overview lists it."""
 
     day: str
@@ -2859,21 +2895,21 @@ class PageRecord(NamedTuple):
     custom_skills: Sequence[str] = ()  # Their folders.
     masked_by: str = ""  # The release that has searched all the copies for credentials.
     had: Sequence[str] = ()  # The limits and hub skills that this home has ever listed.
-    recent: Sequence[Sequence[Any]] = ()  # Rows of `Recent`, newest first.
+    recent: Sequence[Sequence[Any]] = ()  # Rows of `RecentChange`, newest first.
     latest: Sequence[Sequence[Any]] = ()  # What an earlier release has noted since.
     fullness: Mapping[str, Sequence[int]] = {}  # For each day, USER's and MEMORY's percentage.
 
     @property
-    def changes(self) -> list[Recent]:
+    def changes(self) -> list[RecentChange]:
         """An earlier release's `forget` may have taken a field out of a row."""
-        rows = [row[: len(Recent._fields)] for row in (*self.latest, *self.recent)]
-        return [Recent(*row) for row in rows if len(row) > Recent._fields.index("gist")]
+        rows = [row[: len(RecentChange._fields)] for row in (*self.latest, *self.recent)]
+        return [RecentChange(*row) for row in rows if len(row) > RecentChange._fields.index("gist")]
 
     def is_unedited(self, name: str, data: bytes) -> bool:
-        return digest(data) in self.generated.get(name, ()) or Stamp.read(data).intact
+        return digest(data) in self.generated.get(name, ()) or PageStamp.read(data).intact
 
 
-class Stamp(NamedTuple):
+class PageStamp(NamedTuple):
     """What a generated page says about itself, which holds without any record."""
 
     fingerprint: str  # Of the facts that it shows.
@@ -2882,15 +2918,15 @@ class Stamp(NamedTuple):
     intact: bool = True  # Whether nobody has edited it.
 
     @staticmethod
-    def read(data: bytes | None) -> Stamp:
-        page = Page.split(decode_leniently(data))
+    def read(data: bytes | None) -> PageStamp:
+        page = MarkdownFile.split(decode_leniently(data))
         properties = page.properties()
         fingerprint, _, edition = properties.get("state", "").partition("-")
-        return Stamp(
+        return PageStamp(
             fingerprint,
             edition=int(edition) if re.fullmatch("[0-9]{1,18}", edition) else 0,
             ours=properties.get("source") == "hermes-agent",
-            intact=properties.get("checksum") == Stamp.checksum(page.body, properties),
+            intact=properties.get("checksum") == PageStamp.checksum(page.body, properties),
         )
 
     @staticmethod
@@ -2904,7 +2940,7 @@ class Stamp(NamedTuple):
         properties = {key: json.dumps(value) for key, value in facts.items()}
         properties["state"] = f"{self.fingerprint}-{self.edition}"
         properties["checksum"] = self.checksum(f"\n{body}\n", facts)
-        return Page.render(name.removesuffix(".md"), properties, body)
+        return MarkdownFile.render(name.removesuffix(".md"), properties, body)
 
 
 def as_text(text: str) -> str:
@@ -2952,7 +2988,7 @@ class Overview(NamedTuple):
     option: str  # What a command needs in order to find this profile.
     stores: Mapping[Store, Comparison]
     switched_off: Sequence[Store]
-    staged: Sequence[Staged]
+    staged: Sequence[StagedWrite]
     decisions: Sequence[str]  # What waits for the owner's choice.
     links: Mapping[str, Mapping[str, str]]  # Under each label, the path for each name.
     skills: str  # Their fingerprint.
@@ -2965,11 +3001,11 @@ class Overview(NamedTuple):
         """Credentials are left out, or one could be guessed until the digest fits."""
 
         def blank(*lists: Sequence[str]) -> list[list[str]]:
-            return [list(map(self.masks.blank, texts)) for texts in lists]
+            return [list(map(self.masks.redact, texts)) for texts in lists]
 
         stores = [
-            [sides.snapshot.revision_name, *blank(sides.hermes, sides.merged)]
-            for sides in self.stores.values()
+            [comparison.snapshot.revision_name, *blank(comparison.hermes, comparison.merged)]
+            for comparison in self.stores.values()
         ]
         facts = [stores, self.properties(), list(self.callouts()), self.links, self.skills]
         return f"s{digest(facts)}"
@@ -2980,16 +3016,16 @@ class Overview(NamedTuple):
         if self.machine:
             properties["machine"] = self.machine
         for store in MEMORIES:
-            sides, name = self.stores[store], store.name.lower()
-            properties[f"{name}_percent"] = int(sides.percent)
-            properties[f"{name}_chars"] = sides.used
-            properties[f"{name}_limit"] = sides.limit
+            comparison, name = self.stores[store], store.name.lower()
+            properties[f"{name}_percent"] = int(comparison.percent)
+            properties[f"{name}_chars"] = comparison.used
+            properties[f"{name}_limit"] = comparison.limit
         return properties
 
     def body(
         self,
         agent_wrote: Mapping[Store, float | None],
-        changes: Iterable[Recent],
+        changes: Iterable[RecentChange],
         fullness: Mapping[str, Sequence[int]],
     ) -> str:
         """The last day of `fullness` is today."""
@@ -3011,11 +3047,10 @@ class Overview(NamedTuple):
     def gauges(self, agent_wrote: Mapping[Store, float | None]) -> str:
         rows = []
         for store in MEMORIES:
-            sides, wrote = self.stores[store], agent_wrote[store]
+            comparison, wrote = self.stores[store], agent_wrote[store]
             note, day = link(store.name, f"{store}.md"), day_of(wrote) if wrote else "never"
-            full = f"`{gauge(sides.percent, 10)}`&nbsp;{int(sides.percent)}%"
-            characters = f"{sides.used:,} of {sides.limit:,}"
-            rows.append([note, full, characters, str(len(sides.hermes)), day])
+            full = f"`{gauge(comparison.percent, 10)}`&nbsp;{int(comparison.percent)}%"
+            rows.append([note, full, comparison.usage, str(len(comparison.hermes)), day])
         return table(["Store", "Full", "Characters", "Entries", "Agent last wrote"], *rows)
 
     def navigation(self) -> str:
@@ -3029,7 +3064,7 @@ class Overview(NamedTuple):
 
     def quote(self, line: str) -> str:
         """A line may have been recorded before its credential was known."""
-        return as_text(self.masks.blank(line))
+        return as_text(self.masks.redact(line))
 
     # What needs the owner
 
@@ -3042,15 +3077,15 @@ class Overview(NamedTuple):
             status = f"{self.command(f'{SYNC_PROGRAM} status')} says what to do about each:"
             yield callout("danger", "Your decision is needed", status, *lines)
         for store in MEMORIES:
-            sides = self.stores[store]
+            comparison = self.stores[store]
             if store in self.switched_off:
                 yield callout("warning", f"{store} is switched off in config.yaml")
-            elif sides.percent >= FILLING:
-                left = count(max(sides.limit - sides.used, 0), "character")
+            elif comparison.percent >= FILLING:
+                left = count(max(comparison.limit - comparison.used, 0), "character")
                 suggest = self.command(f"{ARCHIVE_PROGRAM} suggest {store}")
                 remedy = f"A full store refuses new facts. To make room, run {suggest}."
                 yield callout("warning", f"{store} has {left} left", remedy)
-        if waiting := sum(sides.waiting_count for sides in self.stores.values()):
+        if waiting := sum(comparison.waiting_count for comparison in self.stores.values()):
             remedy = f"The agent gets this when you run {self.command(f'{SYNC_PROGRAM} import')}:"
             yield callout("todo", f"{count(waiting, 'edit')} to import", remedy, *self.waiting())
         if self.staged:
@@ -3059,24 +3094,24 @@ class Overview(NamedTuple):
             yield callout("question", title, remedy, *self.approvals())
 
     def waiting(self) -> Iterator[str]:
-        for store, sides in self.stores.items():
-            for change in sides.waiting[:UNFOLDED]:
+        for store, comparison in self.stores.items():
+            for change in comparison.waiting[:UNFOLDED]:
                 yield f"- **{store}**, {change.kind}: {self.quote(store.gist(change, self.masks))}"
-            if len(sides.waiting) > UNFOLDED:
-                yield f"- **{store}**: {len(sides.waiting) - UNFOLDED:,} more"
-            if sides.reordered:
+            if len(comparison.waiting) > UNFOLDED:
+                yield f"- **{store}**: {len(comparison.waiting) - UNFOLDED:,} more"
+            if comparison.reordered:
                 yield f"- **{store}**: a new order"
 
     def approvals(self) -> Iterator[str]:
         for write in self.staged:
             yield f"- {as_text(write.command)}"
             for change in write.changes:
-                texts = (excerpt(self.masks.blank(text), 500) for text in change.old + change.new)
+                texts = (excerpt(self.masks.redact(text), 500) for text in change.old + change.new)
                 yield f"    - **{write.store}**, {change.kind}: {self.quote(' → '.join(texts))}"
 
     # The past
 
-    def days(self, changes: Iterable[Recent]) -> Iterator[str]:
+    def days(self, changes: Iterable[RecentChange]) -> Iterator[str]:
         """Yield each day's heading, its single changes, and a callout for each large batch."""
         for day, of_day in groupby(changes, lambda change: change.day):
             batches = defaultdict(list)
@@ -3137,7 +3172,7 @@ def entry_key(entry: str) -> str:
     return digest(entry.encode())
 
 
-class Account(NamedTuple):
+class StoreLedger(NamedTuple):
     """What one machine says about one store. The names are keys in its ledger and its record.
 
     A counter is an entry's key and a number: odd is present, and even is removed. They are kept
@@ -3162,16 +3197,16 @@ class Account(NamedTuple):
     def is_present(self, key: str) -> bool:
         return self.number(key) % 2 == 1
 
-    def counted(self, entries: Iterable[str], present: bool) -> Account:
+    def counted(self, entries: Iterable[str], present: bool) -> StoreLedger:
         """Count up those of these entries that are not yet present, or not yet removed."""
         raised = [self.counter(e, 1) for e in entries if self.is_present(entry_key(e)) != present]
         made = [*self.made, *raised][-MADE_KEPT:]
-        return self.merged(Account(counters=raised))._replace(made=made)
+        return self.merged(StoreLedger(counters=raised))._replace(made=made)
 
-    def doubting(self, changes: Iterable[Change]) -> Account:
-        return self.merged(Account(doubted=list(map(self.counter, unreplaced(changes)))))
+    def doubting(self, changes: Iterable[Change]) -> StoreLedger:
+        return self.merged(StoreLedger(doubted=list(map(self.counter, lost_entries(changes)))))
 
-    def merged(self, other: Account) -> Account:
+    def merged(self, other: StoreLedger) -> StoreLedger:
         """Take the higher counter for each entry."""
         counters = list(self.counters)
         if other.counters and other.counters != counters:
@@ -3183,7 +3218,7 @@ class Account(NamedTuple):
         doubted.intersection_update(counters if doubted else ())
         return self._replace(counters=counters, doubted=sorted(doubted))
 
-    def published(self) -> Account:
+    def published(self) -> StoreLedger:
         """Return it without the text of removed entries that Hermes still holds."""
         entries = {e: was for e, was in self.entries.items() if self.is_present(entry_key(e))}
         return self._replace(entries=entries)
@@ -3220,7 +3255,7 @@ class Ledger(NamedTuple):
 
     machine: str
     changed: str
-    stores: Mapping[str, Account]
+    stores: Mapping[str, StoreLedger]
 
     @staticmethod
     @lru_cache(maxsize=16)
@@ -3231,24 +3266,26 @@ class Ledger(NamedTuple):
             if stored["format"] > 1:
                 raise SyncError(path, "is from a later release", "Upgrade here, and run init.")
             machine, changed, stores = map(stored["data"].get, Ledger._fields)
-            accounts = {name: record_of(Account, fields) for name, fields in stores.items()}
+            store_ledgers = {
+                name: record_of(StoreLedger, fields) for name, fields in stores.items()
+            }
             if (
                 stored["checksum"] == digest(stored["data"])
                 and machine_name(machine) == machine
-                and all(map(Account.is_well_formed, accounts.values()))
+                and all(map(StoreLedger.is_well_formed, store_ledgers.values()))
             ):
                 when = timestamp(datetime.fromisoformat(changed).timestamp())
-                return Ledger(machine, when, accounts)
+                return Ledger(machine, when, store_ledgers)
         raise SyncError(path, "is damaged or cut off", "A sync --share there writes it again.")
 
-    def require_within_reach(self, own: Iterable[Account], path: Path) -> None:
+    def require_within_reach(self, own: Iterable[StoreLedger], path: Path) -> None:
         theirs, ours = (sum(len(a.counters) for a in each) for each in (self.stores.values(), own))
         if theirs > ours + MAX_LEAD:
             cause = f"counts more than {MAX_LEAD:,} entries that are new here"
             raise SyncError(path, cause, "If no machine of yours wrote that, delete it.")
 
     def body(self) -> str:
-        stores = {name: account._asdict() for name, account in self.stores.items()}
+        stores = {name: store_ledger._asdict() for name, store_ledger in self.stores.items()}
         data = {**self._asdict(), "stores": stores}
         stored = {"format": 1, "checksum": digest(data), "data": data}
         sections = [
@@ -3265,13 +3302,13 @@ def unescaped(path: Path, data: bytes | None) -> str:
     text = decode_leniently(data)
     with suppress(SyncError):
         if data and path.name == LEDGER:
-            accounts = Ledger.parse(data, path).stores.values()
-            entries = [entry for account in accounts for entry in account.entries]
+            store_ledgers = Ledger.parse(data, path).stores.values()
+            entries = [entry for store_ledger in store_ledgers for entry in store_ledger.entries]
             return DELIMITER.join([re.sub(JSON_BLOCK, "", text, count=1), *entries])
     return from_text(text) if path.name.endswith(QUOTING_PAGES) else text
 
 
-class Share(Request):
+class Patch(Request):
     """Make the changes that other machines have made."""
 
     def __init__(
@@ -3284,63 +3321,70 @@ class Share(Request):
         self.changes, self.held, self.screened = changes, held or {}, screened
         self.source, self.done = f"share {machine}", f"from {machine}"
 
-    def propose(self, sides: Comparison) -> Proposal:
+    def propose(self, comparison: Comparison) -> Proposal:
         """What the agent has changed since we looked is left to the next sync."""
-        hermes = set(sides.hermes)
+        hermes = set(comparison.hermes)
         changes = [c for c in self.changes if hermes.issuperset(c.old) and hermes.isdisjoint(c.new)]
         becomes = {old: change.new for change in changes for old in change.old}
-        entries = [new for entry in sides.hermes for new in becomes.get(entry, [entry])]
+        entries = [new for entry in comparison.hermes for new in becomes.get(entry, [entry])]
         entries += [new for change in changes for new in change.new]
         return Proposal(unique(entries), changes, self.held, is_exact=True)
 
 
 class Exchange:
-    """From one store's last account, its entries and the ledgers: the changes that Hermes needs.
+    """From one store's last ledger, its entries and the ledgers: the changes that Hermes needs.
 
     Only an entry that Hermes has had can count as removed here, so one that waits never does.
     """
 
-    def __init__(self, sides: Comparison, last: Account, ledgers: Iterable[Ledger]) -> None:
-        self.sides, self.last, self.local, name = sides, last, sides.local, sides.store.name
+    def __init__(
+        self, comparison: Comparison, last: StoreLedger, ledgers: Iterable[Ledger]
+    ) -> None:
+        self.comparison, self.last, self.local, name = (
+            comparison,
+            last,
+            comparison.local,
+            comparison.store.name,
+        )
         self.others = [(each.machine, each.stores[name]) for each in ledgers if name in each.stores]
         self.offered = {e: was for _, other in self.others for e, was in other.entries.items()}
-        self.pins = sides.pins
-        self.account = self.count()
+        self.pins = comparison.pins
+        self.ledger = self.count()
         self.changes = self.find_arrivals()
         total = min(len(last.entries or self.shared), len(self.shared))  # Additions dilute nothing.
         if is_mass_removal(self.changes, total):
-            self.account = self.account.doubting(self.changes)
+            self.ledger = self.ledger.doubting(self.changes)
 
     def is_secret(self, entry: str) -> bool:
-        known = self.sides.snapshot.masks.values_in(entry)
+        known = self.comparison.snapshot.masks.values_in(entry)
         return bool(known or find_credentials(entry) or re.search(ANY_MASK, entry))
 
     @cached_property
     def shared(self) -> list[str]:
         """Return the entries that we share. One that waits in the note to come back is not gone."""
-        returning = set(self.sides.merged).intersection(self.last.entries)
-        entries = unique([*self.sides.hermes, *sorted(returning)])
+        returning = set(self.comparison.merged).intersection(self.last.entries)
+        entries = unique([*self.comparison.hermes, *sorted(returning)])
         return [entry for entry in entries if entry not in self.local and not self.is_secret(entry)]
 
-    def count(self) -> Account:
-        """Return our account with the entries that came and went here, and the others' counters.
+    def count(self) -> StoreLedger:
+        """Return our ledger with the entries that came and went here, and the others' counters.
 
         What a home joins with may be older than a removal. What it learns afterwards is not.
         """
         last, now = self.last, self.shared
-        is_missing = self.sides.snapshot.memory_data is None
+        is_missing = self.comparison.snapshot.memory_data is None
         before = [entry for entry in last.entries if not is_missing and not self.is_secret(entry)]
         came, went = sorted(set(now).difference(before)), sorted(set(before).difference(now))
-        account = last.counted(came, present=True).counted(went, present=False)
+        ledger = last.counted(came, present=True).counted(went, present=False)
         changes = find_changes([e for e in before if last.is_present(entry_key(e))], now)
         if is_mass_removal(changes, len(before)):
-            account = account.doubting(changes)
+            ledger = ledger.doubting(changes)
         for _, other in self.others:
-            account = account.merged(other)
+            ledger = ledger.merged(other)
         if last.counters:
-            account = account.counted(came, present=True)
+            ledger = ledger.counted(came, present=True)
         lineages = {**dict(self.new_lineages(before)), **self.offered, **last.entries}
-        return account._replace(entries={entry: lineages.get(entry, {}) for entry in now})
+        return ledger._replace(entries={entry: lineages.get(entry, {}) for entry in now})
 
     def new_lineages(self, before: list[str]) -> Iterator[tuple[str, Lineage]]:
         for olds, news in rewrites(before, self.shared, at_end=False):
@@ -3350,19 +3394,19 @@ class Exchange:
 
     def find_arrivals(self) -> list[Change]:
         """Return the edits, each with the entries that it replaces, then the removals."""
-        account, hermes = self.account, set(self.sides.hermes)
-        leaving = {entry_key(entry): entry for entry in account.entries if entry in hermes}
-        leaving = {key: entry for key, entry in leaving.items() if not account.is_present(key)}
+        ledger, hermes = self.ledger, set(self.comparison.hermes)
+        leaving = {entry_key(entry): entry for entry in ledger.entries if entry in hermes}
+        leaving = {key: entry for key, entry in leaving.items() if not ledger.is_present(key)}
         by_edit = defaultdict(list)
         for entry, lineage in self.offered.items():
-            is_new = not (entry in hermes or entry in account.entries or entry in self.local)
-            if is_new and account.is_present(entry_key(entry)) and not self.is_secret(entry):
+            is_new = not (entry in hermes or entry in ledger.entries or entry in self.local)
+            if is_new and ledger.is_present(entry_key(entry)) and not self.is_secret(entry):
                 edit = next((step for step in lineage.items() if step[0] in leaving), entry)
                 by_edit[edit].append(entry)
         changes = []
         for news in by_edit.values():
             olds = unique(leaving[key] for e in news for key in self.offered[e] if key in leaving)
-            lost_pins = self.pins.intersection(unreplaced([Change(tuple(olds), tuple(news))]))
+            lost_pins = self.pins.intersection(lost_entries([Change(tuple(olds), tuple(news))]))
             olds = [leaving.pop(entry_key(old)) for old in olds if old not in lost_pins]
             changes.append(Change(tuple(olds), tuple(news)))
         return changes + [Change((e,), ()) for key, e in leaving.items() if key not in self.unseen]
@@ -3371,29 +3415,27 @@ class Exchange:
     def unseen(self) -> dict[str, str]:
         """Return the held edits whose new text no ledger has just now. They leave the old text."""
         seen = set(map(entry_key, [*self.offered, *self.shared]))
-        accounts = [self.last, *(other for _, other in self.others)]
-        awaited = (pair for account in accounts for pair in account.awaited.items())
-        return {
-            old: new for old, new in awaited if self.account.is_present(new) and new not in seen
-        }
+        store_ledgers = [self.last, *(other for _, other in self.others)]
+        awaited = (pair for ledger in store_ledgers for pair in ledger.awaited.items())
+        return {old: new for old, new in awaited if self.ledger.is_present(new) and new not in seen}
 
-    def request(self, checks: Import, approved: bool) -> Share:
-        held, doubted = {}, set(() if checks.force else self.account.doubted)
+    def request(self, checks: Import, approved: bool) -> Patch:
+        held, doubted = {}, set(() if checks.force else self.ledger.doubted)
         for change in self.changes:
             if not change.new and self.pins.intersection(change.old):
                 remedy = f"Take off {PIN} to let it go, or add {LOCAL} to keep it here"
                 held[change] = Hold("pinned", "another machine removed a pinned entry", remedy)
-            elif doubted.intersection(map(self.account.counter, unreplaced([change]))):
+            elif doubted.intersection(map(self.ledger.counter, lost_entries([change]))):
                 remedy = "Restore the entries there, or pass --force to remove them here too"
                 held[change] = Hold("mass-removal", "another machine removed most entries", remedy)
             elif not approved:
                 held[change] = Hold("approval", "memory.write_approval is on")
-        return Share(self.changes, screened=checks.screened, held=held)
+        return Patch(self.changes, screened=checks.screened, held=held)
 
     def origin(self, change: Change) -> str:
         """Return the machine that made a change, or else one that has passed it on."""
         entry = (change.new or change.old)[0]
-        counter = self.account.counter(entry)
+        counter = self.ledger.counter(entry)
 
         agreeing = [name for name, other in self.others if other.counter(entry) == counter]
         makers = [name for name, other in self.others if counter in other.made]
@@ -3407,21 +3449,21 @@ class Exchange:
             groups[self.origin(change)].append(change)
         return dict(sorted(groups.items(), key=lambda group: sum(map(EntryStore.growth, group[1]))))
 
-    def account_after(self, applied: Collection[Change], order: Sequence[str]) -> Account:
-        """Return our account once Hermes has these changes, and its entries in this order."""
+    def ledger_after(self, applied: Collection[Change], order: Sequence[str]) -> StoreLedger:
+        """Return our ledger once Hermes has these changes, and its entries in this order."""
         gone = {old for change in applied for old in change.old}
-        entries = {e: was for e, was in self.account.entries.items() if e not in gone}
+        entries = {e: was for e, was in self.ledger.entries.items() if e not in gone}
         entries |= {new: self.offered[new] for change in applied for new in change.new}
         edits = {entry_key(old): entry_key(new) for old, new in successors(self.changes).items()}
         keys = set(map(entry_key, entries))
-        return self.account._replace(
+        return self.ledger._replace(
             entries={e: entries[e] for e in unique([*order, *entries]) if e in entries},
             awaited={old: new for old, new in (self.unseen | edits).items() if old in keys},
         )
 
-    def rivals(self, account: Account) -> set[tuple[str, ...]]:
+    def rivals(self, ledger: StoreLedger) -> set[tuple[str, ...]]:
         """Return the different edits of one entry, unless any machine has had them all before."""
-        forks = {old: edits for old, edits in account.edits().items() if len(edits) > 1}
+        forks = {old: edits for old, edits in ledger.edits().items() if len(edits) > 1}
         for earlier in [self.last, *(other for _, other in self.others)] if forks else ():
             known = earlier.edits()
             forks = {old: edits for old, edits in forks.items() if set(edits) - set(known[old])}
@@ -3442,11 +3484,13 @@ def merge_file(name: str, base: bytes, ours: bytes, theirs: bytes, is_copy: bool
     if not ours.strip() or not theirs.strip():
         return ours if ours.strip() else theirs
     path, versions = Path(name), (base, ours, theirs)
-    kinds = {Page.split(decode_leniently(data)).properties().get("type") for data in versions}
+    kinds = {
+        MarkdownFile.split(decode_leniently(data)).properties().get("type") for data in versions
+    }
     if (store := Store.named(path.stem, STORES)) and store.name.lower() in kinds:
         return NoteMerge(store, name, *versions).result()
     if is_copy or (path.name in PAGES and path.stem in kinds):
-        stamps = {data: Stamp.read(data) for data in (ours, theirs)}
+        stamps = {data: PageStamp.read(data) for data in (ours, theirs)}
         return max(stamps, key=lambda data: (stamps[data].edition, stamps[data].intact))
     return None
 
@@ -3469,23 +3513,23 @@ class NoteMerge:
         self.base = NoteVersion(Note([], []), "", "")  # From this, the merge is the union.
         with suppress(SyncError):
             self.base = self.read(base)
-        sides = map(self.read, (ours, theirs))
+        versions = map(self.read, (ours, theirs))
         self.synced, self.edited = sorted(
-            sides, key=lambda side: (side.revision == self.base.revision, side.last_synced)
+            versions, key=lambda side: (side.revision == self.base.revision, side.last_synced)
         )
 
     def read(self, data: bytes) -> NoteVersion:
-        page = Page.parse(data, self.name)
+        page = MarkdownFile.parse(data, self.name)
         properties, entries = page.properties(), self.base.note.entries
         revision = properties.get("revision", "")
-        known = Known(entries) if entries and revision == self.base.revision else None
+        known = ExpectedEntries(entries) if entries and revision == self.base.revision else None
         note = self.store.parse_note(page, self.name, known)
         return NoteVersion(note, revision, properties.get("last_synced", ""))
 
     def result(self) -> bytes:
         synced = self.synced.note  # Text that it took back from a formatter is no edit of its own.
-        restored = Known(block.text for block in synced.blocks if block.fenced)
-        base, edited = (restored.undo_formatters(side.note) for side in (self.base, self.edited))
+        restored = ExpectedEntries(block.text for block in synced.blocks if block.fenced)
+        base, edited = (restored.without_formatting(side.note) for side in (self.base, self.edited))
         notes = base, synced, edited
         pins = edited.pins_dropped(base.entries, synced.entries) - base.pins()  # Set meanwhile.
         common = self.store.base_without(base.entries, pins)
@@ -3522,8 +3566,8 @@ class NoteMerge:
         ]
         blocks = []
         for key in merge(*map(list, by_key)).entries:
-            old, sides = base.get(key), [side[key] for side in (synced, edited) if key in side]
-            changed = list(dict.fromkeys(block for block in sides if block != old)) or sides[:1]
+            old, edits = base.get(key), [side[key] for side in (synced, edited) if key in side]
+            changed = list(dict.fromkeys(block for block in edits if block != old)) or edits[:1]
             blocks.append(changed[0])
             if old and len(changed) == 2:
                 titles = merge(*([b.title] if b.title else [] for b in (old, *changed))).entries
@@ -3558,7 +3602,7 @@ IN_TRANSIT = rf"{re.escape(TEMPORARY)}.*|[.~].*\.(tmp|swp)|.*\.(icloud|crswap|pa
 BACKUPS_KEPT = 50
 BACKUP_STAMP = "%Y%m%dT%H%M%S"
 HERMES_LOCK_WAIT = 10  # All time limits are in seconds.
-TURN_WAIT = 90
+RUN_LOCK_WAIT = 90
 INDEX_LOCK_WAIT = 5
 PROCESS_LIMIT = 30
 SLOW_PROCESS_LIMIT = 90
@@ -3707,7 +3751,7 @@ def write_file(
     return True
 
 
-def duplicate(source: Path, target: Path) -> None:
+def link_or_copy(source: Path, target: Path) -> None:
     """Give a file a second name, which must be new, in one step. FAT can only copy it."""
     try:
         os.link(source, target)
@@ -3812,7 +3856,7 @@ def try_lock(descriptor: int) -> bool:
 
 
 @contextmanager
-def holding(descriptor: int, path: Path, holder: str, wait: float) -> Iterator[int]:
+def hold_lock(descriptor: int, path: Path, holder: str, wait: float) -> Iterator[int]:
     try:
         deadline = time.monotonic() + wait
         while not try_lock(descriptor):
@@ -3834,7 +3878,7 @@ def lock_file(path: Path, holder: str, wait: float) -> AbstractContextManager[in
         make_folder(path.parent)
         path.touch(0o600)
         inherit_owner(path, path.parent)
-    return holding(os.open(path, os.O_RDWR), path, holder, wait)
+    return hold_lock(os.open(path, os.O_RDWR), path, holder, wait)
 
 
 def lock_folder(folder: Path, stand_in: Path) -> AbstractContextManager[int]:
@@ -3843,13 +3887,13 @@ def lock_folder(folder: Path, stand_in: Path) -> AbstractContextManager[int]:
         descriptor = os.open(folder, os.O_RDONLY)
         try:
             try_lock(descriptor)
-            return holding(descriptor, folder, "another run", TURN_WAIT)
+            return hold_lock(descriptor, folder, "another run", RUN_LOCK_WAIT)
         except OSError:
             os.close(descriptor)
-    return lock_file(stand_in, "another run", TURN_WAIT)
+    return lock_file(stand_in, "another run", RUN_LOCK_WAIT)
 
 
-class Finished(NamedTuple):
+class ProcessResult(NamedTuple):
     code: int
     output: bytes
     errors: bytes
@@ -3865,7 +3909,7 @@ class Finished(NamedTuple):
 
 def run_process(
     command: Sequence[str] | str, label: str, stdin: bytes = b"", limit: float = 0, **options: Any
-) -> Finished:
+) -> ProcessResult:
     """Run a program with no terminal to prompt on. Stop it and its children after `limit`."""
     limit = limit or SLOW_PROCESS_LIMIT
     pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
@@ -3886,7 +3930,7 @@ def run_process(
                     os.killpg(process.pid, signal.SIGTERM)  # Lets git remove its own lock files.
                     process.wait(2)
             process.kill()
-    return Finished(process.returncode, output, errors)
+    return ProcessResult(process.returncode, output, errors)
 
 
 def real_home() -> Path:
@@ -3912,7 +3956,7 @@ def which(program: str) -> str | None:
     return shutil.which(program) or shutil.which(f"{program}.exe")
 
 
-def own_file(*names: str) -> Path | None:
+def file_beside_engine(*names: str) -> Path | None:
     """Return the first of these files that lies beside the engine."""
     return next(filter(Path.is_file, map(Path(__file__).resolve().with_name, names)), None)
 
@@ -3927,8 +3971,8 @@ def command_line(program: str, *arguments: object, **options: object) -> str:
     start = [program]
     if program in (SYNC_PROGRAM, ARCHIVE_PROGRAM):
         installed = Path(os.path.abspath(sys.argv[0])).parent / program
-        source = own_file(f"{program.replace('-', '_')}.py", f"{program}.py")
-        script = own_file(f"{program}.sh") or source
+        source = file_beside_engine(f"{program.replace('-', '_')}.py", f"{program}.py")
+        script = file_beside_engine(f"{program}.sh") or source
         if found := which(str(installed)):
             start = [program if which(program) == found else str(installed)]
         elif script and os.access(script, os.X_OK) and not WINDOWS:
@@ -3953,7 +3997,7 @@ TRUTHS = ("true", "yes", "y", "on", "1", "approve", "enabled")
 PROFILE_FILES = ("config.yaml", ".env", "SOUL.md", "profile.yaml", "auth.json", "state.db")
 
 
-class Config:
+class ConfigFile:
     """One config.yaml."""
 
     def __init__(self, path: Path) -> None:
@@ -4001,7 +4045,7 @@ class SecretsRecord(NamedTuple):
     values: Mapping[str, str] = {}  # The credential for each mark.
 
 
-class PurgeRecord(NamedTuple):
+class ForgottenRecord(NamedTuple):
     purged: Mapping[str, Sequence[str]] = {}  # For a text's digest, the revisions before `forget`.
 
 
@@ -4011,9 +4055,9 @@ class Profile:
     def __init__(self, root: Path, name: str = "default") -> None:
         self.root, self.name, self.is_default = root, name, name == "default"
         self.home = root if self.is_default else root / "profiles" / name
-        self.records = self.home / "memory-sync"
-        self.backlog, self.revisions = self.records / "backlog", self.records / "revisions"
-        self.note_backups, self.skill_backups = self.records / "notes", self.records / "skills"
+        self.state_dir = self.home / "memory-sync"
+        self.backlog, self.revisions = self.state_dir / "backlog", self.state_dir / "revisions"
+        self.note_backups, self.skill_backups = self.state_dir / "notes", self.state_dir / "skills"
         self.saved_masks: Mapping[str, str] = {}  # What the record is known to hold.
 
     @staticmethod
@@ -4025,8 +4069,8 @@ class Profile:
     @staticmethod
     def locate(home: str | None) -> Profile:
         """Return the profile whose home this is, whether or not it exists."""
-        given = home or os.environ.get("HERMES_HOME")
-        path = Path(os.path.abspath(expand(given))) if given else Profile.default_root()
+        named = home or os.environ.get("HERMES_HOME")
+        path = Path(os.path.abspath(expand(named))) if named else Profile.default_root()
         return (
             Profile(path.parents[1], path.name) if path.parent.name == "profiles" else Profile(path)
         )
@@ -4076,7 +4120,7 @@ class Profile:
         named = ["-p", self.name] if self.name_in_commands else []
         return command_line("hermes", *named, *arguments)
 
-    def run_hermes(self, *arguments: str) -> Finished:
+    def run_hermes(self, *arguments: str) -> ProcessResult:
         environment = {**os.environ, "HERMES_HOME": str(self.root), "NO_COLOR": "1"}
         command = [which("hermes") or "hermes", "-p", self.name, *arguments]
         return run_process(command, f"hermes {arguments[0]}", env=environment)
@@ -4093,19 +4137,19 @@ class Profile:
             return nullcontext()
         return lock_file(self.home / f"{store.file}.lock", "Hermes", HERMES_LOCK_WAIT)
 
-    def take_turn(self) -> AbstractContextManager[object]:
+    def run_lock(self) -> AbstractContextManager[object]:
         """Keep our other runs out of this profile."""
-        return lock_file(self.records / "lock", "another run", TURN_WAIT)
+        return lock_file(self.state_dir / "lock", "another run", RUN_LOCK_WAIT)
 
     @cached_property
-    def hermes(self) -> Installation:
-        return Installation(self.root)
+    def hermes(self) -> InstalledHermes:
+        return InstalledHermes(self.root)
 
     @cached_property
-    def configs(self) -> list[Config]:
+    def configs(self) -> list[ConfigFile]:
         """Return the config files, the one that wins first."""
         managed = Path(os.environ.get("HERMES_MANAGED_DIR") or "/etc/hermes")
-        return [Config(folder / "config.yaml") for folder in (managed, self.home)]
+        return [ConfigFile(folder / "config.yaml") for folder in (managed, self.home)]
 
     def option(self, section: str, key: str) -> Yaml | None:
         return next(filter(None, (config.get(section, key) for config in self.configs)), None)
@@ -4140,21 +4184,23 @@ class Profile:
         return not store.switch_key or self.flag(store.switch_key, True)
 
     @cached_property
-    def staged(self) -> list[Staged]:
+    def staged(self) -> list[StagedWrite]:
         """Return the writes that await approval, the oldest first."""
         files = {}
         for path in (self.home / "pending/memory").glob("[!.]*.json"):
             files[path.stem] = 0, b""
             with suppress(SyncError, OSError):
                 files[path.stem] = path.stat().st_mtime_ns, read_file(path) or b""
-        return [Staged.parse(name, files[name][1]) for name in sorted(files, key=files.__getitem__)]
+        return [
+            StagedWrite.parse(name, files[name][1]) for name in sorted(files, key=files.__getitem__)
+        ]
 
     @cached_property
     def masks(self) -> Masks:
         """Masking is off only where that is plainly asked for."""
         is_on = True
         with suppress(SyncError, OSError):
-            is_on = (os.environ.get(SECRETS_KEY) or self.recorded(SECRETS_KEY)).lower() != "keep"
+            is_on = (os.environ.get(SECRETS_KEY) or self.setting(SECRETS_KEY)).lower() != "keep"
         self.saved_masks = self.secrets().get(SecretsRecord).values
         return Masks(dict(self.saved_masks), set(), is_on, os.urandom(16).hex())
 
@@ -4163,10 +4209,10 @@ class Profile:
             vars(self).pop(name, None)
 
     def secrets(self) -> RecordFile:
-        return RecordFile(self.records / "secrets.json")
+        return RecordFile(self.state_dir / "secrets.json")
 
-    def purges(self) -> RecordFile:
-        return RecordFile(self.records / "forgotten.json")
+    def forgotten(self) -> RecordFile:
+        return RecordFile(self.state_dir / "forgotten.json")
 
     def backups(self, store: Store) -> list[Path]:
         """Return our copies of a memory file, those in any `Backlog` included."""
@@ -4186,7 +4232,7 @@ class Profile:
         path, environment = self.home / ".env", {**os.environ, "HOME": str(real_home())}
         return Dotenv(read_file(path), path).get(key, environment)
 
-    def record(self, key: str, value: str) -> list[str]:
+    def set_env(self, key: str, value: str) -> list[str]:
         """Add a line to `.env`, where the last one for a key wins. Returns what to tell."""
         if self.dotenv(key) == value:
             return []
@@ -4197,12 +4243,12 @@ class Profile:
         write_file(path, data + separator + os.fsencode(Dotenv.line(key, value)) + b"\n")
         return [f"Recorded {key} in {path}"]
 
-    def recorded(self, key: str) -> str:
+    def setting(self, key: str) -> str:
         """Return a setting from this home's `.env` or `config.yaml`, else from the root's."""
         for profile in [self] if self.is_default else [self, self.root_profile]:
             if value := profile.dotenv(key):
                 return value
-            setting = Config(profile.home / "config.yaml").top.get(key)
+            setting = ConfigFile(profile.home / "config.yaml").top.get(key)
             if setting and setting.texts():
                 return setting.texts()[0]
         return ""
@@ -4216,16 +4262,16 @@ class Profile:
             )
         return path
 
-    def find_vault(self, given: str | None = None) -> Path:
-        setting = given or os.environ.get(VAULT_KEY) or self.recorded(VAULT_KEY)
+    def find_vault(self, named: str | None = None) -> Path:
+        setting = named or os.environ.get(VAULT_KEY) or self.setting(VAULT_KEY)
         vault = expand(setting or "~/Documents/Obsidian Vault")
-        if not given and not vault.is_absolute():
+        if not named and not vault.is_absolute():
             cause = f"{vault} is a relative path"
             raise SyncError(VAULT_KEY, cause, "Give the whole path, or start it with ~/.")
         return self.on_one_line(vault.resolve())
 
-    def find_folder(self, given: str | None = None) -> str:
-        setting = given or os.environ.get(FOLDER_KEY) or self.recorded(FOLDER_KEY)
+    def find_folder(self, named: str | None = None) -> str:
+        setting = named or os.environ.get(FOLDER_KEY) or self.setting(FOLDER_KEY)
         folder = Path(setting or DEFAULT_FOLDER)
         if folder.anchor or not folder.parts or {"..", ".git"} & set(folder.parts):
             remedy = "Use a name such as _hermes."
@@ -4240,7 +4286,7 @@ class Profile:
         return setting.lower()
 
 
-class Installation:
+class InstalledHermes:
     """Asks the installed Hermes's own code, under its own Python, and each question only once."""
 
     NOT_HERMES = 9
@@ -4311,7 +4357,7 @@ for file in filter(pathlib.Path.exists, [top / "hermes_cli/__init__.py", top / "
         parses: bool | None = self.ask(self.PARSE, text)
         return parses
 
-    def refuses(self, config: Config) -> bool:
+    def refuses(self, config: ConfigFile) -> bool:
         if (parses := self.parses(config.text)) is None:
             return bool(config.repeated_keys) and self.version > (0, 19)
         return not parses
@@ -4325,7 +4371,7 @@ for file in filter(pathlib.Path.exists, [top / "hermes_cli/__init__.py", top / "
 
     def run(self, code: str, question: str) -> Any:
         program = f"{self.PRELUDE}{code}print(json.dumps(answer))"
-        for paths in self.clues():
+        for paths in self.candidate_paths():
             checkouts = [path for path in paths if os.path.isdir(os.path.join(path, "tools"))]
             pythons = (path for path in paths if re.search(r"[/\\]python[\d.]*(\.exe)?$", path))
             for python in unique(filter(None, map(which, pythons))):
@@ -4338,10 +4384,10 @@ for file in filter(pathlib.Path.exists, [top / "hermes_cli/__init__.py", top / "
                     raise SyncError(python, cause, "Reinstall Hermes, or pass --trust.")
         return None
 
-    def clues(self) -> Iterator[list[str]]:
+    def candidate_paths(self) -> Iterator[list[str]]:
         """Yield sets of paths that may include Hermes's Python and its checkout, the best first."""
         if command := which("hermes"):
-            yield self.named_by(command)
+            yield self.paths_in_launcher(command)
             # Only its paths are used: the command that this prints may start an update.
             with suppress(SyncError, ValueError, TypeError):
                 asked = [command, "--print-runtime-command"]
@@ -4351,7 +4397,7 @@ for file in filter(pathlib.Path.exists, [top / "hermes_cli/__init__.py", top / "
         venvs = [f"{checkout}/{venv}/python" for venv in ("venv/bin", ".venv/bin", "venv/Scripts")]
         yield [*venvs, sys.executable, str(checkout)]
 
-    def named_by(self, command: str, depth: int = 5) -> list[str]:
+    def paths_in_launcher(self, command: str, depth: int = 5) -> list[str]:
         """Return the paths that a launcher names, and those of the launchers that it starts."""
         with open(command, "rb") as launcher:
             text = decode_leniently(launcher.read(2**16))
@@ -4361,7 +4407,7 @@ for file in filter(pathlib.Path.exists, [top / "hermes_cli/__init__.py", top / "
         paths = list(named)
         for path in unique(named) if depth else ():
             if re.match(r"\.?hermes", os.path.basename(path)) and os.path.isfile(path):
-                paths += self.named_by(path, depth - 1)
+                paths += self.paths_in_launcher(path, depth - 1)
         return [*paths, str(Path(command).resolve().with_name("python"))]
 
 
@@ -4485,7 +4531,9 @@ class InstalledSkills:
             except (SyncError, OSError) as error:
                 self.unseen.append(SyncError.of(error))
                 continue
-            head = Yaml(Page.split(decode_leniently(data[:16384])).frontmatter or "").mapping()
+            head = Yaml(
+                MarkdownFile.split(decode_leniently(data[:16384])).frontmatter or ""
+            ).mapping()
             name, description = (head.get(key, Yaml()).text() for key in ("name", "description"))
             name = name or os.path.basename(folder)
             origin = "custom"
@@ -4509,7 +4557,7 @@ class InstalledSkills:
 
 TRAILER, MACHINE_TRAILER = "Hermes-Sync-Source", "Hermes-Sync-Machine"
 LOCKED = b".lock': File exists"
-MOVED_ON = b"but expected"  # Another git has changed the branch since ours read it.
+BRANCH_MOVED = b"but expected"  # Another git has changed the branch since ours read it.
 DAMAGED = rb"""(?xm) ^(fatal|error): .*
     ( be[ ]broken | reference[ ]broken | corrupt | object[ ]file.*is[ ]empty | bad[ ]object
     | bad[ ]signature | smaller[ ]than[ ]expected | invalid[ ](sha1|HEAD) )
@@ -4536,7 +4584,10 @@ SETTINGS = (
     *("core.fsync=all", "core.fsyncObjectFiles=true"),  # From git 2.36 on, and before it.
     *("core.safecrlf=false", "log.diffMerges=separate", "trailer.separators=:"),
 )
-NO_UPKEEP = ("gc.auto=0", "maintenance.auto=false")  # It would run on with a `Claim`'s index.
+NO_UPKEEP = (
+    "gc.auto=0",
+    "maintenance.auto=false",
+)  # It would run on with a `GitWriteGuard`'s index.
 UNFINISHED = {
     "MERGE_HEAD": "merge",
     "rebase-merge": "rebase",
@@ -4550,7 +4601,7 @@ PLAIN_FILE = "100644"  # A mode.
 MODIFIED, DELETED, IGNORED = " M", " D", "!!"  # As `git status` spells them.
 
 
-class Version(NamedTuple):
+class FileVersion(NamedTuple):
     """One file, as one commit changed it. A blob of "" is no file."""
 
     commit: str
@@ -4561,11 +4612,11 @@ class Version(NamedTuple):
     new: str
 
 
-class Killed(SyncError):
+class GitKilled(SyncError):
     """A git ended without the chance to remove its locks."""
 
 
-class Difference(NamedTuple):
+class FileDiff(NamedTuple):
     """One file before and after, each as `MODE ID`. A mode of zeros is no file."""
 
     old: str
@@ -4639,7 +4690,7 @@ class Repo:
 
     def attempt(
         self, verb: str, *arguments: str, stdin: bytes = b"", slow: bool = False
-    ) -> Finished:
+    ) -> ProcessResult:
         """Run git, waiting briefly where another git holds a lock."""
         command = [git_program(), *self.overrides(verb, stdin), verb, *arguments]
         limit = SLOW_PROCESS_LIMIT if slow else PROCESS_LIMIT
@@ -4650,13 +4701,13 @@ class Repo:
             result = run_process(command, f"git {verb}", stdin, limit, **options)
             result = result._replace(errors=re.sub(rb".*fsyncObjectFiles.*\n", b"", result.errors))
             if result.code < 0 or 129 < result.code < 160:  # A shell adds 128 to the signal.
-                raise Killed(self.top, f"git {verb} was killed", "The next run carries on.")
-            is_busy = LOCKED in result.errors or MOVED_ON in result.errors
+                raise GitKilled(self.top, f"git {verb} was killed", "The next run carries on.")
+            is_busy = LOCKED in result.errors or BRANCH_MOVED in result.errors
             if not result.code or not is_busy or time.monotonic() > deadline:
                 return result
             time.sleep(0.1)
 
-    def checked(self, verb: str, result: Finished) -> bytes:
+    def checked(self, verb: str, result: ProcessResult) -> bytes:
         if not result.code:
             return result.output
         if LOCKED in result.errors:
@@ -4759,14 +4810,14 @@ class Repo:
         lines = os.fsdecode(self.git("status", *options, "--", self.pathspec(folder))).split("\0")
         return {self.top / line[3:]: line[:2] for line in lines if line and line[-1] != "/"}
 
-    def diff(self, *sides: str) -> dict[str, Difference]:
+    def diff(self, *commits: str) -> dict[str, FileDiff]:
         """Compare two commits or, with `--cached`, HEAD and the index."""
         options = ("--raw", "-z", "--no-abbrev", "--no-renames", "--ignore-submodules=none")
-        fields = os.fsdecode(self.git("diff", *options, *sides, "--")).split("\0")
+        fields = os.fsdecode(self.git("diff", *options, *commits, "--")).split("\0")
         differences = {}
         for line, name in zip(fields[::2], fields[1::2]):
             old_mode, new_mode, old, new, _ = line[1:].split()
-            differences[name] = Difference(f"{old_mode} {old}", f"{new_mode} {new}")
+            differences[name] = FileDiff(f"{old_mode} {old}", f"{new_mode} {new}")
         return differences
 
     def store(self, path: Path, data: bytes) -> str:
@@ -4788,7 +4839,7 @@ class Repo:
         self.require_filters(files)
         options = self.commit_options(subject, source)
         is_plain = all(files[path] == MODIFIED and not self.filters[path] for path in files)
-        with Claim(self).on_index(list(map(self.relative, files))) as claim:
+        with GitWriteGuard(self).on_index(list(map(self.relative, files))) as guard:
             # One call does, but not for new files. It would encrypt each twice, and is quadratic.
             if is_plain and len(files) < 100:
                 only = ("--only", "--pathspec-from-file=-", "--pathspec-file-nul")
@@ -4800,13 +4851,13 @@ class Repo:
                     return True
             update = ("--add", "--remove", "--replace", "-z", "--stdin")
             self.git("update-index", *update, stdin=self.names(files), slow=slow)
-            return claim.commit(*options, slow=slow)
+            return guard.commit(*options, slow=slow)
 
     def commit_text(self, path: Path, data: bytes, subject: str, source: str) -> None:
         """Commit a version of a file without writing it to the work tree."""
-        with Claim(self).on_index([self.relative(path)]) as claim:
+        with GitWriteGuard(self).on_index([self.relative(path)]) as guard:
             self.set_index({self.relative(path): f"{PLAIN_FILE} {self.store(path, data)}"})
-            claim.commit(*self.commit_options(subject, source))
+            guard.commit(*self.commit_options(subject, source))
 
     @staticmethod
     def commit_options(subject: str, source: str) -> tuple[str, ...]:
@@ -4815,7 +4866,7 @@ class Repo:
             message += f"\n{MACHINE_TRAILER}: {machine}"
         return "-q", "-m", message
 
-    def tidy(self) -> None:
+    def pack_objects(self) -> None:
         """Let git pack its objects. As it does, we judge their number by one folder in 256."""
         is_due = len(list_folder(self.git_dir / "objects/17")) > 27
         if is_due and self.config.get("maintenance.auto") != "false":
@@ -4839,7 +4890,7 @@ class Repo:
         unborn = result.code and not re.search(DAMAGED, result.errors) and not self.resolve("HEAD")
         return "" if unborn else os.fsdecode(self.checked("log", result))
 
-    def versions(self, paths: Iterable[Path], *arguments: str) -> list[Version]:
+    def versions(self, paths: Iterable[Path], *arguments: str) -> list[FileVersion]:
         """Return the changes to these files or folders, newest first."""
         keys = f"key={TRAILER},key={MACHINE_TRAILER}"
         pretty = f"%x01%H %ct %(trailers:{keys},valueonly,separator=%x20)"
@@ -4851,7 +4902,9 @@ class Repo:
             commit, moment, source = header.split(" ", 2)
             for status, path in zip(fields[::2], fields[1::2]):
                 old, new = (blob if blob.strip("0") else "" for blob in status.split()[2:4])
-                versions.append(Version(commit[:8], int(moment), source.strip(), path, old, new))
+                versions.append(
+                    FileVersion(commit[:8], int(moment), source.strip(), path, old, new)
+                )
         times = self.plausible_times([version.seconds for version in versions])
         return [version._replace(seconds=moment) for version, moment in zip(versions, times)]
 
@@ -4890,12 +4943,12 @@ class Repo:
         return blobs
 
     @property
-    def purge_list(self) -> Path:
+    def forgotten_list(self) -> Path:
         return self.git_dir / SYNC_PROGRAM / "forgotten-blobs"
 
-    def purged_blobs(self) -> dict[str, str]:
+    def forgotten_blobs(self) -> dict[str, str]:
         """Return each blob that has a forgotten entry, with the one that replaces it, or "-"."""
-        words = decode_leniently(read_file(self.purge_list)).split()
+        words = decode_leniently(read_file(self.forgotten_list)).split()
         return dict(zip(words[::2], words[1::2]))
 
     def plain_blobs(self, ids: Iterable[str]) -> dict[str, bytes]:
@@ -4909,14 +4962,14 @@ class Repo:
         return len(list(filter(None, blobs.values())))
 
 
-class Exposure:
+class PlainVersions:
     """What some versions of our files show to whoever has the repository."""
 
-    def __init__(self, repo: Repo, versions: Sequence[Version]) -> None:
+    def __init__(self, repo: Repo, versions: Sequence[FileVersion]) -> None:
         self.blobs = repo.plain_blobs(blob for v in versions for blob in (v.old, v.new))
         self.plain = [version for version in versions if version.new in self.blobs]
 
-    def with_credentials(self, known: Collection[str] = ()) -> Iterator[Version]:
+    def with_credentials(self, known: Collection[str] = ()) -> Iterator[FileVersion]:
         """Yield the versions that add a credential, or one of these values."""
 
         def credentials(path: str, blob: str) -> frozenset[str]:
@@ -4929,7 +4982,7 @@ class Exposure:
                 yield version
 
 
-class Claim:
+class GitWriteGuard:
     """Our hold on a repository while git writes to it, from which a later run can mend a kill.
 
     Nothing shows whose a lock of git's is. So we take `index.lock` ourselves, as a second name of
@@ -4965,7 +5018,7 @@ class Claim:
     @contextmanager
     def turn(self) -> Iterator[None]:
         """Wait for any git of ours, and mend what it left if it was killed."""
-        with lock_file(self.folder / "lock", "an earlier git of ours", TURN_WAIT) as descriptor:
+        with lock_file(self.folder / "lock", "an earlier git of ours", RUN_LOCK_WAIT) as descriptor:
             self.repo.descriptors = [descriptor]
             try:
                 if self.file.exists():
@@ -4983,12 +5036,12 @@ class Claim:
                 self.flush_refs()
             except BaseException as error:
                 with suppress(SyncError, OSError):  # Or else the next run does it.
-                    self.mend(was_killed=isinstance(error, Killed))
+                    self.mend(was_killed=isinstance(error, GitKilled))
                 raise
             self.file.unlink()
 
     @contextmanager
-    def on_index(self, names: Collection[str] = ()) -> Iterator[Claim]:
+    def on_index(self, names: Collection[str] = ()) -> Iterator[GitWriteGuard]:
         with self.on_refs(names):
             self.lock_index()
             with self.copy_of_index():
@@ -4998,7 +5051,7 @@ class Claim:
     def flush_refs(self) -> None:
         """Git flushes no settings and no symbolic ref, and before 2.36 no ref at all."""
         common = self.repo.common_dir
-        for path in filter(self.made_meanwhile, [common / "config", *common.glob("refs/**/*")]):
+        for path in filter(self.is_from_our_git, [common / "config", *common.glob("refs/**/*")]):
             flush(path)
 
     def lock_index(self) -> None:
@@ -5007,7 +5060,7 @@ class Claim:
             if time.monotonic() > deadline:
                 raise SyncError(self.index_lock, "git is locked", UNLOCK)
             try:
-                duplicate(self.file, self.index_lock)
+                link_or_copy(self.file, self.index_lock)
             except FileExistsError:
                 time.sleep(0.05)
 
@@ -5019,7 +5072,7 @@ class Claim:
             remove_folder(self.scratch)
             make_folder(self.scratch)
             if index.exists():
-                duplicate(index, copy)
+                link_or_copy(index, copy)
             self.repo.variables["GIT_INDEX_FILE"] = str(copy)
             yield
             if copy.exists():
@@ -5036,7 +5089,7 @@ class Claim:
         if self.names.isdisjoint(staged):
             return False
         if owners := {name: file.old for name, file in staged.items() if name not in self.names}:
-            duplicate(index, whole)
+            link_or_copy(index, whole)
             self.repo.set_index(owners)
         self.repo.git("commit", *options, slow=slow)
         if owners:
@@ -5071,7 +5124,7 @@ class Claim:
                     self.index_lock.unlink(missing_ok=True)
         self.file.unlink()
 
-    def made_meanwhile(self, path: Path) -> bool:
+    def is_from_our_git(self, path: Path) -> bool:
         """Tell whether a file was written while the claim's git could have been running."""
         with suppress(FileNotFoundError):
             return 0 <= path.lstat().st_mtime - self.file.stat().st_mtime < self.LIFETIME
@@ -5082,7 +5135,7 @@ class Claim:
         locks = [repo.common_dir / f"refs/heads/{repo.branch}.lock"]
         for folder in {repo.git_dir, repo.common_dir}:
             locks += [lock for name in self.LOCKS for lock in folder.glob(f"{name}.lock")]
-        found = {lock: lock.stat() for lock in locks if self.made_meanwhile(lock)}
+        found = {lock: lock.stat() for lock in locks if self.is_from_our_git(lock)}
         time.sleep(1 if found else 0)  # A living git would have let go by then.
         for lock, status in found.items():
             with suppress(FileNotFoundError):
@@ -5095,7 +5148,7 @@ class Claim:
         for path in repo.changed(repo.top):
             if repo.relative(path) in self.names and os.path.lexists(path) and not path.is_dir():
                 found = os.fsencode(os.readlink(path)) if path.is_symlink() else path.read_bytes()
-                new = repo.show(incoming, path) if self.made_meanwhile(path) else None
+                new = repo.show(incoming, path) if self.is_from_our_git(path) else None
                 if new is not None and new.startswith(found.rstrip(b"\0")):
                     path.unlink()
                     with suppress(OSError):
@@ -5167,7 +5220,7 @@ class MergeDriver:
         """Tell whether a skills index above this file lists it."""
         for folder in (skills.parent for skills in path.parents if skills.name == "skills"):
             with suppress(ValueError):
-                copies = Inventory.parse(read_file(folder / SKILLS_INDEX)).copies()
+                copies = SkillsIndex.parse(read_file(folder / SKILLS_INDEX)).copies()
                 if path.relative_to(folder).as_posix() in copies:
                     return True
         return False
@@ -5182,7 +5235,7 @@ class Pull:
     def run(self) -> bool:
         """Returns whether that brought anything."""
         repo, upstream = self.repo, self.remote.upstream
-        with Claim(repo).on_refs():
+        with GitWriteGuard(repo).on_refs():
             repo.git("fetch", "-q", self.remote.name, slow=True)
         theirs = repo.resolve(upstream)
         if not theirs or repo.attempt("merge-base", "--is-ancestor", theirs, "HEAD").code == 0:
@@ -5191,15 +5244,15 @@ class Pull:
         self.require_not_rewritten(theirs)
         if repo.is_on("merge.verifySignatures"):
             repo.git("verify-commit", theirs)
-        with Claim(repo).on_index() as claim:
+        with GitWriteGuard(repo).on_index() as guard:
             ours = repo.resolve("HEAD")
-            target = self.merge(ours, theirs, claim.scratch) if ours else theirs
+            target = self.merge(ours, theirs, guard.scratch) if ours else theirs
             empty = repo.ask("hash-object", "-t", "tree", "--stdin") if not ours else ""
             names = repo.diff(ours or empty, target)
             for path, status in repo.changed(repo.top).items():
                 if repo.relative(path) in names and status not in (DELETED, IGNORED):
                     raise SyncError(path, "the pull would overwrite this", "Commit or stash it.")
-            claim.announce(names, ours, target)
+            guard.announce(names, ours, target)
             repo.git("merge", "-q", "--ff-only", "--no-verify-signatures", target, slow=True)
             for name in names:
                 flush(repo.top / name)
@@ -5216,7 +5269,7 @@ class Pull:
         A merge would bring the entry back. Having the text is no sign of that, since a phone's edit
         may have it too: our own history must hold what that very version becomes without it.
         """
-        repo, remote, replacements = self.repo, self.remote, self.repo.purged_blobs()
+        repo, remote, replacements = self.repo, self.remote, self.repo.forgotten_blobs()
         if not replacements:
             return
         ours = self.blobs(self.folders, "HEAD")
@@ -5304,7 +5357,7 @@ class Pull:
         return SyncError(self.repo.top, cause, f"Run {pull}")
 
 
-class Behind(SyncError):
+class RemoteAhead(SyncError):
     """A push failed because the remote has moved on."""
 
 
@@ -5336,18 +5389,18 @@ class Remote:
         self.require_safe_push(folders)
         first = [] if tracked else ["--set-upstream"]
         target = f"HEAD:refs/heads/{self.branch}"
-        with Claim(repo).on_refs():
+        with GitWriteGuard(repo).on_refs():
             result = repo.attempt("push", "-q", *first, self.name, target, slow=True)
             if result.code and re.search(rb"\[rejected\]|incorrect old value", result.errors):
                 cause = "not pushed: it has commits that this vault lacks"
-                raise Behind(self.name, cause, "Add --pull.")
+                raise RemoteAhead(self.name, cause, "Add --pull.")
             repo.checked("push", result)
         return True
 
     def require_safe_push(self, folders: Iterable[Path]) -> None:
         """Raise if the push would publish memory. The blobs decide, not the name of a filter."""
         versions = self.repo.versions(folders, "-m", "HEAD", "--not", f"--remotes={self.name}")
-        exposure = Exposure(self.repo, versions)
+        exposure = PlainVersions(self.repo, versions)
         if version := next(exposure.with_credentials(), None):
             cause = f"not pushed: commit {version.commit} holds a credential"
             remedy = "Replace the credential, then run git push yourself once."
@@ -5399,7 +5452,7 @@ CONFLICT_COPY = rf"""(?xi) {OUR_NAME}
 """
 
 
-class OurWrite(NamedTuple):
+class WriteRecord(NamedTuple):
     """The record of our last write to a memory file."""
 
     digest: str = ""
@@ -5414,7 +5467,7 @@ class LocalRecord(NamedTuple):
     texts: Sequence[str] = ()  # As in `Snapshot.local`.
 
 
-class Seat(NamedTuple):
+class MachineIdentity(NamedTuple):
     """The record of which machine a home is in one vault."""
 
     machine: str = ""
@@ -5428,13 +5481,13 @@ class SharingRecord(NamedTuple):
 
 
 class Event(NamedTuple):
-    version: Version
+    version: FileVersion
     store: Store
     source: str
     change: Change
 
 
-class History:
+class NoteHistory:
     """The versions of some notes, whichever tool committed them."""
 
     def __init__(self, place: Place, stores: Iterable[Store]) -> None:
@@ -5453,7 +5506,7 @@ class History:
             self.parsed[blob] = self.place.old_entries(self.stores[path], self.blobs.get(blob))
         return self.parsed[blob]
 
-    def before(self, version: Version) -> list[str]:
+    def before(self, version: FileVersion) -> list[str]:
         """Return the entries before a version, looking past damaged and deleted notes."""
         entries = self.entries(version.path, version.old)
         if entries is None:
@@ -5462,11 +5515,13 @@ class History:
             entries = next((entries for entries in found if entries is not None), [])
         return entries
 
-    def source(self, version: Version) -> str:
+    def source(self, version: FileVersion) -> str:
         """Without our trailer, a later `last_synced` shows that a sync wrote the note."""
         if version.source:
             return version.source
-        pages = (Page.split(decode_leniently(self.blobs[b])) for b in (version.old, version.new))
+        pages = (
+            MarkdownFile.split(decode_leniently(self.blobs[b])) for b in (version.old, version.new)
+        )
         old, new = (page.properties().get("last_synced", "") for page in pages)
         return "agent" if to_the_minute(new) > to_the_minute(old) else "vault"
 
@@ -5477,21 +5532,23 @@ class History:
                 continue
             store, source = self.stores[version.path], self.source(version)
             for change in store.changes(self.before(version), after):
-                if list(map(Known.key, change.old)) != list(map(Known.key, change.new)):
+                if list(map(ExpectedEntries.key, change.old)) != list(
+                    map(ExpectedEntries.key, change.new)
+                ):
                     yield Event(version, store, source, change)
 
-    def select_removed(self, sides: Comparison, selector: str, subject: str) -> str:
+    def select_removed(self, comparison: Comparison, selector: str, subject: str) -> str:
         """Return the entry that `selector` selects among those that are gone or about to go."""
-        ever = unique([*sides.base, *sides.hermes, *sides.note.entries])
-        changes = find_changes(ever, sides.merged) + [event.change for event in self.events()]
-        in_note = set(sides.merged)
-        in_both = in_note.intersection(sides.hermes)
+        ever = unique([*comparison.base, *comparison.hermes, *comparison.note.entries])
+        changes = find_changes(ever, comparison.merged) + [event.change for event in self.events()]
+        in_note = set(comparison.merged)
+        in_both = in_note.intersection(comparison.hermes)
         removed = [old for change in changes for old in change.old if old not in in_both]
         gone = unique(removed + [new for c in changes for new in c.new if new not in in_note])
         matches = set(matching(gone, selector))
         # An entry's last wording, which nothing replaced, beats its earlier ones.
         endings = [change for change in changes if matches.intersection(change.old)]
-        last = matches.intersection(unreplaced(endings))
+        last = matches.intersection(lost_entries(endings))
         return last.pop() if len(last) == 1 else select(gone, selector, subject)
 
 
@@ -5501,24 +5558,25 @@ class Place:
     def __init__(
         self,
         profile: Profile,
-        vault: Path,
-        top: Path,
+        vault_dir: Path,
+        tool_dir: Path,
         options: Mapping[str, object],
         machine: str = "",
         is_first: bool = True,
     ) -> None:
-        self.profile, self.vault, self.top, self.machine = profile, vault, top, machine
+        self.profile, self.machine = profile, machine
+        self.vault_dir, self.tool_dir = vault_dir, tool_dir
         self.options = options  # With which a printed command finds this place again.
         self.is_first = is_first  # The first machine has the top folder, and the others one in it.
-        self.base = top if is_first else top / MACHINES / machine
-        self.folder = profile.folder_in(self.base)
-        self.key = digest(str(self.folder))
-        self.revisions, self.archive = profile.revisions, self.folder / "archive"
-        self.record = RecordFile(profile.records / f"place-{self.key}.json")
+        self.machine_dir = tool_dir if is_first else tool_dir / MACHINES / machine
+        self.profile_dir = profile.folder_in(self.machine_dir)
+        self.key = digest(str(self.profile_dir))
+        self.revisions, self.archive_dir = profile.revisions, self.profile_dir / "archive"
+        self.record = RecordFile(profile.state_dir / f"place-{self.key}.json")
         self.synced_with: Sequence[Place] = ()  # Places that this run is about to give notes.
 
     def note(self, store: Store) -> Path:
-        return self.folder / f"{store}.md"
+        return self.profile_dir / f"{store}.md"
 
     def label(self, store: Store | str) -> str:
         return str(store) if self.profile.is_default else f"{self.profile.name}/{store}"
@@ -5537,26 +5595,28 @@ class Place:
         """Return every folder of the home in which a sync writes files."""
         files = [self.profile.memory_file(store) for store in STORES]
         in_home = {path.parent for file in files for path in (file, file.resolve())}
-        in_home |= {self.profile.records, self.revisions, self.profile.note_backups}
+        in_home |= {self.profile.state_dir, self.revisions, self.profile.note_backups}
         return {*in_home, self.profile.backlog}
 
     def other_profiles(self) -> list[str]:
         """Return the names of the other profiles that have notes in this vault."""
         others = (other for other in self.profile.all_profiles() if other.name != self.profile.name)
-        return [p.name for p in others if (p.folder_in(self.base) / f"{USER}.md").exists()]
+        return [p.name for p in others if (p.folder_in(self.machine_dir) / f"{USER}.md").exists()]
 
     def profile_overviews(self) -> dict[str, Path]:
         """Return the overview of each other profile that this machine has in the vault."""
-        folders = {f.name: f for f in self.base.glob(f"{PROFILES}/*")} | {"default": self.base}
+        folders = {f.name: f for f in self.machine_dir.glob(f"{PROFILES}/*")} | {
+            "default": self.machine_dir
+        }
         folders = {name: f for name, f in folders.items() if os.path.exists(f / OVERVIEW)}
         for place in self.synced_with:
-            is_new = place.base == self.base and place.profile.name not in folders
+            is_new = place.machine_dir == self.machine_dir and place.profile.name not in folders
             if is_new and place is not self and len(place.readable()) == len(STORES):
-                folders[place.profile.name] = place.folder
-        return {name: f / OVERVIEW for name, f in sorted(folders.items()) if f != self.folder}
+                folders[place.profile.name] = place.profile_dir
+        return {name: f / OVERVIEW for name, f in sorted(folders.items()) if f != self.profile_dir}
 
     def conflict_copies(self) -> list[str]:
-        names = set(list_folder(self.folder)) - {self.note(store).name for store in STORES}
+        names = set(list_folder(self.profile_dir)) - {self.note(store).name for store in STORES}
         return sorted(filter(self.is_conflict_copy, names.difference(PAGES)))
 
     def is_conflict_copy(self, name: str) -> bool:
@@ -5565,7 +5625,7 @@ class Place:
             return True
         with suppress(SyncError, OSError):
             if re.fullmatch(rf"{OUR_NAME}-.*\.md", name):
-                return Stamp.read(read_vault_file(self.folder / name)).ours
+                return PageStamp.read(read_vault_file(self.profile_dir / name)).ours
         return False
 
     # Sharing
@@ -5575,19 +5635,19 @@ class Place:
         return Machines(self)
 
     def on(self, machine: str, is_first: bool = False) -> Place:
-        return Place(self.profile, self.vault, self.top, self.options, machine, is_first)
+        return Place(self.profile, self.vault_dir, self.tool_dir, self.options, machine, is_first)
 
     def profile_folders(self) -> list[Path]:
-        return [self.base, *sorted(self.base.glob(f"{PROFILES}/*/"))]
+        return [self.machine_dir, *sorted(self.machine_dir.glob(f"{PROFILES}/*/"))]
 
     def is_on_machine(self, path: Path) -> bool:
         """Tell whether a file is this machine's, in any profile."""
-        return self.base in path.parents and self.base / MACHINES not in path.parents
+        return self.machine_dir in path.parents and self.machine_dir / MACHINES not in path.parents
 
     def ledger(self) -> Ledger | None:
         self.require_folder()
         data = self.read_inside(LEDGER)
-        return None if data is None else Ledger.parse(data, self.folder / LEDGER)
+        return None if data is None else Ledger.parse(data, self.profile_dir / LEDGER)
 
     def sharing(self) -> SharingRecord:
         return self.record.get(SharingRecord, "sharing")
@@ -5605,18 +5665,18 @@ class Place:
                 snapshot = snapshot._replace(limit=self.profile.limit(store))
             return snapshot
         limit, note_data = self.profile.limit(store), read_vault_file(note)
-        name = Page.parse(note_data, note).properties().get("revision", "")
-        last, others = self.record.get(Last, store.name), self.other_records()
+        name = MarkdownFile.parse(note_data, note).properties().get("revision", "")
+        last, others = self.record.get(LastSync, store.name), self.other_records()
         tagging = [self.record] if last.revision else others  # A new folder keeps the tags.
         local = [text for each in tagging for text in each.get(LocalRecord, f"{store} local").texts]
         for record in others:  # The note may have moved here, with its vault.
-            there = record.get(Last, store.name)
+            there = record.get(LastSync, store.name)
             knows_more = name != last.revision or record.saved_at > self.record.saved_at
             if name and name == there.revision and knows_more:
                 last = last._replace(pauses=unique([*last.pauses, *there.pauses]))
         last = last._replace(pauses=[pause for pause in last.pauses if pause != PAUSE_OLD_RELEASES])
         revisions = {key: self.revision(store, key) for key in {name, last.revision}}
-        purged = self.profile.purges().get(PurgeRecord).purged
+        purged = self.profile.forgotten().get(ForgottenRecord).purged
         return Snapshot(
             store=store,
             memory_path=memory,
@@ -5635,20 +5695,22 @@ class Place:
 
     def read_inside(self, name: str) -> bytes | None:
         """Return a file below our folder. No link may lead from there to anywhere else."""
-        path = self.folder / name
+        path = self.profile_dir / name
         if "/" in name and has_link(path.parent):
             raise SyncError(path.parent, "is reached through a link", "Make it a plain folder.")
         with suppress(NotADirectoryError):  # A skill's folder may have become a file.
             return read_vault_file(path)
         return None
 
-    def inventory(self, read: Callable[[str], bytes | None] | None = None) -> Inventory:
+    def inventory(self, read: Callable[[str], bytes | None] | None = None) -> SkillsIndex:
         """Return what the skills index lists, now or as `read` gives it."""
         try:
-            return Inventory.parse(*map(read or self.read_inside, (SKILLS_INDEX, OVERVIEW)))
+            return SkillsIndex.parse(*map(read or self.read_inside, (SKILLS_INDEX, OVERVIEW)))
         except ValueError:
             remedy = "Put back an earlier version of it with git, or delete its last section."
-            raise SyncError(self.folder / SKILLS_INDEX, "its JSON is damaged", remedy) from None
+            raise SyncError(
+                self.profile_dir / SKILLS_INDEX, "its JSON is damaged", remedy
+            ) from None
 
     def is_unchanged(self, snapshot: Snapshot, memory_only: bool = False) -> bool:
         """Tell whether both files still are as a snapshot has them."""
@@ -5667,31 +5729,35 @@ class Place:
                 found.append(self.compare(store))
         return found
 
-    def judge(self, sides: Comparison, request: Request) -> Verdict:
+    def judge(self, comparison: Comparison, request: Request) -> Verdict:
         """Ask Hermes's scanner what the request needs to know, and return its verdict."""
-        store, proposal = sides.store, request.propose(sides)
+        store, proposal = comparison.store, request.propose(comparison)
         if proposal is None:
-            return Verdict(sides.hermes)
+            return Verdict(comparison.hermes)
         changes = proposal.changes if request.screened else ()
         texts = unique(text for change in changes for text in store.texts_to_scan(change))
         patterns = self.profile.hermes.scan(store, texts) if texts else []
         size = store.size(proposal.entries)
-        is_raised = min(size, sides.limit) > store.default_limit
-        if size > sides.used and (is_raised or any(c.repeated_keys for c in self.profile.configs)):
+        is_raised = min(size, comparison.limit) > store.default_limit
+        if size > comparison.used and (
+            is_raised or any(c.repeated_keys for c in self.profile.configs)
+        ):
             self.profile.require_valid_yaml()  # We are about to rely on the limit that we read.
-        verdict = request.judge(sides, proposal, dict(zip(texts, patterns or repeat([]))))
+        verdict = request.judge(comparison, proposal, dict(zip(texts, patterns or repeat([]))))
         return verdict._replace(scanned=patterns is not None)
 
-    def plan(self, sides: Comparison, request: Request, verdict: Verdict | None = None) -> Plan:
-        verdict = verdict or self.judge(sides, request)
+    def plan(
+        self, comparison: Comparison, request: Request, verdict: Verdict | None = None
+    ) -> Plan:
+        verdict = verdict or self.judge(comparison, request)
         new_name = f"r{os.urandom(5).hex()}"
-        return Planner(sides, request, verdict).plan(new_name, timestamp(time.time()))
+        return Planner(comparison, request, verdict).plan(new_name, timestamp(time.time()))
 
     # Records
 
     def other_records(self) -> list[RecordFile]:
         """Return the records of this profile's other places, present and former."""
-        folder = self.profile.records
+        folder = self.profile.state_dir
         paths = [folder / name for name in list_folder(folder) if name.startswith("place-")]
         return [RecordFile(path) for path in paths if path != self.record.path]
 
@@ -5702,25 +5768,25 @@ class Place:
         file = RecordFile(self.revision_file(store, name)) if Revision.is_name(name) else None
         return file.get(Revision) if file else None
 
-    def bar(self, store: Store, texts: Iterable[str]) -> None:
+    def block_return(self, store: Store, texts: Iterable[str]) -> None:
         """Record that no note from before now may bring these texts back."""
-        file = self.profile.purges()
-        purged = dict(file.get(PurgeRecord).purged)
+        file = self.profile.forgotten()
+        purged = dict(file.get(ForgottenRecord).purged)
         earlier = [path.stem for path in self.revisions.glob(f"{store}-*.json")]
         for key in map(digest, texts):
             purged[key] = sorted({*purged.get(key, ()), *earlier})
-        file.put(PurgeRecord(purged))
+        file.put(ForgottenRecord(purged))
         file.save()
 
     def page_record(self) -> PageRecord:
         return self.record.get(PageRecord)
 
     def our_writes(self) -> RecordFile:
-        return RecordFile(self.profile.records / "writes.json")
+        return RecordFile(self.profile.state_dir / "writes.json")
 
     def agent_wrote(self, store: Store) -> float | None:
         """Return when the agent last wrote a store. Our own writes do not count."""
-        path, ours = self.profile.memory_file(store), self.our_writes().get(OurWrite, store.name)
+        path, ours = self.profile.memory_file(store), self.our_writes().get(WriteRecord, store.name)
         data = read_file(path)
         if data is None:
             return None
@@ -5730,15 +5796,15 @@ class Place:
 
     def require_vault(self) -> None:
         """Raise if the vault is missing, or is the empty mount point of one that we have synced."""
-        if not self.vault.is_dir() or (self.record and not list_folder(self.vault)):
+        if not self.vault_dir.is_dir() or (self.record and not list_folder(self.vault_dir)):
             remedy = f"Mount its disk, correct {VAULT_KEY}, or run init to start one."
-            raise SyncError(self.vault, "the vault is missing", remedy)
+            raise SyncError(self.vault_dir, "the vault is missing", remedy)
 
     def require_folder(self) -> None:
         self.require_vault()
         cause = "is a symlink or a repository of its own, so git cannot commit what is in it"
-        inside = [folder for folder in self.folder.parents if self.vault in folder.parents]
-        for folder in (*inside, self.folder, self.folder / "skills", self.archive):
+        inside = [folder for folder in self.profile_dir.parents if self.vault_dir in folder.parents]
+        for folder in (*inside, self.profile_dir, self.profile_dir / "skills", self.archive_dir):
             if folder.is_symlink() or (folder / ".git").exists():
                 raise SyncError(folder, cause, "Make it a plain folder, or use another --folder.")
 
@@ -5747,14 +5813,19 @@ class Place:
 
         `new` names those that are about to be written.
         """
-        folders = self.folder, self.profile.folder_in(self.top)  # The first machine's counts too.
+        folders = (
+            self.profile_dir,
+            self.profile.folder_in(self.tool_dir),
+        )  # The first machine's counts too.
         notes = [folder / f"{store}.md" for folder in folders for store in MEMORIES]
-        present = [name for name in (ARCHIVE_INDEX, LEDGER) if os.path.exists(self.folder / name)]
-        quoting = [self.folder / name for name in (OVERVIEW, *new, *present)]
+        present = [
+            name for name in (ARCHIVE_INDEX, LEDGER) if os.path.exists(self.profile_dir / name)
+        ]
+        quoting = [self.profile_dir / name for name in (OVERVIEW, *new, *present)]
         repo.require_filters([*notes, self.note(SOUL), *quoting])
         plain = [path for path in quoting if not repo.filters[path]]
         if plain and any(repo.filters[note] for note in notes):
-            remedy = f"Give {repo.relative(self.top)}/** the notes' filter in .gitattributes."
+            remedy = f"Give {repo.relative(self.tool_dir)}/** the notes' filter in .gitattributes."
             raise SyncError(plain[0], "would be committed as plain text", remedy)
 
     def require_ready(self, repo: Repo | None) -> None:
@@ -5770,7 +5841,7 @@ class Place:
         return repo
 
     def find_repo(self) -> Repo | None:
-        return Repo.find(self.vault) if self.vault.is_dir() else None
+        return Repo.find(self.vault_dir) if self.vault_dir.is_dir() else None
 
     # Earlier versions
 
@@ -5778,18 +5849,20 @@ class Place:
         self.require_folder()
         repo = self.find_repo()
         if repo is None and self.record.get(HistoryRecord).committed:
-            raise SyncError(self.vault, "has no history any more: .git is gone", PUT_BACK_GIT)
+            raise SyncError(self.vault_dir, "has no history any more: .git is gone", PUT_BACK_GIT)
         if repo is None:
-            raise SyncError(self.vault, "has no history yet", f"Run {self.command('sync')}")
+            raise SyncError(self.vault_dir, "has no history yet", f"Run {self.command('sync')}")
         return repo
 
-    def history(self, stores: Iterable[Store]) -> History:
-        return History(self, stores)
+    def history(self, stores: Iterable[Store]) -> NoteHistory:
+        return NoteHistory(self, stores)
 
     def old_entries(self, store: Store, data: bytes | None) -> list[str] | None:
         """Read an old version of a note as it was read then, if we still have its revision."""
         revision, masks = self.revision(store, Revision.named_in(data)), self.profile.masks
-        shown = store.old_entries(data, revision and Known.with_masks(revision.base, masks))
+        shown = store.old_entries(
+            data, revision and ExpectedEntries.with_masks(revision.base, masks)
+        )
         return shown and unique(map(masks.reveal, shown))
 
     def read_version(self, store: Store, name: str) -> tuple[list[str], bool]:
@@ -5825,24 +5898,28 @@ class Machines:
     """The machines that have a folder in one vault, as one place sees them."""
 
     def __init__(self, place: Place) -> None:
-        self.place, self.folder, self.key = place, place.top / MACHINES, digest(str(place.top))
+        self.place, self.folder, self.key = (
+            place,
+            place.tool_dir / MACHINES,
+            digest(str(place.tool_dir)),
+        )
 
-    def seats(self) -> RecordFile:
-        return RecordFile(self.place.profile.root_profile.records / "machines.json")
+    def identities(self) -> RecordFile:
+        return RecordFile(self.place.profile.root_profile.state_dir / "machines.json")
 
-    def seat(self) -> Seat | None:
-        seat = self.seats().get(Seat, self.key)
-        return seat if seat.machine else None
+    def identity(self) -> MachineIdentity | None:
+        identity = self.identities().get(MachineIdentity, self.key)
+        return identity if identity.machine else None
 
-    def record_seat(self) -> None:
-        file = self.seats()
-        file.put(Seat(self.place.machine, self.place.is_first), self.key)
+    def record_identity(self) -> None:
+        file = self.identities()
+        file.put(MachineIdentity(self.place.machine, self.place.is_first), self.key)
         file.save()
 
     def own(self) -> Place:
         """Return the place that this home has among them."""
-        if seat := self.seat():
-            return self.place.on(*seat)
+        if identity := self.identity():
+            return self.place.on(*identity)
         name = self.place.profile.find_machine()
         return self.place.on(name, not os.path.isdir(self.folder / name)) if name else self.place
 
@@ -5865,9 +5942,9 @@ class Machines:
         """Return the places that the profile has on other machines."""
         if self.place.is_first and not os.path.isdir(self.folder):
             return []
-        others = (place for place in self.all() if place.base != self.place.base)
+        others = (place for place in self.all() if place.machine_dir != self.place.machine_dir)
         names = f"{USER}.md", LEDGER
-        return [p for p in others if any(os.path.lexists(p.folder / name) for name in names)]
+        return [p for p in others if any(os.path.lexists(p.profile_dir / name) for name in names)]
 
     def named(self, name: str | None) -> Place:
         """Return the place of a machine that the owner has named, to read from it."""
@@ -5895,14 +5972,18 @@ class Backlog:
 
     def __init__(self, place: Place, found: Iterable[Comparison] = ()) -> None:
         self.place, self.folder = place, place.profile.backlog
-        self.revisions = {sides.store: sides.snapshot.revision_name for sides in found}
+        self.revisions = {
+            comparison.store: comparison.snapshot.revision_name for comparison in found
+        }
 
     def files(self, store: Store) -> list[Path]:
         """Return the oldest first. A moved vault knows its own by the revision of its note."""
         names, records = list_folder(self.folder), [self.place.record]
         if names and (revision := self.revisions.get(store)):
             others = self.place.other_records()
-            records = [r for r in others if r.get(Last, store.name).revision == revision] + records
+            records = [
+                r for r in others if r.get(LastSync, store.name).revision == revision
+            ] + records
         starts = [f"{record.path.stem}-{store}-" for record in records]
         return [self.folder / name for start in starts for name in names if name.startswith(start)]
 
@@ -6140,8 +6221,8 @@ class Threshold(NamedTuple):
 class StoreNotices:
     """Words all that we say about one store."""
 
-    def __init__(self, place: Place, sides: Comparison) -> None:
-        self.place, self.sides, self.store = place, sides, sides.store
+    def __init__(self, place: Place, comparison: Comparison) -> None:
+        self.place, self.comparison, self.store = place, comparison, comparison.store
 
     def notice(
         self,
@@ -6172,31 +6253,31 @@ class StoreNotices:
     # How the store stands
 
     def waiting(self) -> Iterator[Notice]:
-        if self.sides.waiting_count and not self.sides.needs_decision:
-            waiting = f"{count(self.sides.waiting_count, 'edit')} waiting in the vault."
+        if self.comparison.waiting_count and not self.comparison.needs_decision:
+            waiting = f"{count(self.comparison.waiting_count, 'edit')} waiting in the vault."
             yield self.info(waiting, f"To apply: {self.import_line()}")
 
     def decisions(self) -> Iterator[Notice]:
         """Yield what needs the owner's decision for as long as it lasts."""
-        sides, force = self.sides, partial(self.import_line, "--force")
-        if sides.state is NoteState.NO_MEMORY:
+        comparison, force = self.comparison, partial(self.import_line, "--force")
+        if comparison.state is NoteState.NO_MEMORY:
             problem = "Hermes has no such file, so the note is left alone."
             remedy = f"To make it from the note: {self.import_line()}"
             yield self.notice(Kind.MISSING_FILE, Level.ATTENTION, problem, remedy)
-        elif sides.collided:
+        elif comparison.collided:
             problem = "you and Hermes changed the same lines (see diff)."
             remedy = f"Delete the note to take Hermes's text, or take the note's: {force()}"
-            if not sides.snapshot.last.revision:
+            if not comparison.snapshot.last.revision:
                 problem = "the note and Hermes have different texts (see diff)."
                 remedy = f"On a new home, run rebuild. Otherwise: {remedy}"
-            key = digest([sides.hermes, sides.owner])
+            key = digest([comparison.hermes, comparison.owner])
             yield self.notice(Kind.COLLISION, Level.ATTENTION, problem, remedy, key=key)
-        elif sides.mass_removal:
-            lost = f"{len(unreplaced(sides.waiting))} of {count(len(sides.hermes), 'entry')}"
-            problem = f"a mass removal is held: the note drops {lost}."
+        elif comparison.mass_removal:
+            lost, total = len(lost_entries(comparison.waiting)), len(comparison.hermes)
+            problem = f"a mass removal is held: the note drops {lost} of {count(total, 'entry')}."
             remedy = f"Delete the note to undo that, or confirm it: {force()}"
             yield self.notice(Kind.MASS_REMOVAL, Level.ATTENTION, problem, remedy)
-        for pair in sides.conflicts:
+        for pair in comparison.conflicts:
             choose = f"Delete one or keep both, then run: {self.import_line()}"
             yield self.conflict(pair, f"The note keeps both, yours second. {choose}")
 
@@ -6205,25 +6286,25 @@ class StoreNotices:
         return self.notice(Kind.CONFLICT, Level.ATTENTION, problem, remedy, [Change((), pair)])
 
     def fullness(self, warn_at: float = FILLING) -> Iterator[Notice]:
-        sides, store = self.sides, self.store
-        if sides.percent < min(warn_at, NEARLY_FULL) or not self.place.profile.enabled(store):
+        comparison, store = self.comparison, self.store
+        if comparison.percent < min(warn_at, NEARLY_FULL) or not self.place.profile.enabled(store):
             return
-        left = sides.limit - sides.used
+        left = comparison.limit - comparison.used
         room = count(abs(left), "character") + (" left" if left >= 0 else " over")
-        problem = f"{int(sides.percent)}% full, {room} ({sides.used:,} of {sides.limit:,})."
+        problem = f"{int(comparison.percent)}% full, {room} ({comparison.usage})."
         notice = self.notice(
             Kind.FULL, Level.ADVICE, problem, PlaceNotices.make_room([self.place], store)
         )
-        notice = notice._replace(percent=int(sides.percent))
-        if sides.percent >= NEARLY_FULL:
+        notice = notice._replace(percent=int(comparison.percent))
+        if comparison.percent >= NEARLY_FULL:
             yield notice._replace(key=Threshold(store.name, NEARLY_FULL).key, repeat_after=7 * DAY)
         else:
             yield notice._replace(key=Threshold(store.name, warn_at).key)
 
     def credentials(self) -> Iterator[Notice]:
         """Yield those that are not masked, because masking is off or the owner typed them."""
-        for number, entry in enumerate(self.sides.merged, 1):
-            if credentials := find_credentials(self.sides.snapshot.masks.hide(entry)):
+        for number, entry in enumerate(self.comparison.merged, 1):
+            if credentials := find_credentials(self.comparison.snapshot.masks.mask(entry)):
                 problem = f"entry {number} seems to hold a credential, which git will keep."
                 remedy = "Remove it from the note, run import, and replace the credential."
                 key = digest(sorted(credentials))
@@ -6231,10 +6312,10 @@ class StoreNotices:
 
     def newly_masked(self) -> Iterator[Notice]:
         """It is an alert if the owner typed the value. Of Hermes's own, 1.0.0 has told them."""
-        masks, shown = self.sides.snapshot.masks, "\n".join(self.sides.note.shown)
+        masks, shown = self.comparison.snapshot.masks, "\n".join(self.comparison.note.shown)
         values = {value for value in masks.values.values() if value in shown}
-        if values and masks.is_on and not masks.agree_with(shown):
-            is_news = not all(value in "\n".join(self.sides.base) for value in values)
+        if values and masks.is_on and not masks.is_masked(shown):
+            is_news = not all(value in "\n".join(self.comparison.base) for value in values)
             problem = "a credential in the note now has a mark in its place."
             remedy = "Git's history still has the value, so replace the credential."
             level = Level.ADVICE if is_news else Level.INFO
@@ -6242,29 +6323,29 @@ class StoreNotices:
 
     def note_state(self) -> Iterator[Notice]:
         """Yield what the owner should know about the version of the note that we found."""
-        sides, last = self.sides, self.sides.snapshot.last
-        if sides.note.reformatted and self.store.has_entries:
+        comparison, last = self.comparison, self.comparison.snapshot.last
+        if comparison.note.reformatted and self.store.has_entries:
             problem = "a formatter rewrote entries, which is no edit."
             remedy = "Their text goes back, into verbatim fences, where you can still edit it."
-            name = sides.snapshot.revision_name
+            name = comparison.snapshot.revision_name
             yield self.notice(Kind.REFORMATTED, Level.ADVICE, problem, remedy, facts=name)
         yield from self.newly_masked()
-        if pins := sides.dropped_pins:
+        if pins := comparison.dropped_pins:
             problem = f"the agent removed {count(len(pins), 'pinned entry')}, which the note keeps."
             remedy = f"Unless --two-way does it, put that back with: {self.import_line()}"
             changes = [Change((pin,), ()) for pin in pins]
             yield self.notice(Kind.PIN, Level.ATTENTION, problem, remedy, changes, last.revision)
-        if sides.state is NoteState.ABSENT and last.revision:
+        if comparison.state is NoteState.ABSENT and last.revision:
             text = "a deleted or blank note is written again from Hermes"
             yield self.info(f"{text}, without its waiting edits.")
-        elif sides.state is NoteState.UNKNOWN and sides.waiting:
+        elif comparison.state is NoteState.UNKNOWN and comparison.waiting:
             text = "our records do not know this note's revision"
             yield self.info(f"{text}, so nothing is removed on either side.")
-        elif sides.state is NoteState.OLD and sides.importing:
+        elif comparison.state is NoteState.OLD and comparison.importing:
             yield self.info("the note is an earlier version, and import goes back to it.")
-        elif sides.state is NoteState.OLD_EDITED and not sides.collided:
+        elif comparison.state is NoteState.OLD_EDITED and not comparison.collided:
             problem = "the note was an old copy, edited. Only its edits count."
-            level, remedy, lost = Level.ADVICE, "", sides.overwritten
+            level, remedy, lost = Level.ADVICE, "", comparison.overwritten
             if lost:
                 problem += f" It overwrote {count(len(lost), 'waiting edit')}."
                 remedy = f"To find them: {self.log()}"
@@ -6272,10 +6353,14 @@ class StoreNotices:
             yield self.notice(Kind.OLD_COPY, level, problem, remedy, lost, facts=last.revision)
 
     def stray_text(self) -> Iterator[Notice]:
-        if self.sides.note.reformatted and not self.store.has_entries:  # It has no fence to go in.
+        if (
+            self.comparison.note.reformatted and not self.store.has_entries
+        ):  # It has no fence to go in.
             problem = "changes that only a formatter would make stay in the note."
-            yield self.info(problem, f"If they are yours, edit {self.sides.snapshot.memory_path}")
-        for text in self.sides.note.stray_text():
+            yield self.info(
+                problem, f"If they are yours, edit {self.comparison.snapshot.memory_path}"
+            )
+        for text in self.comparison.note.stray_text():
             problem = f'"{excerpt(text, 50)}" stays in the note and does not reach the agent.'
             remedy = "To make it an entry, put it on the line under an Entry heading."
             yield self.info(problem, remedy)
@@ -6283,13 +6368,13 @@ class StoreNotices:
     # Two-way sync
 
     def pause_reasons(self) -> str:
-        return " and ".join(self.sides.pauses)
+        return " and ".join(self.comparison.pauses)
 
     def by_hand(self) -> str:
         return f"Look at diff, then run: {self.import_line()}"
 
     def paused(self, for_approval: bool) -> Notice:
-        why, facts = f"after {self.pause_reasons()}", self.sides.pauses
+        why, facts = f"after {self.pause_reasons()}", self.comparison.pauses
         if for_approval:
             why, facts = "while memory.write_approval is on", []
         problem = f"two-way sync is paused {why}."
@@ -6298,12 +6383,12 @@ class StoreNotices:
     # What a change did
 
     def applied(self, verdict: Verdict, verb: str) -> Iterator[Notice]:
-        if verdict.entries != self.sides.hermes:
-            moved = "new order" if reordered(self.sides.hermes, verdict.entries) else ""
+        if verdict.entries != self.comparison.hermes:
+            moved = "new order" if reordered(self.comparison.hermes, verdict.entries) else ""
             summary = ", ".join(filter(None, [tally(verdict.applied), moved]))
             yield self.notice(Kind.APPLIED, Level.INFO, f"{verb} {summary}", "", verdict.applied)
         yield from self.unscanned(verdict)
-        for pair in filter(set(verdict.entries).issuperset, self.sides.conflicts):
+        for pair in filter(set(verdict.entries).issuperset, self.comparison.conflicts):
             yield self.conflict(pair, "Hermes gets both.")
 
     def unscanned(self, verdict: Verdict) -> Iterator[Notice]:
@@ -6327,12 +6412,15 @@ class StoreNotices:
     def stale_copy(self, version: object) -> Notice:
         problem = "the note was an old copy, and is now up to date."
         restore = self.place.command("restore", self.store, "--from", version)
-        remedy, facts = f"If you meant to go back: {restore}", self.sides.snapshot.last.revision
+        remedy, facts = (
+            f"If you meant to go back: {restore}",
+            self.comparison.snapshot.last.revision,
+        )
         return self.notice(Kind.OLD_COPY, Level.ATTENTION, problem, remedy, facts=facts)
 
     def agent_removal(self, backup: Path) -> Notice:
-        before = self.sides.last_synced
-        lost = f"{len(set(before) - set(self.sides.hermes))} of {len(before)} entries"
+        before = self.comparison.last_synced
+        lost = f"{len(set(before) - set(self.comparison.hermes))} of {len(before)} entries"
         problem = f"mass removal: the agent dropped {lost}."
         restore = self.place.command("restore", self.store, "--from", backup.name, "--keep")
         remedy = f"To put them back: {restore}"
@@ -6369,10 +6457,10 @@ class PlaceNotices:
     def __init__(self, place: Place) -> None:
         self.place, self.profile = place, place.profile
 
-    def standing(self, stores: list[Comparison], warn_at: float) -> Iterator[Notice]:
+    def current_state(self, stores: list[Comparison], warn_at: float) -> Iterator[Notice]:
         """Yield all that is worth saying about how the place stands."""
-        for sides in stores:
-            notices = StoreNotices(self.place, sides)
+        for comparison in stores:
+            notices = StoreNotices(self.place, comparison)
             yield from notices.decisions()
             yield from notices.waiting()
             yield from notices.fullness(warn_at)
@@ -6386,7 +6474,12 @@ class PlaceNotices:
         remedy = "Move what you need into the note, then delete it."
         for name in self.place.conflict_copies():
             yield Notice(
-                Kind.FILE, Level.ATTENTION, problem, remedy, str(self.place.folder / name), name
+                Kind.FILE,
+                Level.ATTENTION,
+                problem,
+                remedy,
+                str(self.place.profile_dir / name),
+                name,
             )
 
     def config(self) -> Iterator[Notice]:
@@ -6418,7 +6511,7 @@ class PlaceNotices:
         if repo.is_new and self.place.record.get(HistoryRecord).committed:
             problem = ".git was gone, so a new history starts."
             yield Notice(
-                Kind.FILE, Level.ADVICE, problem, PUT_BACK_GIT, str(self.place.vault), ".git"
+                Kind.FILE, Level.ADVICE, problem, PUT_BACK_GIT, str(self.place.vault_dir), ".git"
             )
         for path, commit in repo.in_doubt.items():
             problem = "was edited after a pull had stopped half way, so it may be cut off."
@@ -6466,7 +6559,7 @@ class Alerts:
     """Remembers what `sync --quiet` has said about a place, and what it still has to say."""
 
     def __init__(self, place: Place) -> None:
-        self.file = RecordFile(place.profile.records / f"alerts-{place.key}.json")
+        self.file = RecordFile(place.profile.state_dir / f"alerts-{place.key}.json")
         self.said, self.unsaid = dict(self.record().said), dict(self.record().unsaid)
 
     @property
@@ -6488,7 +6581,7 @@ class Alerts:
 
     def rearm(self, stores: Iterable[Comparison]) -> None:
         """Forget a fullness alert once the store has fallen clearly below its threshold."""
-        percents = {sides.store.name: sides.percent for sides in stores}
+        percents = {comparison.store.name: comparison.percent for comparison in stores}
         for key, threshold in self.thresholds.items():
             if threshold.is_cleared_at(percents.get(threshold.store, 100)):
                 del self.said[key]
@@ -6559,7 +6652,7 @@ ARCHIVE_NAME = (
 DETAILS = ("reason", "skill", "hindsight")  # Why it left, and which skill and bank have it too.
 
 
-class Archived(NamedTuple):
+class ArchiveFile(NamedTuple):
     """One file in a place's archive."""
 
     place: Place
@@ -6582,7 +6675,7 @@ class Archived(NamedTuple):
 
     @property
     def shown(self) -> str:
-        return self.place.profile.masks.hide(self.text)
+        return self.place.profile.masks.mask(self.text)
 
     @staticmethod
     def render(store: Store, entry: str, details: Mapping[str, str]) -> bytes:
@@ -6592,12 +6685,12 @@ class Archived(NamedTuple):
             "archived": timestamp(time.time()),
             **{name: json.dumps(text, ensure_ascii=False) for name, text in details.items()},
         }
-        return Page.render("archive", properties, f"## Entry\n{Note.markdown_of(entry)}")
+        return MarkdownFile.render("archive", properties, f"## Entry\n{Note.markdown_of(entry)}")
 
     @staticmethod
-    def parse(place: Place, path: Path, data: bytes) -> Archived:
+    def parse(place: Place, path: Path, data: bytes) -> ArchiveFile:
         """The file's name stands in for properties that the owner removed."""
-        page, properties = Page.parse(data, path), {}
+        page, properties = MarkdownFile.parse(data, path), {}
         if named := re.match(ARCHIVE_NAME, path.name):
             day = "-".join(named.group("y", "m", "d"))
             properties = {"store": named["store"], "id": named["id"], "archived": day}
@@ -6607,25 +6700,27 @@ class Archived(NamedTuple):
             remedy = "Put back its store and id properties."
             raise SyncError(path, "names no store or no id", remedy)
         text = page.body.strip().removeprefix("## Entry\n")  # Unedited, it is the very entry.
-        note = store.parse_note(page, path, Known([text]) if entry_id(text) == key else None)
+        note = store.parse_note(
+            page, path, ExpectedEntries([text]) if entry_id(text) == key else None
+        )
         if not note.entries:
             raise SyncError(path, "holds no entry", "Put the text under an Entry heading.")
         note = note.revealed(place.profile.masks)
         details = {name: properties[name] for name in DETAILS if properties.get(name)}
         when = properties.get("archived", "")
-        return Archived(place, path, data, key.lower(), store, when, details, note)
+        return ArchiveFile(place, path, data, key.lower(), store, when, details, note)
 
     @staticmethod
-    def all_in(place: Place, stores: Sequence[Store], report: Report) -> list[Archived]:
+    def all_in(place: Place, stores: Sequence[Store], report: Report) -> list[ArchiveFile]:
         """Return the archive, newest first. A damaged file is named and skipped."""
         place.require_folder()
         found = []
-        for listed in list_folder(place.archive):
+        for listed in list_folder(place.archive_dir):
             name = re.sub(r"^\.(.*)\.icloud$", r"\1", listed) if listed[0] == "." else listed
             try:
                 if name.lower().endswith(".md") and name[0] != ".":
-                    path = place.archive / name
-                    found.append(Archived.parse(place, path, read_vault_file(path) or b""))
+                    path = place.archive_dir / name
+                    found.append(ArchiveFile.parse(place, path, read_vault_file(path) or b""))
             except (SyncError, OSError) as error:
                 report.point_out(f"Skipped {SyncError.of(error)}")
         return sorted((a for a in found if a.store in stores), key=lambda a: a.time)[::-1]
@@ -6633,7 +6728,7 @@ class Archived(NamedTuple):
     @staticmethod
     def index_page(place: Place) -> str:
         """Return the text of archive-index.md."""
-        found = Archived.all_in(place, MEMORIES, damage := Report())
+        found = ArchiveFile.all_in(place, MEMORIES, damage := Report())
         named = place.profile.name_in_commands
         promote = f"{ARCHIVE_PROGRAM} promote STORE ID" + (f" --profile {named}" if named else "")
         sections = [
@@ -6645,7 +6740,9 @@ class Archived(NamedTuple):
             title = f"{count(len(damage.notices), 'file')} cannot be read"
             sections.append(callout("warning", title, f"`{ARCHIVE_PROGRAM} list` says why."))
         for day, files in groupby(found[:PAGE_ROWS], lambda each: each.time[:10]):
-            rows = map(Archived.row, sorted(files, key=lambda a: (a.store.name, a.reason, a.shown)))
+            rows = map(
+                ArchiveFile.row, sorted(files, key=lambda a: (a.store.name, a.reason, a.shown))
+            )
             sections.append(f"## {as_text(day) or 'No date'}")
             sections.append(table(["Entry", "Store", "Reason", "Id"], *rows))
         if len(found) > PAGE_ROWS:
@@ -6653,7 +6750,7 @@ class Archived(NamedTuple):
         return "\n\n".join(sections)
 
     def row(self) -> list[str]:
-        blank = self.place.profile.masks.blank
+        blank = self.place.profile.masks.redact
         entry, reason = (as_text(excerpt(blank(text))) for text in (self.text, self.reason))
         return [entry, self.store.name, reason, link(self.id[:8], f"archive/{self.path.name}")]
 
@@ -6663,7 +6760,7 @@ class Archived(NamedTuple):
 # ==================================================================================================
 
 
-class Credit(NamedTuple):
+class Attribution(NamedTuple):
     """Who changed a file, and what the commit's subject says of it."""
 
     source: str  # "" for a generated file, which goes with the last commit.
@@ -6700,7 +6797,7 @@ class Committer:
         if not (repo := self.repo):
             return
         with self.guard():
-            changed = repo.changed(self.place.folder)
+            changed = repo.changed(self.place.profile_dir)
             pending = {path: status for path, status in changed.items() if path not in skip}
             for source, summaries in self.by_source(repo, pending).items():
                 subject = self.subject(source, summaries)
@@ -6717,38 +6814,50 @@ class Committer:
             self.report.add(Notice.of(error))
             self.repo = None
 
-    def catch_up(self, sides: Comparison, files: list[Path]) -> None:
+    def catch_up(self, comparison: Comparison, files: list[Path]) -> None:
         """Commit each version in a store's backlog, after the owner's edits and as a sync would."""
-        store, path, typed = sides.store, sides.snapshot.note_path, sides.snapshot.note_data
-        if not files or sides.frozen or not (repo := self.repo):
+        store, path, typed = (
+            comparison.store,
+            comparison.snapshot.note_path,
+            comparison.snapshot.note_data,
+        )
+        if not files or comparison.frozen or not (repo := self.repo):
             return
         with self.guard():
             versions = {f: store.parse_leniently(read_file(f)) for f in files}
-            if versions[files[-1]] == sides.hermes:  # The sync itself commits that one.
+            if versions[files[-1]] == comparison.hermes:  # The sync itself commits that one.
                 del versions[files[-1]]
             if versions:
-                credit = self.credit_note(repo, store)
-                by_owner = credit and credit.source == "vault"
+                attribution = self.attribute_note(repo, store)
+                by_owner = attribution and attribution.source == "vault"
                 self.commit(skip=self.written if by_owner else {path, *self.written})
                 committed = repo.show("HEAD", path)
                 if not typed or decode_leniently(committed) == decode_leniently(typed):
                     self.overtaken[path] = typed
                     self.written.add(path)
                 if self.repo:
-                    self.commit_versions(repo, sides, committed, versions)
+                    self.commit_versions(repo, comparison, committed, versions)
 
     def commit_versions(
-        self, repo: Repo, sides: Comparison, start: bytes | None, versions: dict[Path, list[str]]
+        self,
+        repo: Repo,
+        comparison: Comparison,
+        start: bytes | None,
+        versions: dict[Path, list[str]],
     ) -> None:
-        store, path, name = sides.store, sides.snapshot.note_path, Revision.named_in(start)
+        store, path, name = (
+            comparison.store,
+            comparison.snapshot.note_path,
+            Revision.named_in(start),
+        )
         first = previous = self.place.old_entries(store, start) or []
         revision = self.place.revision(store, name)
         for file, hermes in versions.items():
             merged = store.merge(revision.base, hermes, first) if revision and first else None
             entries = merged.entries if merged else hermes
             if entries != previous:
-                now, masks = timestamp(time.time()), sides.snapshot.masks
-                data = store.render_note(sides.note, entries, name, (), now, masks)
+                now, masks = timestamp(time.time()), comparison.snapshot.masks
+                data = store.render_note(comparison.note, entries, name, (), now, masks)
                 self.place.profile.save_masks()
                 summary = f"{store} {tally(store.changes(previous, entries))}".strip()
                 repo.commit_text(path, data, self.subject("agent", {path: summary}), "agent")
@@ -6760,23 +6869,23 @@ class Committer:
         """Return the files that each commit takes, with their summaries. The owner's come first."""
         groups: dict[str, dict[Path, str]] = defaultdict(dict)
         for path, status in changed.items():
-            if credit := self.credit(repo, path, status):
+            if attribution := self.attribute(repo, path, status):
                 if status == IGNORED:
                     raise SyncError(path, "is git-ignored, so it would have no history", UNIGNORE)
-                groups[credit.source][path] = credit.summary
+                groups[attribution.source][path] = attribution.summary
         generated = groups.pop("", {})
         order = sorted(groups, key=lambda source: source != "vault") or [self.source]
         groups[order[-1]].update(generated)
         return {source: groups[source] for source in order if groups[source]}
 
-    def credit(self, repo: Repo, path: Path, status: str) -> Credit | None:
+    def attribute(self, repo: Repo, path: Path, status: str) -> Attribution | None:
         """Return None for a file that is not to be committed."""
-        name, record = path.relative_to(self.place.folder).as_posix(), self.place.page_record()
+        name, record = path.relative_to(self.place.profile_dir).as_posix(), self.place.page_record()
         top, ours = name.split("/")[0], name in record.generated or name in PAGES
         if re.fullmatch(IN_TRANSIT, path.name) or top in OTHER_PLACES:
             return None
         if store := next((store for store in STORES if path == self.place.note(store)), None):
-            return self.credit_note(repo, store)
+            return self.attribute_note(repo, store)
         if top == "skills" and has_link(path):
             return None  # Git refuses what lies behind a link.
         if status == IGNORED and ours and top == "skills":  # As `*.png` or `*.log` would.
@@ -6788,34 +6897,34 @@ class Committer:
         if status == IGNORED and not ours and not (top == "archive" and path.suffix == ".md"):
             return None
         if top == "archive" and "M" not in status:
-            return Credit("archive", "")
+            return Attribution("archive", "")
         if ours or top == "skills":
             with suppress(SyncError):
                 data = None if path.is_dir() else self.place.read_inside(name)
                 if data is None or record.is_unedited(name, data):
-                    return Credit("", self.ROUTINE.get(name, "skills"))
-        return Credit("vault", top)
+                    return Attribution("", self.ROUTINE.get(name, "skills"))
+        return Attribution("vault", top)
 
-    def credit_note(self, repo: Repo, store: Store) -> Credit | None:
+    def attribute_note(self, repo: Repo, store: Store) -> Attribution | None:
         """Only a note that we have read is committed, so never a damaged or blank one."""
-        sides = self.stores.get(store)
-        if sides is None or sides.state is NoteState.ABSENT:
+        comparison = self.stores.get(store)
+        if comparison is None or comparison.state is NoteState.ABSENT:
             return None
-        snapshot, path = sides.snapshot, self.place.note(store)
+        snapshot, path = comparison.snapshot, self.place.note(store)
         if read_file(path) != snapshot.note_data:
             return None
         committed = self.in_head.pop(path, None) or repo.show("HEAD", path)
         source, revision = "vault", snapshot.revision
         entries_before = self.place.old_entries(store, committed) or []
-        summary = tally(store.changes(entries_before, sides.note.entries))
+        summary = tally(store.changes(entries_before, comparison.note.entries))
         as_we_wrote_it = revision and revision.written == digest(snapshot.note_data)
         is_new = snapshot.revision_name.encode() not in (committed or b"")
-        if revision and as_we_wrote_it and is_new and sides.state is NoteState.CURRENT:
+        if revision and as_we_wrote_it and is_new and comparison.state is NoteState.CURRENT:
             source, summary = revision.source, revision.summary or summary
-        is_first = committed is None and sides.note.entries == sides.hermes
+        is_first = committed is None and comparison.note.entries == comparison.hermes
         if is_first or (source == "vault" and path in self.overtaken):
             source = "agent"  # Whatever our records say.
-        return Credit(source, f"{store} {summary}".strip())
+        return Attribution(source, f"{store} {summary}".strip())
 
     def subject(self, source: str, summaries: Mapping[Path, str]) -> str:
         notes = [path for path in map(self.place.note, STORES) if path in summaries]
@@ -6866,19 +6975,19 @@ class PageWriter:
 
     def remember(self, store: Store, source: str, changes: Sequence[Change]) -> None:
         """Note changes to Hermes for the overview. Of a very large batch, the rest are counted."""
-        row, newest = partial(Recent, day_of(time.time()), store.name, source), changes[::-1]
+        row, newest = partial(RecentChange, day_of(time.time()), store.name, source), changes[::-1]
         rows = [row(c.kind, store.gist(c, self.place.profile.masks)) for c in newest[:BATCH_ROWS]]
         rest = Counter(change.kind for change in newest[BATCH_ROWS:])
         self.add_recent([*rows, *(row(kind, "", number) for kind, number in rest.items())])
 
     def remember_skills(self, changes: Iterable[tuple[str, str]]) -> None:
         """A skill that is edited all day gets one line."""
-        rows = [Recent(day_of(time.time()), SKILL, "", kind, name) for kind, name in changes]
+        rows = [RecentChange(day_of(time.time()), SKILL, "", kind, name) for kind, name in changes]
         earlier = reversed(self.place.page_record().changes)
         last = {row.gist: row for row in earlier if row.store == SKILL}
         self.add_recent([row for row in rows if row != last.get(row.gist)])
 
-    def add_recent(self, rows: list[Recent]) -> None:
+    def add_recent(self, rows: list[RecentChange]) -> None:
         """Days are kept by their number and not by their age, as the clock may be wrong."""
         if rows:
             rows = [*rows, *self.place.page_record().changes][:PAGE_ROWS]
@@ -6889,19 +6998,24 @@ class PageWriter:
         place, profile = self.place, self.place.profile
         decisions = [
             f"{store}: {notice.problem}"
-            for store, sides in stores.items()
-            for notice in StoreNotices(place, sides).decisions()
+            for store, comparison in stores.items()
+            for notice in StoreNotices(place, comparison).decisions()
         ]
         decisions += [f"{name} is a conflict copy." for name in place.conflict_copies()]
-        indexes = {"skills": place.folder / SKILLS_INDEX, "archive": place.folder / ARCHIVE_INDEX}
-        machines = {peer.machine: peer.folder / OVERVIEW for peer in place.machines.peers()}
+        indexes = {
+            "skills": place.profile_dir / SKILLS_INDEX,
+            "archive": place.profile_dir / ARCHIVE_INDEX,
+        }
+        machines = {peer.machine: peer.profile_dir / OVERVIEW for peer in place.machines.peers()}
         pages = {
             "Browse": {name: path for name, path in indexes.items() if os.path.exists(path)},
             "Other profiles": place.profile_overviews(),
             "Other machines": machines,
         }
         links = {
-            label: {n: Path(os.path.relpath(p, place.folder)).as_posix() for n, p in paths.items()}
+            label: {
+                n: Path(os.path.relpath(p, place.profile_dir)).as_posix() for n, p in paths.items()
+            }
             for label, paths in pages.items()
         }
         return Overview(
@@ -6937,16 +7051,16 @@ class PageWriter:
     def update_archive_index(self) -> None:
         """The archive is read only if one of its files, or the index, has changed."""
         place, record, masks = self.place, self.place.page_record(), self.place.profile.masks
-        names = list_folder(place.archive)
-        files = stat_signature(f"{place.archive}/{name}" for name in names)
+        names = list_folder(place.archive_dir)
+        files = stat_signature(f"{place.archive_dir}/{name}" for name in names)
 
         def signature() -> str:
-            index = stat_signature([f"{place.folder}/{ARCHIVE_INDEX}"])
+            index = stat_signature([f"{place.profile_dir}/{ARCHIVE_INDEX}"])
             return digest([__version__, masks.is_on, len(masks.values), files, index])
 
         if not (names or record.archive) or signature() == record.archive_files:
             return
-        body = Archived.index_page(place)
+        body = ArchiveFile.index_page(place)
         fingerprint = f"s{digest(body)}"
         if stamp := self.due_stamp(ARCHIVE_INDEX, fingerprint, record.archive):
             page = stamp.render(ARCHIVE_INDEX, body)
@@ -6964,15 +7078,17 @@ class PageWriter:
             return False
         return True
 
-    def due_stamp(self, name: str, fingerprint: str, last: str) -> Stamp | None:
+    def due_stamp(self, name: str, fingerprint: str, last: str) -> PageStamp | None:
         """Return a page's stamp if it is to be written. An edit stays until the facts change."""
-        page = read_vault_file(self.place.folder / name)
-        found = Stamp.read(page)
+        page = read_vault_file(self.place.profile_dir / name)
+        found = PageStamp.read(page)
         stamp = self.next_stamp(name, found, fingerprint, last)
         is_edited = page and not found.intact and fingerprint in (found.fingerprint, last)
         return None if stamp == found or is_edited else stamp
 
-    def next_stamp(self, name: str, found: Stamp, fingerprint: str, last: str) -> Stamp | None:
+    def next_stamp(
+        self, name: str, found: PageStamp, fingerprint: str, last: str
+    ) -> PageStamp | None:
         """Return the stamp that a page should have, or None if it is another home's to keep.
 
         Two homes in one folder must not take turns, so the page is that of the home whose facts
@@ -6989,7 +7105,7 @@ class PageWriter:
         else:
             edition = ours
         self.record(editions={**editions, name: max(edition, ours)})
-        return Stamp(fingerprint, edition)
+        return PageStamp(fingerprint, edition)
 
     def write(self, files: Mapping[str, bytes | None], ours: Collection[str] = ()) -> bool:
         """Bring files up to date, or remove them for None. Returns whether they all are so now.
@@ -7006,7 +7122,7 @@ class PageWriter:
             self.place.record.save()
 
         def replace(name: str) -> bool:
-            path, new = self.place.folder / name, files[name]
+            path, new = self.place.profile_dir / name, files[name]
             if old[name] != new and not self.committer.replace(path, old[name], new):
                 return False
             digests[name] = [digest(new or b"")]
@@ -7022,11 +7138,11 @@ class PageWriter:
 
     def inspect(self, name: str, new: bytes | None, ours: bool) -> tuple[str, bytes | None, bool]:
         """Return the name, the present text and whether we may replace it. An edit is preserved."""
-        path, record = self.place.folder / name, self.place.page_record()
+        path, record = self.place.profile_dir / name, self.place.page_record()
         old, known = self.place.read_inside(name), name in record.generated
         if old is not None and old != new and not record.is_unedited(name, old):
             notice = partial(Notice, Kind.FILE, subject=str(path))
-            if not (ours or known or Stamp.read(old).ours):
+            if not (ours or known or PageStamp.read(old).ours):
                 problem = "not made by us, so left alone."
                 remedy = "Move it away to have it generated."
                 self.report.add(notice(Level.ATTENTION, problem, remedy, key=name))
@@ -7044,7 +7160,11 @@ class PageWriter:
         def letters(version: bytes) -> str:
             return re.sub(r"[\W\d_]", "", unformatted(decode_leniently(version)))
 
-        repo, path, record = self.committer.repo, self.place.folder / name, self.place.page_record()
+        repo, path, record = (
+            self.committer.repo,
+            self.place.profile_dir / name,
+            self.place.page_record(),
+        )
         if repo is None:
             return False
         for version in repo.versions([path], "-9"):
@@ -7081,40 +7201,40 @@ class SkillCopier:
 
     def limits(self) -> dict[str, int] | None:
         with suppress(SyncError):  # The store has reported that.
-            return Inventory.unusual({s.name: self.place.profile.limit(s) for s in MEMORIES})
+            return SkillsIndex.unusual({s.name: self.place.profile.limit(s) for s in MEMORIES})
         return None
 
     def signature(self, *facts: object) -> str:
         """Return what changes whenever there may be work, without reading any skill or copy."""
         generated = [SKILLS_INDEX, *sorted(set(self.place.page_record().generated) - set(PAGES))]
-        in_vault = stat_signature(f"{self.place.folder}/{name}" for name in generated)
+        in_vault = stat_signature(f"{self.place.profile_dir}/{name}" for name in generated)
         return digest([__version__, self.masked_by, len(self.masks.values), facts, in_vault])
 
-    def earlier(self) -> Inventory:
+    def earlier(self) -> SkillsIndex:
         """Return what the index lists. We replace a damaged one only if we have written it."""
         try:
             return self.place.inventory()
         except SyncError:
             if not self.record.skills:  # On a new home, it may be all that there is.
                 raise
-            return Inventory()
+            return SkillsIndex()
 
     def write(self, skills: list[Skill], limits: Mapping[str, int] | None) -> bool:
         """Write the copies and the index. Returns whether they all are up to date."""
         pages, last = self.pages, self.record.skills
-        index = read_vault_file(self.place.folder / SKILLS_INDEX) or b""
-        found, earlier = Stamp.read(index), self.earlier()
+        index = read_vault_file(self.place.profile_dir / SKILLS_INDEX) or b""
+        found, earlier = PageStamp.read(index), self.earlier()
         listed, files = self.gather(skills, earlier)
-        own = Inventory(listed, earlier.limits if limits is None else limits)
+        own = SkillsIndex(listed, earlier.limits if limits is None else limits)
         fingerprint = f"s{digest([own.body(), *map(digest, files.values())])}"
         stamp = pages.next_stamp(SKILLS_INDEX, found, fingerprint, last)
         # Without records, the index still tells which copies were generated.
         linked = earlier.copies() if found.intact else set()
         for folder in {name.rpartition("/")[0] for name in [*files, *self.ours]}:
-            if (path := self.place.folder / folder).is_dir() and not has_link(path):
+            if (path := self.place.profile_dir / folder).is_dir() and not has_link(path):
                 clear_temporaries(path)
         if stamp is None:  # The copies are the other home's too.
-            pages.write({n: files[n] for n in files if not (self.place.folder / n).exists()})
+            pages.write({n: files[n] for n in files if not (self.place.profile_dir / n).exists()})
             pages.record(skills=fingerprint)
             return False
         is_ours = found.fingerprint == last and bool(self.record.custom_skills)
@@ -7131,7 +7251,7 @@ class SkillCopier:
         return done
 
     def changes(
-        self, own: Inventory, earlier: Inventory, files: Mapping[str, bytes], is_ours: bool
+        self, own: SkillsIndex, earlier: SkillsIndex, files: Mapping[str, bytes], is_ours: bool
     ) -> Iterator[tuple[str, str]]:
         """Yield how each custom or hub skill has changed since the last sync, and its name.
 
@@ -7153,7 +7273,7 @@ class SkillCopier:
         gone = set() if self.installed.unseen else {*self.ours, *self.record.had} - set(now)
         yield from (("removed", s.name) for key, s in before.items() if key in gone)
 
-    def page(self, own: Inventory, earlier: Inventory) -> str:
+    def page(self, own: SkillsIndex, earlier: SkillsIndex) -> str:
         """Return the index, with all that it had and that this home has not given up.
 
         So a sync on a new home leaves what `rebuild` needs.
@@ -7163,7 +7283,8 @@ class SkillCopier:
             skill
             for skill in earlier.skills
             if skill.key not in known
-            if skill.origin == "hub" or (skill.copy and (self.place.folder / skill.copy).exists())
+            if skill.origin == "hub"
+            or (skill.copy and (self.place.profile_dir / skill.copy).exists())
         ]
         limits = {name: limit for name, limit in earlier.limits.items() if name not in known}
         if absent and not self.record.skills:
@@ -7174,14 +7295,14 @@ class SkillCopier:
         return own._replace(limits={**limits, **own.limits}).body(absent)
 
     def gather(
-        self, skills: list[Skill], earlier: Inventory
-    ) -> tuple[list[Listed], dict[str, bytes]]:
+        self, skills: list[Skill], earlier: SkillsIndex
+    ) -> tuple[list[SkillRow], dict[str, bytes]]:
         """Return the skills as the index is to list them, and the masked text of each copy."""
         copies = earlier.name_copies(skills, set() if self.installed.unseen else self.ours)
         before = {skill.copy: skill for skill in earlier.skills}
         listed, texts = [], dict[str, bytes]()
         for skill in skills:
-            row = Listed(skill.name, skill.category, skill.description, skill.origin)
+            row = SkillRow(skill.name, skill.category, skill.description, skill.origin)
             if skill in copies:
                 row, data = self.read(skill, row._replace(copy=copies[skill]), before)
                 texts |= {copy: data[name] for name, copy in row.copies().items() if name in data}
@@ -7191,18 +7312,18 @@ class SkillCopier:
                 name, self.masked(text)
             ):
                 self.masks.learn([bytes_as_text(text)])
-        listed = [row._replace(description=self.masks.blank(row.description)) for row in listed]
+        listed = [row._replace(description=self.masks.redact(row.description)) for row in listed]
         return listed, {name: self.masked(text) for name, text in texts.items()}
 
     def masked(self, data: bytes) -> bytes:
-        return text_as_bytes(self.masks.hide(bytes_as_text(data)))
+        return text_as_bytes(self.masks.mask(bytes_as_text(data)))
 
     def is_copied(self, name: str, data: bytes) -> bool:
         return digest(data) in self.record.generated.get(name, ())
 
     def read(
-        self, skill: Skill, row: Listed, before: Mapping[str, Listed]
-    ) -> tuple[Listed, dict[str, bytes]]:
+        self, skill: Skill, row: SkillRow, before: Mapping[str, SkillRow]
+    ) -> tuple[SkillRow, dict[str, bytes]]:
         """Return a custom skill's row, and its files. One that cannot be read keeps its copy."""
         is_nested = skill.folder != str(self.installed.tops[skill.folder])
         names = dict(self.installed.support_files(skill.folder)) if is_nested else {}
@@ -7237,7 +7358,7 @@ class SkillCopier:
 
     def cannot_be_masked(self, data: bytes) -> bool:
         """A mark would break a binary file, and would not be found in UTF-16."""
-        return b"\0" in data and self.masks.blank(text := decode_leniently(data)) != text
+        return b"\0" in data and self.masks.redact(text := decode_leniently(data)) != text
 
 
 class Transaction:
@@ -7249,7 +7370,7 @@ class Transaction:
     def __init__(self, place: Place, repo: Repo | None, report: Report) -> None:
         self.place, self.report = place, report
         # How each store stands. One that cannot be read is absent, and `plan` raises the cause.
-        self.stores = {sides.store: sides for sides in place.readable()}
+        self.stores = {comparison.store: comparison for comparison in place.readable()}
         self.committer = Committer(place, repo, report, self.stores)
         self.pages = PageWriter(place, self.committer, report)
         self.backlog = Backlog(place, self.stores.values())
@@ -7264,10 +7385,10 @@ class Transaction:
     ) -> Iterator[Transaction]:
         """Take our turn on the profile, and clear away the temporary files of a killed run."""
         place.require_ready(repo)
-        with place.profile.take_turn():
+        with place.profile.run_lock():
             place.record = RecordFile(place.record.path)  # Another run may have changed them.
             place.profile.reload("masks")
-            for folder in [*place.home_folders(), place.folder, place.archive]:
+            for folder in [*place.home_folders(), place.profile_dir, place.archive_dir]:
                 clear_temporaries(folder)
             if repo:
                 report.add(*PlaceNotices(place).repository(repo))
@@ -7326,8 +7447,8 @@ class Transaction:
         return plan
 
     def plan(self, store: Store, request: Request) -> Plan:
-        sides = self.stores.get(store) or self.place.compare(store)
-        return self.place.plan(sides.seen_by(request), request)
+        comparison = self.stores.get(store) or self.place.compare(store)
+        return self.place.plan(comparison.for_request(request), request)
 
     def carry_out(self, plan: Plan) -> Plan:
         """Write Hermes's side, then the note. Returns the plan that Hermes's side followed.
@@ -7347,8 +7468,8 @@ class Transaction:
             if self.write_vault_side(follow_up):
                 return plan
             with self.place.profile.lock(store):  # The owner has typed meanwhile: merge that in.
-                sides = self.place.compare(store)
-                follow_up = self.place.plan(sides, request, Verdict(sides.hermes))
+                comparison = self.place.compare(store)
+                follow_up = self.place.plan(comparison, request, Verdict(comparison.hermes))
                 self.write_hermes_side(follow_up)
         raise SyncError(self.place.note(store), "kept changing while we merged", "Run again.")
 
@@ -7374,7 +7495,7 @@ class Transaction:
         """Returns the backup of the old file."""
         path, old, writes = snapshot.memory_path, snapshot.memory_data, self.place.our_writes()
         backup, agent_wrote = back_up(path, old or b""), self.place.agent_wrote(snapshot.store)
-        writes.put(OurWrite(digest(new), agent_wrote), snapshot.store.name)
+        writes.put(WriteRecord(digest(new), agent_wrote), snapshot.store.name)
         writes.save()
         if not write_file(path, new, unchanged=lambda: read_file(path) == old):
             raise SyncError(path, "was changed meanwhile, without Hermes's lock", "Run again.")
@@ -7386,7 +7507,7 @@ class Transaction:
         self.stores[store] = before
         if plan.note_data is not None and not self.replace_note(before, plan.note_data):
             return False
-        self.stores[store] = plan.after.seen_by(Request())
+        self.stores[store] = plan.after.for_request(Request())
         if plan.revision:
             self.report.add(*StoreNotices(self.place, before).note_state())
         if plan.old_revision:
@@ -7420,8 +7541,8 @@ class Transaction:
         self.prune_revisions()
         return True
 
-    def save_last(self, store: Store, last: Last) -> None:
-        if any(self.place.profile.masks.hide(entry) != entry for entry in last.entries):
+    def save_last(self, store: Store, last: LastSync) -> None:
+        if any(self.place.profile.masks.mask(entry) != entry for entry in last.entries):
             last = last._replace(pauses=[*last.pauses, PAUSE_OLD_RELEASES])
         self.place.record.put(last, store.name)
         self.place.record.save()
@@ -7436,7 +7557,7 @@ class Transaction:
         place, names = self.place, list_folder(self.place.revisions)
         if len(names) > REVISIONS_KEPT * 1.1:
             used = {
-                place.revision_file(store, record.get(Last, store.name).revision)
+                place.revision_file(store, record.get(LastSync, store.name).revision)
                 for record in [place.record, *place.other_records()]
                 for store in STORES
             }
@@ -7478,10 +7599,10 @@ def open_vault(places: Sequence[Place], commit: bool = True) -> Iterator[Repo | 
 
     Unless we are to commit, none is created and git need not be installed.
     """
-    vault = places[0].vault
+    vault = places[0].vault_dir
     for place in places:
         place.require_vault()
-    with lock_folder(vault, places[0].profile.root_profile.records / "vault-lock"):
+    with lock_folder(vault, places[0].profile.root_profile.state_dir / "vault-lock"):
         repo = None
         if commit or which(git_program()):
             repo = Repo.find(vault) or (Repo.create(vault) if commit else None)
@@ -7489,10 +7610,10 @@ def open_vault(places: Sequence[Place], commit: bool = True) -> Iterator[Repo | 
             Repo(vault).require_settled()  # This reads only files.
         if repo:
             repo.require_settled()
-            Claim(repo).recover()
+            GitWriteGuard(repo).recover()
         yield repo
         if repo and commit:
-            repo.tidy()
+            repo.pack_objects()
 
 
 # ==================================================================================================
@@ -7505,13 +7626,15 @@ class Sharing:
 
     def __init__(self, place: Place) -> None:
         self.place, self.places = place, [place, *place.machines.peers()]
-        self.file = RecordFile(place.profile.records / "shared.json")
+        self.file = RecordFile(place.profile.state_dir / "shared.json")
         self.ledgers: dict[Place, Ledger] = {}  # Our own too, in case the record is lost.
         self.unread: dict[Place, SyncError] = {}
         for each in self.places:
             try:
                 if ledger := each.ledger():
-                    ledger.require_within_reach(map(self.account, MEMORIES), each.folder / LEDGER)
+                    ledger.require_within_reach(
+                        map(self.own_ledger, MEMORIES), each.profile_dir / LEDGER
+                    )
                     self.ledgers[each] = ledger
             except (SyncError, OSError) as error:
                 self.unread[each] = SyncError.of(error)
@@ -7521,25 +7644,27 @@ class Sharing:
         self.stores = [store for store in MEMORIES if store.name in names]
         self.expects_others = bool(self.stores) or len(self.places) > 1
 
-    def account(self, store: Store) -> Account:
-        return self.file.get(Account, store.name)
+    def own_ledger(self, store: Store) -> StoreLedger:
+        return self.file.get(StoreLedger, store.name)
 
-    def record(self, store: Store, account: Account) -> None:
-        last = self.account(store)
-        if account != last or list(account.entries) != list(last.entries):
-            self.file.put(account, store.name)
+    def record(self, store: Store, store_ledger: StoreLedger) -> None:
+        last = self.own_ledger(store)
+        if store_ledger != last or list(store_ledger.entries) != list(last.entries):
+            self.file.put(store_ledger, store.name)
             self.file.save()
 
     def incoming(
         self, stores: Iterable[Comparison], by_hand: Import | None = None
     ) -> Iterator[tuple[Exchange, Verdict]]:
         """Yield what each shared store would take from the other machines now."""
-        for sides in stores:
-            if sides.store in self.stores and not sides.frozen:
-                exchange = Exchange(sides, self.account(sides.store), self.ledgers.values())
+        for comparison in stores:
+            if comparison.store in self.stores and not comparison.frozen:
+                exchange = Exchange(
+                    comparison, self.own_ledger(comparison.store), self.ledgers.values()
+                )
                 approved = bool(by_hand) or not self.place.profile.needs_approval
                 request = exchange.request(by_hand or Import(), approved)
-                yield exchange, self.place.judge(sides, request)
+                yield exchange, self.place.judge(comparison, request)
 
     def run(
         self, transaction: Transaction, stores: Iterable[Store], by_hand: Import | None = None
@@ -7556,40 +7681,42 @@ class Sharing:
 
     def take_in(self, transaction: Transaction, store: Store, by_hand: Import | None) -> None:
         for exchange, verdict in self.incoming([transaction.stores[store]], by_hand):
-            applied, order = list[Change](), exchange.sides.hermes
-            self.record(store, exchange.account_after(applied, order))
+            applied, order = list[Change](), exchange.comparison.hermes
+            self.record(store, exchange.ledger_after(applied, order))
             for machine, changes in exchange.by_machine(verdict.applied).items():  # A commit each.
-                plan = transaction.change(store, Share(changes, machine))
+                plan = transaction.change(store, Patch(changes, machine))
                 applied, order = [*applied, *plan.verdict.applied], plan.verdict.entries
-                self.record(store, exchange.account_after(applied, order))
-            notices = StoreNotices(self.place, exchange.sides)
+                self.record(store, exchange.ledger_after(applied, order))
+            notices = StoreNotices(self.place, exchange.comparison)
             transaction.report.add(*notices.held_from_others(verdict), *notices.unscanned(verdict))
-            transaction.report.add(*map(notices.rivals, exchange.rivals(self.account(store))))
-            if not exchange.last.counters and (lost := unreplaced(applied)):
+            transaction.report.add(*map(notices.rivals, exchange.rivals(self.own_ledger(store))))
+            if not exchange.last.counters and (lost := lost_entries(applied)):
                 transaction.report.add(notices.lost_on_joining(lost))
 
     def publish(self, pages: PageWriter) -> None:
         """Bring our ledger up to date. One that was only laid out anew stays as it is."""
         place, found = self.place, self.ledgers.get(self.place)
-        stores = {store.name: self.account(store).published() for store in self.stores}
+        stores = {store.name: self.own_ledger(store).published() for store in self.stores}
         ledger = Ledger(place.machine or FIRST, timestamp(time.time()), stores)
         if found and found._replace(changed=ledger.changed) == ledger:
             return
         if pages.committer.repo:
             place.require_encryption(pages.committer.repo, LEDGER)
         fingerprint, last = f"s{digest([ledger.machine, stores])}", place.page_record().ledger
-        stamp = pages.next_stamp(LEDGER, Stamp.read(place.read_inside(LEDGER)), fingerprint, last)
+        stamp = pages.next_stamp(
+            LEDGER, PageStamp.read(place.read_inside(LEDGER)), fingerprint, last
+        )
         if stamp and pages.write({LEDGER: stamp.render(LEDGER, ledger.body())}, ours=[LEDGER]):
             pages.record(ledger=fingerprint)
 
     def forget(self, pages: PageWriter, store: Store, texts: Collection[str]) -> None:
         """Count these texts as removed, and keep nothing of them but their keys."""
-        account = self.account(store)
+        store_ledger = self.own_ledger(store)
         if store in self.stores:
             for ledger in self.ledgers.values():
-                account = account.merged(ledger.stores.get(store.name, Account()))
-        entries = {entry: was for entry, was in account.entries.items() if entry not in texts}
-        self.record(store, account.counted(texts, present=False)._replace(entries=entries))
+                store_ledger = store_ledger.merged(ledger.stores.get(store.name, StoreLedger()))
+        entries = {entry: was for entry, was in store_ledger.entries.items() if entry not in texts}
+        self.record(store, store_ledger.counted(texts, present=False)._replace(entries=entries))
         if self.stores:
             self.publish(pages)
 
@@ -7613,7 +7740,7 @@ class SkillVersion(NamedTuple):
     """A skill as the vault has it, now or in a commit. Nothing in it is trusted."""
 
     place: Place
-    listed: Listed
+    listed: SkillRow
     read: Callable[[str], bytes | None]  # Gives a file, by its name in our folder.
 
     @staticmethod
@@ -7621,8 +7748,8 @@ class SkillVersion(NamedTuple):
         def read(name: str) -> bytes | None:
             if repo is None:
                 return place.read_inside(name)
-            repo.require_filters([place.folder / name])
-            return repo.show(commit, place.folder / name)
+            repo.require_filters([place.profile_dir / name])
+            return repo.show(commit, place.profile_dir / name)
 
         return [SkillVersion(place, s, read) for s in place.inventory(read).skills if s.copy]
 
@@ -7653,7 +7780,9 @@ class SkillVersion(NamedTuple):
             return
         yield SkillVersion.all_at(place)
         if found := place.find_repo():
-            removals = found.versions([place.folder / "skills"], "--no-merges", "--diff-filter=D")
+            removals = found.versions(
+                [place.profile_dir / "skills"], "--no-merges", "--diff-filter=D"
+            )
             for commit in unique(removal.commit for removal in removals):
                 yield SkillVersion.all_at(place, found, f"{commit}^")
 
@@ -7667,9 +7796,13 @@ class SkillVersion(NamedTuple):
                 text = bytes_as_text(self.listed.with_line_ends(name, data))
                 files[name] = text_as_bytes(masks.reveal(text))
             elif name == SKILL_FILE:
-                raise SyncError(self.place.folder / copy, "is missing", "Put it back with git.")
+                raise SyncError(
+                    self.place.profile_dir / copy, "is missing", "Put it back with git."
+                )
             else:
-                report.point_out(f"{self.place.folder / copy} is missing, so the skill lacks it.")
+                report.point_out(
+                    f"{self.place.profile_dir / copy} is missing, so the skill lacks it."
+                )
         return files
 
     def require_safe(self, path: str, is_file: bool = False) -> None:
@@ -7679,7 +7812,7 @@ class SkillVersion(NamedTuple):
         is_odd = any(re.fullmatch(odd, p) or InstalledSkills.SKIPPED.fullmatch(p) for p in parts)
         if is_odd or (is_file and InstalledSkills.why_left_out(*parts)):
             cause = f"{self.listed.name} was not restored: we never write to {path!r}"
-            raise SyncError(self.place.folder / SKILLS_INDEX, cause, "Mend that line.")
+            raise SyncError(self.place.profile_dir / SKILLS_INDEX, cause, "Mend that line.")
 
 
 class SkillRestore:
@@ -7859,7 +7992,7 @@ class Rebuild:
             if not profile.home.is_dir() and not self.dry_run:
                 return
         limits = {store: self.set_limit(store) for store in STORES}
-        with nullcontext() if self.dry_run else profile.take_turn():
+        with nullcontext() if self.dry_run else profile.run_lock():
             if not self.dry_run:
                 for folder in place.home_folders():
                     clear_temporaries(folder)
@@ -7896,25 +8029,33 @@ class Rebuild:
 
     def fill(self, store: Store, limit: int) -> None:
         place = self.place
-        sides = place.compare(store, importing=True)
-        added = {change.new[0] for change in sides.waiting if not change.old}
-        wanted = [entry for entry in sides.merged if entry in added or entry in sides.hermes]
-        is_stock = store is SOUL and sides.hermes and self.profile.hermes.is_stock(sides.hermes[0])
+        comparison = place.compare(store, importing=True)
+        added = {change.new[0] for change in comparison.waiting if not change.old}
+        wanted = [
+            entry for entry in comparison.merged if entry in added or entry in comparison.hermes
+        ]
+        is_stock = (
+            store is SOUL
+            and comparison.hermes
+            and self.profile.hermes.is_stock(comparison.hermes[0])
+        )
         if is_stock:
-            wanted = sides.note.entries
-        elif sides.collided:
-            self.report.add(*StoreNotices(place, sides).decisions())
-        if not set(wanted).difference(sides.hermes):
+            wanted = comparison.note.entries
+        elif comparison.collided:
+            self.report.add(*StoreNotices(place, comparison).decisions())
+        if not set(wanted).difference(comparison.hermes):
             return
         request = Refill(wanted, keep=store.has_entries, trust=self.trust)
-        sides = compare(place.read(store, memory_only=True)._replace(limit=limit))
-        plan = place.plan(sides, request)
+        comparison = compare(place.read(store, memory_only=True)._replace(limit=limit))
+        plan = place.plan(comparison, request)
         if not self.dry_run:
             plan = Transaction.write_memory(place, plan)
             for file in Backlog(place).files(store) if is_stock else ():
-                if read_file(file) == sides.snapshot.memory_data:  # Git has no use for that text.
+                if (
+                    read_file(file) == comparison.snapshot.memory_data
+                ):  # Git has no use for that text.
                     file.unlink()
-        notices, verdict = StoreNotices(place, sides), plan.verdict
+        notices, verdict = StoreNotices(place, comparison), plan.verdict
         if verdict.applied:
             what = count(len(verdict.applied), "entry") if store.has_entries else "its text"
             self.report.add(notices.notice(Kind.APPLIED, Level.INFO, f"{self.verb} {what}"))
@@ -7949,9 +8090,13 @@ class Rebuild:
         custom = [skill for skill in self.inventory.skills if skill.copy]
         self.report.each((SkillVersion(self.place, s, self.place.read_inside) for s in custom), add)
         listed = {Path(skill.copy).name for skill in custom}
-        found = (name for name in list_folder(self.place.folder / "skills") if name.endswith(".md"))
+        found = (
+            name for name in list_folder(self.place.profile_dir / "skills") if name.endswith(".md")
+        )
         if unlisted := ", ".join(name for name in found if name not in listed):
-            self.report.info(f"Not in {self.place.folder / SKILLS_INDEX}, so left out: {unlisted}")
+            self.report.info(
+                f"Not in {self.place.profile_dir / SKILLS_INDEX}, so left out: {unlisted}"
+            )
 
 
 # ==================================================================================================
@@ -7967,7 +8112,7 @@ HOME_CHANNEL = r"""(?xm)
     ^(?:export)? [ \t]* (?: (\w+)_HOME_(?:CHANNEL|ROOM|ADDRESS) [ \t]*[=:][ \t"']* [^\s"']
                           | home_channel: )
 """
-PINNED_FLAGS = {
+JOB_FLAGS = {
     "two_way": "--two-way",
     "pull": "--pull",
     "push": "--push",
@@ -8028,9 +8173,9 @@ class Selection(NamedTuple):
             "folder": self.folder and folder,
         }
         place = Place(profile, vault, vault / folder, options).machines.own()
-        if (other := place.machines.named(self.machine)).base != place.base:
+        if (other := place.machines.named(self.machine)).machine_dir != place.machine_dir:
             remedy = "Run the command on that machine. To take its place, see rebuild --machine."
-            raise SyncError(other.base, "belongs to another machine", remedy)
+            raise SyncError(other.machine_dir, "belongs to another machine", remedy)
         return place
 
     def without_machine(self) -> Selection:
@@ -8069,7 +8214,7 @@ class Job:
     @staticmethod
     def of(place: Place) -> Job:
         """Return the job that syncs this place: its own, unless another profile's covers all."""
-        jobs = [Job(p, place.vault) for p in [place.profile, *place.profile.all_profiles()]]
+        jobs = [Job(p, place.vault_dir) for p in [place.profile, *place.profile.all_profiles()]]
         return next((job for job in jobs if job.covers(place.profile)), jobs[0])
 
     def covers(self, profile: Profile) -> bool:
@@ -8088,8 +8233,8 @@ class Job:
         """Return the programs that `init` installs. An engine that was copied alone has fewer."""
         sources = {
             "hermes_memory_sync.py": Path(__file__),
-            f"{SYNC_PROGRAM}.sh": own_file(f"{SYNC_PROGRAM}.sh"),
-            f"{ARCHIVE_PROGRAM}.py": own_file(*ARCHIVE_SCRIPT),
+            f"{SYNC_PROGRAM}.sh": file_beside_engine(f"{SYNC_PROGRAM}.sh"),
+            f"{ARCHIVE_PROGRAM}.py": file_beside_engine(*ARCHIVE_SCRIPT),
         }
         copies = {self.scripts / name: path.read_bytes() for name, path in sources.items() if path}
         settings = "ARGUMENTS = sys.argv[1:]\n"
@@ -8101,8 +8246,10 @@ class Job:
         start = [sys.executable, str(script.with_suffix(".py"))]
         if script.exists() and which("python3") and not WINDOWS:
             start = [str(script)]
-        profile, folder = place.profile, place.top.relative_to(place.vault).as_posix()
-        where = Selection(str(profile.root), profile.name, vault=str(place.vault), folder=folder)
+        profile, folder = place.profile, place.tool_dir.relative_to(place.vault_dir).as_posix()
+        where = Selection(
+            str(profile.root), profile.name, vault=str(place.vault_dir), folder=folder
+        )
         return shlex.join([*start, *arguments, *where.arguments()])
 
     def arguments(self) -> list[str]:
@@ -8115,10 +8262,10 @@ class Job:
                 return list(map(str, ast.literal_eval(literal[1])))
         return []
 
-    def pinned(self) -> argparse.Namespace:
+    def saved_options(self) -> argparse.Namespace:
         """Return the wrapper's options that another `init` keeps."""
         parser = argparse.ArgumentParser(str(self.wrapper), add_help=False, allow_abbrev=False)
-        for flag in ("--all-profiles", *PINNED_FLAGS.values()):
+        for flag in ("--all-profiles", *JOB_FLAGS.values()):
             parser.add_argument(flag, action=argparse.BooleanOptionalAction)
         parser.add_argument("--folder")
         parser.add_argument("--share-only", type=partial(Store.named, among=MEMORIES))
@@ -8130,7 +8277,7 @@ class Job:
             "sync",
             "--quiet",
             *selection.arguments(),
-            *(flag for name, flag in PINNED_FLAGS.items() if name in options),
+            *(flag for name, flag in JOB_FLAGS.items() if name in options),
             *([f"--share-only={options['share_only']}"] if "share_only" in options else []),
             *([f"--warn-at={options['warn_at']:g}"] if "warn_at" in options else []),
         ]
@@ -8271,33 +8418,33 @@ class Joining:
         profile = selection.first_profile()
         self.place, self.is_init = selection.without_machine().place_of(profile), is_init
         self.profiles = profile.all_profiles()
-        is_new = is_init and not any(any(p.records.glob("place-*")) for p in self.profiles)
+        is_new = is_init and not any(any(p.state_dir.glob("place-*")) for p in self.profiles)
         # A new home may have been given another's `.env`, for its keys.
-        self.had = "" if is_new and not self.place.machines.seat() else self.place.machine
+        self.had = "" if is_new and not self.place.machines.identity() else self.place.machine
         self.name = selection.machine or self.had
 
     def run(self, pull: bool, report: Report) -> None:
         place, is_renaming = self.place, self.name != self.had
         if is_renaming and self.had and not self.is_init:  # Only `init` changes a name.
             return
-        if not is_renaming and place.machines.seat():
+        if not is_renaming and place.machines.identity():
             return
         with open_vault([place]) as repo:
             is_current = not (repo and pull and Remote.name_for(repo))
             if repo and not is_current:
                 with suppress(SyncError, OSError):  # The sync reports that.
-                    Pull(Remote(repo), [place.top]).run()
+                    Pull(Remote(repo), [place.tool_dir]).run()
                     is_current = True
             own = self.choose(is_current)
-            make_folder(own.base)
+            make_folder(own.machine_dir)
             self.become(own, report)
-        report.info(f"This machine is {own.machine}, and has {own.base}")
+        report.info(f"This machine is {own.machine}, and has {own.machine_dir}")
 
     @staticmethod
     def become(place: Place, report: Report) -> None:
         """Make this home a place's machine. `.env` has the name too, in case records are lost."""
-        report.info(*place.profile.root_profile.record(MACHINE_KEY, place.machine))
-        place.machines.record_seat()
+        report.info(*place.profile.root_profile.set_env(MACHINE_KEY, place.machine))
+        place.machines.record_identity()
 
     @staticmethod
     def resume(place: Place, options: argparse.Namespace, report: Report) -> list[str]:
@@ -8306,7 +8453,7 @@ class Joining:
         if options.machine:
             if options.machine != FIRST and not options.dry_run:
                 Joining.become(place, report)
-        elif names != [FIRST] and not place.machines.seat():
+        elif names != [FIRST] and not place.machines.identity():
             listed = ", ".join(names)
             report.info(
                 f"To have this home take a machine's place, add --machine with one of: {listed}"
@@ -8328,7 +8475,7 @@ class Joining:
                 continue
             if name != place.machine and self.has_written(other) is False:
                 remedy = "Choose another name or, to take its place, run rebuild --machine."
-                raise SyncError(other.base, f"belongs to another home called {name}", remedy)
+                raise SyncError(other.machine_dir, f"belongs to another home called {name}", remedy)
             return other
         is_first = self.may_be_first(is_current) and not self.leaves_its_folder()
         return place.on(name or place.machines.free_name(), is_first)
@@ -8345,9 +8492,11 @@ class Joining:
         place = self.place
         if self.name == self.had:
             return False
-        if place.machines.seat() or not place.is_first:
+        if place.machines.identity() or not place.is_first:
             return True
-        return any(Place(p, place.vault, place.top, {}).sharing().has_twin for p in self.profiles)
+        return any(
+            Place(p, place.vault_dir, place.tool_dir, {}).sharing().has_twin for p in self.profiles
+        )
 
     def lacking_profiles(self) -> Iterator[str]:
         """Yield how to share the profiles that only other machines have."""
@@ -8368,12 +8517,12 @@ class Joining:
         return any(ours) if files else None
 
 
-def twin_notices(place: Place, stores: Iterable[Comparison]) -> Iterator[Notice]:
-    if any(sides.is_from_another_home for sides in stores):
+def two_homes_notices(place: Place, stores: Iterable[Comparison]) -> Iterator[Notice]:
+    if any(comparison.is_from_another_home for comparison in stores):
         problem = "another Hermes home seems to write this folder too, so their notes get mixed."
         init = Job.of(place).init_line("--machine", place.machines.free_name())
         remedy = f"To part them, run this on one of the two (with --share for one memory): {init}"
-        notice = Notice(Kind.TWO_HOMES, Level.ADVICE, problem, remedy, str(place.base))
+        notice = Notice(Kind.TWO_HOMES, Level.ADVICE, problem, remedy, str(place.machine_dir))
         yield notice._replace(key=Kind.TWO_HOMES.value, repeat_after=30 * DAY)
 
 
@@ -8385,7 +8534,7 @@ def twin_notices(place: Place, stores: Iterable[Comparison]) -> Iterator[Notice]
 PUSHES = 5  # How often a push is tried while other machines get in first.
 
 
-def given(options: argparse.Namespace) -> dict[str, Any]:
+def given_options(options: argparse.Namespace) -> dict[str, Any]:
     """Return the options that have a value."""
     return {name: value for name, value in vars(options).items() if value is not None}
 
@@ -8420,7 +8569,7 @@ class Sync:
     def run(self, selection: Selection) -> Report:
         by_vault = defaultdict(list)
         for place in selection.places(self.opening):
-            by_vault[place.vault].append(place)
+            by_vault[place.vault_dir].append(place)
         self.opening.each(by_vault.values(), self.sync_vault)
         unreached = [place for place in chain(*by_vault.values()) if place not in self.stores]
         self.opening.each(unreached, self.keep_versions)
@@ -8433,7 +8582,9 @@ class Sync:
         report.each(self.reports, lambda place: report.add(*self.to_say(place, bool(errors))))
         report.add(*(self.closing.notices if chatty else ()))
         if chatty and all(notice.kind is Kind.LEFT_OUT for notice in report.notices):
-            report.info(f"Up to date: {', '.join(str(place.folder) for place in self.reports)}")
+            report.info(
+                f"Up to date: {', '.join(str(place.profile_dir) for place in self.reports)}"
+            )
         if self.options.quiet:
             alerts, report = Alerts.condense(report.notices, list(self.reports)), Report()
             report.add(*alerts)
@@ -8441,7 +8592,7 @@ class Sync:
 
     def sync_vault(self, places: list[Place]) -> None:
         """Sync the places of one vault. Trouble with the remote never stops the local part."""
-        options, folders = self.options, {place.top for place in places}
+        options, folders = self.options, {place.tool_dir for place in places}
         with open_vault(places, options.commit) as repo:
             if repo and (options.whole_vault or options.pull or options.push):
                 with self.opening.guard():
@@ -8457,8 +8608,8 @@ class Sync:
     @staticmethod
     def keep_versions(place: Place) -> None:
         """Keep the memory of a place that could not be synced, unless its vault never existed."""
-        if place.record or place.vault.is_dir():
-            with place.profile.take_turn():
+        if place.record or place.vault_dir.is_dir():
+            with place.profile.run_lock():
                 for store in STORES:
                     Backlog(place).add(store)
 
@@ -8468,19 +8619,21 @@ class Sync:
                 if remote.push(folders):
                     self.closing.info(f"Pushed to {remote.name}.")
                 return
-            except Behind:
+            except RemoteAhead:
                 if not tries_left:
                     raise
             Pull(remote, folders).run()  # Somebody has pushed since we fetched.
 
     def commit_rest(self, repo: Repo, places: list[Place]) -> None:
         """Commit the owner's edits to other machines' files, and the whole vault if asked."""
-        ours, changed = {place.top for place in places}, {}
+        ours, changed = {place.tool_dir for place in places}, {}
         if self.options.whole_vault:
-            everything = repo.changed(places[0].vault).items()
+            everything = repo.changed(places[0].vault_dir).items()
             changed = {path: status for path, status in everything if ours.isdisjoint(path.parents)}
         sharing = {
-            p.top: p for p in places if p.sharing().stores or os.path.isdir(p.top / MACHINES)
+            p.tool_dir: p
+            for p in places
+            if p.sharing().stores or os.path.isdir(p.tool_dir / MACHINES)
         }
         for top, place in sharing.items():
             edited = repo.changed(top).items()
@@ -8504,7 +8657,7 @@ class Sync:
                 transaction.committer.commit()
         with self.opening.guard():
             remote = Remote(repo)
-            if Pull(remote, {place.top for place in places}).run():
+            if Pull(remote, {place.tool_dir for place in places}).run():
                 self.opening.info(f"Pulled from {remote.name}.")
             return True
         return False
@@ -8513,7 +8666,7 @@ class Sync:
         report = self.reports.setdefault(place, Report())
         opening = Transaction.open(place, repo, report, self.options.commit)
         with report.guard(), opening as transaction:
-            for notice in twin_notices(place, transaction.stores.values()):
+            for notice in two_homes_notices(place, transaction.stores.values()):
                 place.record_sharing(has_twin=True)
                 report.add(notice)
             report.each(STORES, transaction.sync)
@@ -8535,11 +8688,13 @@ class Sync:
 
     @staticmethod
     def import_unattended(transaction: Transaction, store: Store) -> None:
-        place, sides = transaction.place, transaction.stores[store]
-        if not sides.waiting_count or sides.needs_decision:  # That has a notice of its own.
+        place, comparison = transaction.place, transaction.stores[store]
+        if (
+            not comparison.waiting_count or comparison.needs_decision
+        ):  # That has a notice of its own.
             return
-        notices, approval = StoreNotices(place, sides), place.profile.needs_approval
-        if approval or sides.pauses:
+        notices, approval = StoreNotices(place, comparison), place.profile.needs_approval
+        if approval or comparison.pauses:
             transaction.report.add(notices.paused(approval))
         else:
             transaction.change(store, UnattendedImport(), if_held=notices.by_hand())
@@ -8548,8 +8703,8 @@ class Sync:
         """Return what to print. The alerts of a failed run stay due, as its message is cut."""
         options, stores = self.options, self.stores.get(place, [])
         happened = self.reports[place].notices
-        notices = [*happened, *PlaceNotices(place).standing(stores, options.warn_at)]
-        with place.profile.take_turn():
+        notices = [*happened, *PlaceNotices(place).current_state(stores, options.warn_at)]
+        with place.profile.run_lock():
             alerts = Alerts(place)
             alerts.rearm(stores)
             if options.quiet:
@@ -8566,7 +8721,7 @@ class Sync:
 
 
 def sync_command(options: argparse.Namespace) -> Report:
-    sync, selection = Sync(record_of(SyncOptions, given(options))), Selection.of(options)
+    sync, selection = Sync(record_of(SyncOptions, given_options(options))), Selection.of(options)
     if sync.options.shared or selection.machine:
         Joining(selection, is_init=False).run(sync.options.pull, sync.opening)
     return sync.run(selection)
@@ -8576,14 +8731,14 @@ def export_command(options: argparse.Namespace) -> Report:
     return Sync(SyncOptions(commit=False)).run(Selection.of(options))
 
 
-def preview(place: Place, sides: Comparison, request: Request) -> list[Notice]:
+def preview(place: Place, comparison: Comparison, request: Request) -> list[Notice]:
     """Return what a request would do and what would be held, for --dry-run."""
-    verdict, notices = place.plan(sides, request).verdict, StoreNotices(place, sides)
+    verdict, notices = place.plan(comparison, request).verdict, StoreNotices(place, comparison)
     return [*notices.applied(verdict, f"would {request.verb}"), *notices.held(verdict)]
 
 
 def nothing_to_import(places: Sequence[Place]) -> str:
-    text = f"Nothing to import from {', '.join(str(place.folder) for place in places)}"
+    text = f"Nothing to import from {', '.join(str(place.profile_dir) for place in places)}"
     if any(place.machines.peers() for place in places):
         text += "\nAn edit to another machine's note is imported on that machine."
     return text
@@ -8596,20 +8751,20 @@ def import_command(options: argparse.Namespace) -> Report:
     def preview_place(place: Place) -> None:
         place.ready_repo()
         found = report.each(stores, partial(place.compare, importing=True))
-        for sides in found:
-            notices = StoreNotices(place, sides)
+        for comparison in found:
+            notices = StoreNotices(place, comparison)
             report.add(*notices.note_state(), *notices.stray_text())
-            report.add(*preview(place, sides, request))
+            report.add(*preview(place, comparison, request))
         for exchange, verdict in Sharing(place).incoming(found, request):
-            notices = StoreNotices(place, exchange.sides)
+            notices = StoreNotices(place, exchange.comparison)
             report.add(*notices.applied(verdict, "would take from other machines"))
             report.add(*notices.held_from_others(verdict))
 
     def import_store(transaction: Transaction, store: Store) -> None:
-        sides = transaction.stores[store].seen_by(request)
-        if sides.waiting_count:
+        comparison = transaction.stores[store].for_request(request)
+        if comparison.waiting_count:
             transaction.change(store, request)
-        report.add(*StoreNotices(transaction.place, sides).stray_text())
+        report.add(*StoreNotices(transaction.place, comparison).stray_text())
 
     def perform(place: Place) -> None:
         with Transaction.open_alone(place, report) as transaction:
@@ -8618,9 +8773,9 @@ def import_command(options: argparse.Namespace) -> Report:
             with report.guard():
                 if (sharing := Sharing(place)).stores:
                     sharing.run(transaction, stores, by_hand=request)
-            for sides in transaction.finish():
-                if sides.store in stores:
-                    report.add(*StoreNotices(place, sides).fullness())
+            for comparison in transaction.finish():
+                if comparison.store in stores:
+                    report.add(*StoreNotices(place, comparison).fullness())
         report.add(*PlaceNotices(place).conflict_copies())
 
     places = Selection.of(options).places(report)
@@ -8628,11 +8783,11 @@ def import_command(options: argparse.Namespace) -> Report:
     return report.conclude(nothing_to_import(places))
 
 
-def restore_request(place: Place, sides: Comparison, options: argparse.Namespace) -> Restore:
-    store, version, selector = sides.store, getattr(options, "from"), options.entry
+def restore_request(place: Place, comparison: Comparison, options: argparse.Namespace) -> Restore:
+    store, version, selector = comparison.store, getattr(options, "from"), options.entry
     if not version:
         subject = f"{place.label(store)} (removed entries)"
-        entry = place.history([store]).select_removed(sides, selector, subject)
+        entry = place.history([store]).select_removed(comparison, selector, subject)
         return RestoreEntry(entry, options.trust)
     entries, is_hermess_own = place.read_version(store, version)
     trust = options.trust or is_hermess_own
@@ -8655,13 +8810,15 @@ def restore_command(options: argparse.Namespace) -> Report:
         raise UsageError(f"{store} has no entries: give --from alone")
     place, report = Selection.of(options).one_place(), Report()
     place.require_folder()
-    sides = place.compare(store)
-    request = restore_request(place, sides, options)
-    for entry in set(sides.hermes).intersection(request.returning.entries) - set(sides.merged):
-        report.add(StoreNotices(place, sides).only_in_note(entry))
+    comparison = place.compare(store)
+    request = restore_request(place, comparison, options)
+    for entry in set(comparison.hermes).intersection(request.returning.entries) - set(
+        comparison.merged
+    ):
+        report.add(StoreNotices(place, comparison).only_in_note(entry))
     if options.dry_run:
         place.ready_repo()
-        report.add(*preview(place, sides, request))
+        report.add(*preview(place, comparison, request))
     else:
         if_held = "It waits in the note." if store.has_entries else ""
         with report.guard(), Transaction.between_syncs(place, store, report) as transaction:
@@ -8681,14 +8838,14 @@ def rebuild_command(options: argparse.Namespace) -> Report:
         )
 
     first = place_of("default")
-    others = [n for n in list_folder(first.base / PROFILES) if re.fullmatch(PROFILE_NAME, n)]
+    others = [n for n in list_folder(first.machine_dir / PROFILES) if re.fullmatch(PROFILE_NAME, n)]
     names = [options.profile.lower()] if options.profile else unique(["default", *others])
     places = list(map(place_of, names))
     places = [place for place in places if any(os.path.lexists(place.note(s)) for s in STORES)]
     if not places or not re.fullmatch(PROFILE_NAME, names[0]):
         cause = f"has no notes of {f'the profile {names[0]}' if options.profile else 'any profile'}"
         remedy = "Check the vault's path, --folder, --machine and --profile."
-        raise SyncError(first.base, cause, remedy)
+        raise SyncError(first.machine_dir, cause, remedy)
     if not options.dry_run:
         make_folder(home.root)
     for place in places:
@@ -8700,7 +8857,7 @@ def rebuild_command(options: argparse.Namespace) -> Report:
     scope = ["--all-profiles"] if len(places) > 1 else []
     where = {**places[0].options, "vault": "", **({"profile": ""} if scope else {})}
     scope += Joining.resume(places[0], options, report)
-    init = command_line(SYNC_PROGRAM, "init", first.vault, *scope, **where)
+    init = command_line(SYNC_PROGRAM, "init", first.vault_dir, *scope, **where)
     report.info(
         "A vault never holds keys (.env), sessions, cron jobs, other settings or hub skills."
     )
@@ -8751,7 +8908,7 @@ def report_on_places(
 
     def profile_json(place: Place) -> dict[str, object]:
         place, profile = place.machines.named(options.machine), place.profile
-        where = {"name": profile.name, "home": str(profile.home), "folder": str(place.folder)}
+        where = {"name": profile.name, "home": str(profile.home), "folder": str(place.profile_dir)}
         return {**where, **describe(place, report)}
 
     selection = Selection.of(options).without_machine() if any_machine else Selection.of(options)
@@ -8775,17 +8932,17 @@ class StoreStatus(NamedTuple):
     incoming: int = 0
 
     @staticmethod
-    def of(place: Place, sides: Comparison) -> StoreStatus:
-        wrote = place.agent_wrote(sides.store)
+    def of(place: Place, comparison: Comparison) -> StoreStatus:
+        wrote = place.agent_wrote(comparison.store)
         days = None if wrote is None else max(int((time.time() - wrote) // DAY), 0)
         return StoreStatus(
-            entries=len(sides.hermes),
-            chars=sides.used,
-            limit=sides.limit if sides.store.limit_key else None,
-            waiting=sides.waiting_count,
-            unsynced=len(sides.unsynced),
+            entries=len(comparison.hermes),
+            chars=comparison.used,
+            limit=comparison.limit if comparison.store.limit_key else None,
+            waiting=comparison.waiting_count,
+            unsynced=len(comparison.unsynced),
             days_since_agent_wrote=days,
-            enabled=place.profile.enabled(sides.store),
+            enabled=place.profile.enabled(comparison.store),
         )
 
     def lines(self, name: str) -> Iterator[str]:
@@ -8819,25 +8976,27 @@ class PlaceView:
         return self.report.each(stores, partial(self.place.compare, importing=True))
 
     def status(self) -> dict[str, object]:
-        place, report, sides = self.place, self.report, self.compare(STORES)
-        report.add(*self.notices(sides))
+        place, report, comparison = self.place, self.report, self.compare(STORES)
+        report.add(*self.notices(comparison))
         repo, commits = place.find_repo(), []
         if repo:
             with report.guard():
                 repo.require_settled()
-            commits = repo.log("%h %cs %s", "-3", "--", repo.pathspec(place.folder)).splitlines()
-        stores = {each.store.name: StoreStatus.of(place, each) for each in sides}
+            commits = repo.log(
+                "%h %cs %s", "-3", "--", repo.pathspec(place.profile_dir)
+            ).splitlines()
+        stores = {each.store.name: StoreStatus.of(place, each) for each in comparison}
         sharing = Sharing(place)
         report.add(*sharing.unread_notices())
-        for exchange, verdict in sharing.incoming(sides):
-            name = exchange.sides.store.name
+        for exchange, verdict in sharing.incoming(comparison):
+            name = exchange.comparison.store.name
             stores[name] = stores[name]._replace(incoming=len(exchange.changes))
-            report.add(*StoreNotices(place, exchange.sides).held_from_others(verdict))
+            report.add(*StoreNotices(place, exchange.comparison).held_from_others(verdict))
         last_sync = timestamp(place.record.saved_at) if place.record.saved_at else None
         if any(status.waiting for status in stores.values()):
             report.needs_attention = True
 
-        lines = [f"Profile {place.profile.name}: {place.folder}", ""]
+        lines = [f"Profile {place.profile.name}: {place.profile_dir}", ""]
         lines += [*(line for name, status in stores.items() for line in status.lines(name)), ""]
         lines.append(f"  Last sync: {to_the_minute(last_sync or 'never')}")
         report.lines += [*lines, *(f"  {commit}" for commit in commits), ""]
@@ -8852,18 +9011,18 @@ class PlaceView:
         }
 
     def notices(self, stores: list[Comparison]) -> Iterator[Notice]:
-        for sides in stores:
-            notices = StoreNotices(self.place, sides)
+        for comparison in stores:
+            notices = StoreNotices(self.place, comparison)
             yield from notices.note_state()
-            if not (sides.frozen or sides.mass_removal):
-                yield from notices.held(self.place.judge(sides, Import()))
-            if sides.snapshot.last.pauses and sides.pauses:
+            if not (comparison.frozen or comparison.mass_removal):
+                yield from notices.held(self.place.judge(comparison, Import()))
+            if comparison.snapshot.last.pauses and comparison.pauses:
                 reasons = notices.pause_reasons()
                 yield notices.info(
                     f"--two-way, if you use it, waits for an import after {reasons}."
                 )
-        yield from PlaceNotices(self.place).standing(stores, FILLING)
-        yield from twin_notices(self.place, stores)
+        yield from PlaceNotices(self.place).current_state(stores, FILLING)
+        yield from two_homes_notices(self.place, stores)
 
     def machines(self, sharing: Sharing) -> list[dict[str, object]]:
         if not sharing.expects_others:
@@ -8878,7 +9037,7 @@ class PlaceView:
             elif place in sharing.unread:
                 state = "its ledger cannot be read"
             self.report.lines.append(f"  Machine {name}{' (this one)' if is_ours else ''}: {state}")
-            row = {"name": name, "this": is_ours, "folder": str(place.folder)}
+            row = {"name": name, "this": is_ours, "folder": str(place.profile_dir)}
             rows.append({**row, "ledger_changed": ledger.changed if ledger else None})
         self.report.lines.append("")
         return rows
@@ -8897,41 +9056,41 @@ class PlaceView:
 
     def diff(self, chosen: Sequence[Store]) -> dict[str, object]:
         place, report, found, stores = self.place, self.report, self.compare(chosen), {}
-        for sides in found:
-            verdict, notices = place.judge(sides, Import()), StoreNotices(place, sides)
-            report.lines += self.diff_lines(sides, verdict)
+        for comparison in found:
+            verdict, notices = place.judge(comparison, Import()), StoreNotices(place, comparison)
+            report.lines += self.diff_lines(comparison, verdict)
             report.add(*notices.note_state(), *notices.decisions(), *notices.stray_text())
-            stores[sides.store.name] = {
-                "waiting": [self.judged_json(change, verdict) for change in sides.waiting],
-                "unsynced": [change.json() for change in sides.unsynced],
-                "reordered": sides.reordered,
+            stores[comparison.store.name] = {
+                "waiting": [self.judged_json(change, verdict) for change in comparison.waiting],
+                "unsynced": [change.json() for change in comparison.unsynced],
+                "reordered": comparison.reordered,
                 "incoming": [],
             }
         for exchange, verdict in Sharing(place).incoming(found):
-            stores[exchange.sides.store.name]["incoming"] = self.incoming(exchange, verdict)
+            stores[exchange.comparison.store.name]["incoming"] = self.incoming(exchange, verdict)
         return {"stores": stores, **self.staged(chosen)}
 
-    def diff_lines(self, sides: Comparison, verdict: Verdict) -> Iterator[str]:
-        label = self.place.label(sides.store)
-        if sides.collided:
+    def diff_lines(self, comparison: Comparison, verdict: Verdict) -> Iterator[str]:
+        label = self.place.label(comparison.store)
+        if comparison.collided:
             yield f"{label}: both sides changed the same lines. In Hermes:"
-            yield from change_lines(*sides.store.changes(sides.base, sides.hermes))
+            yield from change_lines(*comparison.store.changes(comparison.base, comparison.hermes))
             yield "In the vault:"
-            yield from change_lines(*sides.store.changes(sides.base, sides.owner))
+            yield from change_lines(*comparison.store.changes(comparison.base, comparison.owner))
             return
-        if sides.waiting_count:
+        if comparison.waiting_count:
             yield f"{label}: in the vault, waiting for import"
-        yield from self.judged_lines(sides.waiting, verdict)
-        if sides.reordered:
+        yield from self.judged_lines(comparison.waiting, verdict)
+        if comparison.reordered:
             yield "  ~ the entries are in a new order"
-        if unsynced := sides.unsynced:
+        if unsynced := comparison.unsynced:
             yield f"{label}: in Hermes, waiting for sync"
             yield from change_lines(*unsynced)
 
     def incoming(self, exchange: Exchange, verdict: Verdict) -> list[dict[str, object]]:
         rows = []
         for machine, changes in exchange.by_machine(exchange.changes).items():
-            label = self.place.label(exchange.sides.store)
+            label = self.place.label(exchange.comparison.store)
             self.report.lines.append(f"{label}: from {machine}, waiting for sync --share or import")
             self.report.lines += self.judged_lines(changes, verdict)
             rows += [
@@ -9020,7 +9179,7 @@ class Log:
             if not self.is_in_period(event.version.seconds):
                 continue
             if options.removed:
-                change = Change(tuple(unreplaced([change])), ())
+                change = Change(tuple(lost_entries([change])), ())
             if any(not self.piece or self.piece in fold(entry) for entry in chain(*change)):
                 events.append(event._replace(change=change))
         return self.masked(events)
@@ -9029,14 +9188,14 @@ class Log:
         """An old version may be from before there were marks."""
         masks = self.place.profile.masks
         masks.learn(["\n\n".join({text for event in events for text in chain(*event.change)})])
-        changes = (Change(*(tuple(map(masks.hide, side)) for side in e.change)) for e in events)
+        changes = (Change(*(tuple(map(masks.mask, side)) for side in e.change)) for e in events)
         return [event._replace(change=change) for event, change in zip(events, changes)]
 
     def skill_events(self) -> list[SkillEvent]:
         if self.stores != STORES:
             return []
-        repo, top = self.history.repo, self.place.folder / "skills"
-        by_skill = defaultdict[tuple[str, str], dict[str, Version]](dict)
+        repo, top = self.history.repo, self.place.profile_dir / "skills"
+        by_skill = defaultdict[tuple[str, str], dict[str, FileVersion]](dict)
         for version in repo.versions([top], "--no-merges"):
             name, _, file = version.path.removeprefix(f"{repo.relative(top)}/").partition("/")
             skill = name if file else name.removesuffix(".md")
@@ -9139,7 +9298,7 @@ class Hook:
 
     def __init__(self, place: Place) -> None:
         self.place, self.profile, self.job = place, place.profile, Job.of(place)
-        self.config = Config(self.profile.home / "config.yaml")
+        self.config = ConfigFile(self.profile.home / "config.yaml")
 
     def commands(self) -> list[str]:
         """Return our commands. Hermes splits them as a POSIX shell would, also on Windows."""
@@ -9155,14 +9314,14 @@ class Hook:
         ours = r"hermes.memory.(sync\S* sync .*--defer-alerts|archive\S* rescue --from-hook)"
         is_ours = re.search(ours, command)
         with suppress(ValueError):
-            if is_ours and self.option(command, "vault") in ("", str(self.place.vault)):
+            if is_ours and self.option(command, "vault") in ("", str(self.place.vault_dir)):
                 return command
         return ""
 
     @staticmethod
     def option(command: str, name: str) -> str:
-        given = re.search(f"\0--{name}[=\0]([^\0]*)", "\0".join(shlex.split(command)))
-        return str(expand(given[1])) if given else ""
+        found = re.search(f"\0--{name}[=\0]([^\0]*)", "\0".join(shlex.split(command)))
+        return str(expand(found[1])) if found else ""
 
     def listed(self) -> list[str]:
         hooks = self.config.top.get("hooks", Yaml()).mapping().get(self.EVENT, Yaml())
@@ -9179,7 +9338,7 @@ class Hook:
             new = text.encode("utf-8-sig" if old.startswith(BOM) else "utf-8")
             if not write_file(path, new, unchanged=lambda: (read_file(path) or b"") == old):
                 raise SyncError(path, "was changed meanwhile", "Run again.")
-            self.config = Config(path)
+            self.config = ConfigFile(path)
             for command in (command for command in listed if command not in commands):
                 report.info(f"Took out the hook: {command}")
             if wanted:
@@ -9216,7 +9375,7 @@ class Hook:
     def is_approved(self, command: str) -> bool:
         switches = [self.config.top.get("hooks_auto_accept", Yaml()).text()]
         switches += [os.environ.get("HERMES_ACCEPT_HOOKS", "")]
-        switches += [self.profile.recorded("HERMES_ACCEPT_HOOKS")]
+        switches += [self.profile.setting("HERMES_ACCEPT_HOOKS")]
         listed = read_json(self.profile.home / "shell-hooks-allowlist.json").get("approvals") or []
         approved = [(a.get("event"), a.get("command")) for a in listed if isinstance(a, dict)]
         return (self.EVENT, command) in approved or any(s.lower() in TRUTHS for s in switches)
@@ -9249,11 +9408,11 @@ def set_up_vault(profiles: list[Profile], vault: Path, folder: str, report: Repo
     """Create the vault and record it in the first profile. Say which would look elsewhere."""
     make_folder(vault / folder)
     report.info(f"Vault: {vault}")
-    if not profiles[0].recorded(VAULT_KEY):
-        report.info(*profiles[0].record(VAULT_KEY, str(vault)))
-    is_usual_vault = expand(profiles[0].recorded(VAULT_KEY)).resolve() == vault
-    if folder != DEFAULT_FOLDER and is_usual_vault and not profiles[0].recorded(FOLDER_KEY):
-        report.info(*profiles[0].record(FOLDER_KEY, folder))
+    if not profiles[0].setting(VAULT_KEY):
+        report.info(*profiles[0].set_env(VAULT_KEY, str(vault)))
+    is_usual_vault = expand(profiles[0].setting(VAULT_KEY)).resolve() == vault
+    if folder != DEFAULT_FOLDER and is_usual_vault and not profiles[0].setting(FOLDER_KEY):
+        report.info(*profiles[0].set_env(FOLDER_KEY, folder))
     for profile in profiles:
         with report.guard():
             usual = profile.find_vault() / profile.find_folder()
@@ -9269,14 +9428,14 @@ def init_command(options: argparse.Namespace) -> Report:
     profile, report = Profile.choose(options.hermes_home, options.profile), Report()
     vault = profile.find_vault(options.path or options.vault)
     job = Job(profile, vault)
-    earlier = job.pinned()
-    chosen = vars(earlier) | given(options)
+    earlier = job.saved_options()
+    chosen = vars(earlier) | given_options(options)
     folder = profile.find_folder(chosen["folder"])
     everyone = options.all_profiles or bool(earlier.all_profiles and not options.profile)
     selection = Selection(str(profile.root), profile.name, everyone, str(vault), folder)
     if options.share is not None:
         chosen["share_only"] = options.share_only if options.share else None
-    names = *PINNED_FLAGS, "warn_at", "share_only"
+    names = *JOB_FLAGS, "warn_at", "share_only"
     pinned = {name: chosen[name] for name in names if chosen[name]}
     sync = Sync(SyncOptions(**pinned)._replace(share=chosen["share"]))
 
@@ -9341,7 +9500,7 @@ class Doctor:
                     lines.append(f"{'':22}{remedy}")
                 if grade in ("warn", "fail"):
                     report.needs_attention = True
-        heading = f"Profile {self.profile.name}: {self.place.folder}"
+        heading = f"Profile {self.profile.name}: {self.place.profile_dir}"
         report.lines += [heading, *lines] if lines else [f"{heading}: all is in order."]
         return {"findings": rows}
 
@@ -9433,9 +9592,13 @@ class Doctor:
             yield from self.attempt(self.check_memory_file, store)
 
     def check_memory_file(self, store: EntryStore) -> Iterator[Notice]:
-        sides = self.memory(store)
-        path, data, entries = sides.snapshot.memory_path, sides.snapshot.memory_data, sides.hermes
-        plan, text = self.place.plan(sides, Repair()), decode(data, path)
+        comparison = self.memory(store)
+        path, data, entries = (
+            comparison.snapshot.memory_path,
+            comparison.snapshot.memory_data,
+            comparison.hermes,
+        )
+        plan, text = self.place.plan(comparison, Repair()), decode(data, path)
         problems = []
         if data and data.startswith(BOM):
             problems.append(f"{path} starts with a BOM, so its first entry is blocked.")
@@ -9455,7 +9618,7 @@ class Doctor:
 
     def repair(self, plan: Plan) -> None:
         """This needs no vault, so it works whatever else is wrong."""
-        with self.profile.take_turn():
+        with self.profile.run_lock():
             Transaction.write_memory(self.place, plan)
 
     def check_limits(self) -> Iterator[Notice]:
@@ -9474,8 +9637,8 @@ class Doctor:
 
     def check_scanner(self) -> Iterator[Notice]:
         hermes, effect = self.profile.hermes, "imports are screened for hidden text only"
-        for sides in self.memories():
-            hits = hermes.scan(sides.store, sides.hermes)
+        for comparison in self.memories():
+            hits = hermes.scan(comparison.store, comparison.hermes)
             if hits is None and hermes.version:
                 yield warning(f"This Hermes has no scanner: {effect}.", "Upgrade to 0.15 or later.")
                 return
@@ -9485,20 +9648,22 @@ class Doctor:
                 return
             for number, patterns in enumerate(hits, 1):
                 if patterns:
-                    entry = f"{sides.store} entry {number}"
+                    entry = f"{comparison.store} entry {number}"
                     problem = f"Hermes keeps {entry} out of the prompt ({patterns[0]})."
-                    if sides.store is SOUL and hermes.version > (0, 19):
+                    if comparison.store is SOUL and hermes.version > (0, 19):
                         problem = f"Hermes finds a threat in SOUL ({patterns[0]}), and loads it."
                     yield warning(problem, "Reword it in the note, then run import.")
 
     def check_credentials(self) -> Iterator[Notice]:
-        for sides in self.place.readable():
-            yield from StoreNotices(self.place, sides).credentials()
+        for comparison in self.place.readable():
+            yield from StoreNotices(self.place, comparison).credentials()
         if repo := self.place.find_repo():
-            ours = [self.place.folder / name for name in list_folder(self.place.folder)]
-            ours = [path for path in {*ours, self.place.archive} if path.name not in OTHER_PLACES]
+            ours = [self.place.profile_dir / name for name in list_folder(self.place.profile_dir)]
+            ours = [
+                path for path in {*ours, self.place.archive_dir} if path.name not in OTHER_PLACES
+            ]
             known = [value for value in self.profile.masks.values.values() if not value.isalpha()]
-            exposed = Exposure(repo, repo.versions(ours, "-m")).with_credentials(known)
+            exposed = PlainVersions(repo, repo.versions(ours, "-m")).with_credentials(known)
             forget = self.place.command("forget", "OLD_VALUE", program=ARCHIVE_PROGRAM)
             for path, version in {version.path: version for version in exposed}.items():
                 problem = f"Git's history still has a credential: {path}, commit {version.commit}."
@@ -9508,17 +9673,17 @@ class Doctor:
     def check_repository(self) -> Iterator[Notice]:
         repo = self.place.require_repo()
         repo.require_settled()
-        claim = Claim(repo)
-        if claim.file.exists():
+        guard = GitWriteGuard(repo)
+        if guard.file.exists():
             problem = "A run of ours is writing to git, or was stopped while it did."
             yield warning(problem, f"The next sync mends that: {self.place.command('sync')}")
-        if claim.index_lock.exists() and not claim.has_index():
+        if guard.index_lock.exists() and not guard.has_index():
             remedy = "If no git is running, delete it."
-            yield failure(f"{claim.index_lock} blocks every commit.", remedy)
+            yield failure(f"{guard.index_lock} blocks every commit.", remedy)
         if (fsck := repo.attempt("fsck", "--connectivity-only", "--no-dangling", slow=True)).code:
             yield failure(f"{repo.git_dir} is damaged ({fsck.complaint}).", START_AFRESH)
         if repo.ask("check-ignore", "--no-index", repo.relative(self.place.note(USER))):
-            yield failure(f"{self.place.folder} is git-ignored.", UNIGNORE)
+            yield failure(f"{self.place.profile_dir} is git-ignored.", UNIGNORE)
 
     def check_filter(self) -> Iterator[Notice]:
         if repo := self.place.find_repo():
@@ -9535,7 +9700,9 @@ class Doctor:
         if repo and repo.ask("remote"):
             remote = Remote(repo)
             repo.git("ls-remote", remote.name, "HEAD")
-            if repo.count_unencrypted([self.place.top]) and (address := remote.public_address()):
+            if repo.count_unencrypted([self.place.tool_dir]) and (
+                address := remote.public_address()
+            ):
                 yield failure(f"The remote is public: anyone can read {address}", MAKE_PRIVATE)
 
     def check_copies(self) -> Iterator[Notice]:
@@ -9543,7 +9710,7 @@ class Doctor:
 
     def check_machines(self) -> Iterator[Notice]:
         sharing = Sharing(self.place)
-        yield from twin_notices(self.place, self.place.readable())
+        yield from two_homes_notices(self.place, self.place.readable())
         yield from sharing.unread_notices()
         if sharing.expects_others and (repo := self.place.find_repo()):
             yield from PlaceNotices.carriers(repo.git_dir)
@@ -9840,7 +10007,7 @@ class Demo:
     def make_room(self) -> None:
         self.learn(MEMORY, *self.STALE)
         self.step("The agent goes on learning, until MEMORY is nearly full.", "sync")
-        if not (script := own_file(*ARCHIVE_SCRIPT)):
+        if not (script := file_beside_engine(*ARCHIVE_SCRIPT)):
             self.step(f"To see room being made, put {ARCHIVE_PROGRAM}.py beside this program.")
             return
         self.step("Move what is out of date to the archive, from where it can come back.")

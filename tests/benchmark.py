@@ -145,7 +145,7 @@ def fill_archive(world, number):
     for entry in sentences(number):
         name = f"20260101T000000-USER-{engine.entry_id(entry)}.md"
         (world.folder / "archive" / name).write_bytes(
-            engine.Archived.render(engine.USER, entry, {})
+            engine.ArchiveFile.render(engine.USER, entry, {})
         )
 
 

@@ -23,7 +23,7 @@ def pytest_xdist_auto_num_workers():
 @pytest.fixture(scope="session", autouse=True)
 def scanner_answers():
     """Start Hermes's real scanner once for each question, however many tests ask it."""
-    answers, ask = {}, engine.Installation.run
+    answers, ask = {}, engine.InstalledHermes.run
 
     def run(scanner, *question):
         key = os.environ["PATH"], *question
@@ -32,7 +32,7 @@ def scanner_answers():
         return answers[key]
 
     with pytest.MonkeyPatch.context() as patches:
-        patches.setattr(engine.Installation, "run", run)
+        patches.setattr(engine.InstalledHermes, "run", run)
         yield
 
 

@@ -46,7 +46,7 @@ def as_html(page):
         title = f"<summary>{found['title']}</summary>"
         return f"<details class={found['kind']} {state}>{title}<p>{found['rest']}</details>"
 
-    html = MarkdownIt().enable("table").render(engine.Page.split(page).body)
+    html = MarkdownIt().enable("table").render(engine.MarkdownFile.split(page).body)
     return f"<meta charset=utf-8><style>{STYLE}</style>{re.sub(CALLOUT, callout, html)}"
 
 

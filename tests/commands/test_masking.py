@@ -191,7 +191,7 @@ def test_masking_can_be_turned_off_and_on_and_neither_is_an_edit(wifi):
 
 def test_a_note_with_a_mark_pauses_only_a_release_that_cannot_read_it(wifi):
     [record] = map(engine.RecordFile, wifi.records.glob("place-*.json"))
-    pauses = [record.get(engine.Last, store).pauses for store in ("USER", "MEMORY")]
+    pauses = [record.get(engine.LastSync, store).pauses for store in ("USER", "MEMORY")]
     assert pauses == [[engine.PAUSE_OLD_RELEASES], []]
     wifi.edit("chess", "go")
     wifi.run("sync", "--two-way")

@@ -47,12 +47,12 @@ def test_without_the_merge_base(world, monkeypatch, base_for, failure):
 
 
 def test_when_an_entry_that_did_not_fit_counts_as_removed(world, monkeypatch):
-    account_after = engine.Exchange.account_after
+    ledger_after = engine.Exchange.ledger_after
 
     def as_if_all_had_fitted(exchange, applied, order):
         additions = [change for change in exchange.changes if change.kind == "added"]
-        return account_after(exchange, [*applied, *additions], order)
+        return ledger_after(exchange, [*applied, *additions], order)
 
-    monkeypatch.setattr(engine.Exchange, "account_after", as_if_all_had_fitted)
+    monkeypatch.setattr(engine.Exchange, "ledger_after", as_if_all_had_fitted)
     with pytest.raises(AssertionError, match="an entry was lost"):
         test_unreliable_machines.test_no_entry_is_lost_and_all_converge(world, 0, lambda *_: None)

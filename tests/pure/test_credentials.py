@@ -94,17 +94,17 @@ def test_hidden_text_has_no_credential_and_comes_back_whole():
 
 def test_a_mark_does_not_follow_from_the_value():
     text = "pwd=hunter2000"
-    assert masks_for(text).hide(text) != masks_for(text, salt="other").hide(text)
+    assert masks_for(text).mask(text) != masks_for(text, salt="other").mask(text)
 
 
 def test_a_known_value_is_masked_without_its_label_but_a_word_only_where_its_mark_was():
     masks = masks_for("pwd=hunter2000", "ftp://me:dragon@host")
-    assert masks.blank("-phunter2000 and a dragon") == "-p⟦credential⟧ and a dragon"
-    edited = masks.hide("ftp://me:dragon@host").replace("ftp://me:", "Snapdragons need ")
-    assert masks.hide(masks.reveal(edited)) == edited
+    assert masks.redact("-phunter2000 and a dragon") == "-p⟦credential⟧ and a dragon"
+    edited = masks.mask("ftp://me:dragon@host").replace("ftp://me:", "Snapdragons need ")
+    assert masks.mask(masks.reveal(edited)) == edited
 
 
 def test_a_mark_that_the_agent_wrote_stays_its_text():
     masks = masks_for("pwd=hunter2000")
-    quoted = f"The vault says {masks.hide('hunter2000')}"
-    assert masks.reveal(masks.hide(quoted)) == quoted
+    quoted = f"The vault says {masks.mask('hunter2000')}"
+    assert masks.reveal(masks.mask(quoted)) == quoted

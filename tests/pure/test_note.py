@@ -12,7 +12,7 @@ HEAD = "---\nsource: hermes-agent\n---\n\n"
 
 
 def read(body, known=()):
-    return read_note(HEAD + body, known=engine.Known(known))
+    return read_note(HEAD + body, known=engine.ExpectedEntries(known))
 
 
 def write(entries, note=None):
@@ -26,7 +26,7 @@ def test_any_entries_that_hermes_can_hold_read_back_identical(world):
         world.memory_file().write_bytes(data)
         entries = engine.USER.parse(data, "")
         assert entries == world.memory()
-        for known in (engine.Known(entries), None):
+        for known in (engine.ExpectedEntries(entries), None):
             assert read_note(write(entries), known=known).entries == entries
 
 
@@ -40,7 +40,7 @@ def test_whatever_the_owner_types_is_refused_or_survives_a_rewrite():
         accepted += 1
         entries = [entry for entry in note.entries if rng.random() < 0.7] + ["new"]
         text = write(entries, note)
-        assert read_note(text, known=engine.Known(entries)).entries == entries
+        assert read_note(text, known=engine.ExpectedEntries(entries)).entries == entries
         assert all(a in text for block in note.blocks for a in block.asides if a[0] == "%")
     assert accepted > 500
 

@@ -7,7 +7,7 @@ from hermes_memory_sync import (
     SOUL,
     USER,
     Import,
-    Last,
+    LastSync,
     Note,
     NoteState,
     Pause,
@@ -36,7 +36,7 @@ def found(base, hermes, note, store=USER, **more):
         note_data=store.render_note(Note([], []), note, OLD, (), "then"),
         revision_name=OLD,
         revision=revision,
-        last=Last(OLD, base, []),
+        last=LastSync(OLD, base, []),
         last_revision=revision,
     )
     return compare(snapshot._replace(**more))
@@ -73,7 +73,7 @@ def test_planning_gives_the_same_every_time_and_changes_no_input():
 
 
 def test_a_pause_stops_the_job_and_ends_with_an_import():
-    paused = found([A], [A], [A, B], last=Last(OLD, [A], [Pause.CONFLICT.value]))
+    paused = found([A], [A], [A, B], last=LastSync(OLD, [A], [Pause.CONFLICT.value]))
     unattended, by_hand = (
         plan(paused, UnattendedImport(trust=True)),
         plan(paused, Import(trust=True)),

@@ -8,7 +8,7 @@ import hermes_memory_sync as engine
 
 
 def inline_tokens(path):
-    blocks = MarkdownIt().enable("table").parse(engine.Page.split(path.read_text()).body)
+    blocks = MarkdownIt().enable("table").parse(engine.MarkdownFile.split(path.read_text()).body)
     return [token for block in blocks for token in block.children or ()]
 
 

@@ -57,7 +57,7 @@ def backups(path):
 
 def read_note(text, store="USER", known=None):
     store = engine.Store.named(store, engine.STORES)
-    return store.parse_note(engine.Page.split(text), f"{store}.md", known)
+    return store.parse_note(engine.MarkdownFile.split(text), f"{store}.md", known)
 
 
 class World:
