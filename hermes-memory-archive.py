@@ -8,7 +8,6 @@ Each section uses only those above it. The first two are rules of thumb, and tou
 
     Wording               Whether two texts say the same
     Evidence              What protects an entry, and what speaks against it
-    Archive files         Finding and writing them
     Hindsight             A profile's long-term store
     Skills                The skill that entries move into
     archive and promote
@@ -43,15 +42,10 @@ from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
 
 from hermes_memory_sync import (
-    AGENT_SKILL_NAME,
-    ARCHIVE_FILES,
-    ARCHIVE_INDEX,
     LEDGER,
     MALFORMED,
     MEMORIES,
-    OTHER_PLACES,
-    OVERVIEW,
-    QUOTING_PAGES,
+    STORES,
     UNSPACED,
     Alerts,
     ArchiveFile,
@@ -60,49 +54,42 @@ from hermes_memory_sync import (
     Comparison,
     Dotenv,
     InstalledSkills,
-    Kind,
-    Level,
     Masks,
     Move,
-    Note,
-    Notice,
     Option,
     Place,
     Profile,
     Program,
     RecordFile,
-    Remote,
     Repo,
     Report,
     Selection,
-    Sharing,
     Source,
     Store,
     SyncError,
     Transaction,
     UsageError,
-    Yaml,
     bytes_as_text,
-    clear_temporaries,
+    changing,
     command_line,
     count,
     decode,
     decode_leniently,
     digest,
     entry_id,
+    erase_records,
     excerpt,
     fold,
-    given_options,
+    has_excerpts,
     how_to_select,
     lost_entries,
     matching,
-    preview,
+    options_as,
     print_safely,
     read_file,
     read_json,
     read_memory_call,
     real_home,
-    record_of,
     run_process,
     screen,
     select,
@@ -484,46 +471,6 @@ def related(entries: Sequence[str]) -> Iterator[tuple[str, str]]:
 
 
 # ==================================================================================================
-# Archive files
-# ==================================================================================================
-
-
-def read_archives(place: Place, stores: Sequence[Store], report: Report) -> list[ArchiveFile]:
-    """Return our own archive, and then those of the other machines."""
-    found = ArchiveFile.all_in(place, stores, report)
-    for peer in place.machines.peers():
-        with report.guard():
-            found += [
-                a._replace(machine=peer.machine) for a in ArchiveFile.all_in(peer, stores, report)
-            ]
-    return found
-
-
-def write_archive(
-    transaction: Transaction, store: Store, details: Mapping[str, Mapping[str, str]]
-) -> dict[str, Path]:
-    """Give each entry a file with its details, unless an interrupted run has left that."""
-    place, masks = transaction.place, transaction.place.profile.masks
-    masks.learn(details)
-    if repo := transaction.committer.repo:
-        place.require_encryption(repo, ARCHIVE_FILES)
-    unedited = (
-        a for a in ArchiveFile.all_in(place, [store], Report()) if a.id == entry_id(a.shown)
-    )
-    paths = {a.text: a.path for a in unedited if a.details == details.get(a.text)}
-    for entry in details:
-        shown, seconds = masks.mask(entry), time.time()
-        data = ArchiveFile.render(store, shown, details[entry])
-        while entry not in paths:
-            name = f"{datetime.fromtimestamp(seconds):%Y%m%dT%H%M%S}-{store}-{entry_id(shown)}.md"
-            path = place.archive_dir / name
-            if not path.exists() and transaction.committer.replace(path, None, data):
-                paths[entry] = path
-            seconds += 1
-    return {entry: paths[entry] for entry in details}
-
-
-# ==================================================================================================
 # Hindsight
 # ==================================================================================================
 
@@ -548,7 +495,8 @@ class HindsightSettings:
         self.is_embedded = self.config.get("mode") in ("local", "local_embedded")
 
     def variable(self, name: str) -> str:
-        return self.profile.dotenv(f"HINDSIGHT_{name}") or os.environ.get(f"HINDSIGHT_{name}", "")
+        key = f"HINDSIGHT_{name}"
+        return self.profile.config.dotenv(key) or os.environ.get(key, "")
 
     def get(self, key: str, variable: str = "") -> Any:
         """Return a setting. A list may be written as JSON in a text."""
@@ -761,7 +709,7 @@ class TargetSkill:
         if not re.fullmatch(SKILL_NAME, name) or installed.SKIPPED.fullmatch(name):
             remedy = "Use up to 64 small letters, digits and hyphens, as in deploy-blog."
             raise SyncError(name, "is no name for a skill", remedy)
-        if name == AGENT_SKILL_NAME:
+        if name == installed.OURS:
             raise SyncError(name, "is the skill that init --agent-archive writes", another)
         same = [
             s for s in installed.read() if name in (s.name.lower(), Path(s.folder).name.lower())
@@ -781,9 +729,7 @@ class TargetSkill:
         return f"the {'new ' if self.old is None else ''}skill {self.name} ({self.path})"
 
     def write(self) -> None:
-        clear_temporaries(self.path.parent)
-        if not write_file(self.path, self.new, unchanged=lambda: read_file(self.path) == self.old):
-            raise SyncError(self.path, "was changed meanwhile", "Run again.")
+        InstalledSkills.replace(self.path, self.old, self.new)
 
 
 # ==================================================================================================
@@ -803,14 +749,10 @@ class ArchiveOptions(NamedTuple):
     trust: bool = False
     dry_run: bool = False
 
-    @staticmethod
-    def of(options: argparse.Namespace) -> ArchiveOptions:
-        return record_of(ArchiveOptions, given_options(options))
-
     def uses_hindsight(self, profile: Profile) -> bool:
         if self.hindsight is not None or self.bank:
             return self.hindsight is not False
-        usual = os.environ.get("HERMES_ARCHIVE_TO") or profile.setting("HERMES_ARCHIVE_TO")
+        usual = os.environ.get("HERMES_ARCHIVE_TO") or profile.config.setting("HERMES_ARCHIVE_TO")
         if usual.lower() not in ("", "vault", "hindsight"):
             raise SyncError("HERMES_ARCHIVE_TO", f"is {usual}", "Set it to hindsight or vault.")
         return usual.lower() == "hindsight"
@@ -820,63 +762,44 @@ class Archiving:
     """One move of entries out of a store. All that can refuse it is asked before any write."""
 
     def __init__(
-        self,
-        place: Place,
-        comparison: Comparison,
-        reasons: Mapping[str, str],
-        options: ArchiveOptions,
+        self, place: Place, store: Store, reasons: Mapping[str, str], options: ArchiveOptions
     ) -> None:
-        self.place, self.comparison, self.store, self.options = (
-            place,
-            comparison,
-            comparison.store,
-            options,
-        )
+        """`reasons` has the entries that are to leave, each with why."""
+        self.place, self.store, self.options = place, store, options
         self.reasons, self.entries = reasons, list(reasons)
-        self.request = Move(self.entries, Note(list(options.add), []), options.trust)
         self.skill, self.hindsight, profile = None, None, place.profile
         if options.to_skill:
             self.skill = TargetSkill(profile, options.to_skill, options.description, self.entries)
         if options.uses_hindsight(profile):
-            self.hindsight = Hindsight(place, self.store, options.bank)
+            self.hindsight = Hindsight(place, store, options.bank)
 
-    def run(self, report: Report) -> None:
-        place, store = self.place, self.store
-        if repo := place.ready_repo():
-            place.require_encryption(repo, ARCHIVE_FILES)
-        planned = preview(place, self.comparison, self.request)
-        if holds := [
-            *self.holds(report),
-            *(notice for notice in planned if notice.kind is Kind.HELD),
-        ]:
-            report.add(*holds)
+    def passes_trial(self, report: Report) -> bool:
+        """Try the move in a dry run, and report what would hold it."""
+        with changing(self.place, [self.store], trial := Report(), dry_run=True) as change:
+            self.check_pins(change.comparison(self.store), trial)
+            self.check_skill(trial, report)
+            self.move(change)
+        if trial.holds:
+            report.add(*trial.holds)
             report.info("Nothing was archived.")
-            return
-        if self.options.dry_run:
-            report.add(*planned)
-        else:
-            self.hand_over()  # This may be slow, so it comes before the locks.
-            with Transaction.between_syncs(place, store, report) as transaction:
-                self.move(transaction, report)
-        report.add(*self.remarks())
+        return not trial.holds
 
-    def holds(self, report: Report) -> Iterator[Notice]:
-        held = partial(Notice, Kind.HELD, Level.ATTENTION, subject=self.place.label(self.store))
-        pins = self.comparison.pins
+    def check_pins(self, comparison: Comparison, report: Report) -> None:
         for entry in self.entries:
-            if entry in pins and not self.options.force:
-                yield held(f"entry {entry_id(entry)} is pinned.", "Pass --force if you mean it.")
-        # What Hermes keeps out of the prompt must not get into it by way of a skill.
-        texts = (
-            [*self.entries, self.options.description]
-            if self.skill and not self.options.trust
-            else []
-        )
-        for text, reasons in zip(texts, screen(self.place, self.store, texts, report)):
-            reasons += InstalledSkills.inline_shell(text)
+            if entry in comparison.pins and not self.options.force:
+                problem = f"entry {entry_id(entry)} is pinned."
+                report.hold(self.place.label(self.store), problem, "Pass --force if you mean it.")
+
+    def check_skill(self, trial: Report, report: Report) -> None:
+        """Hold what Hermes keeps out of the prompt, or it would get in by way of a skill."""
+        if not self.skill or self.options.trust:
+            return
+        texts = [*self.entries, self.options.description]
+        for text, reasons in screen(self.place, self.store, texts, report, in_skill=texts).items():
             if reasons:
                 problem = f'"{excerpt(text, 50)}" is kept out of the skill: {", ".join(reasons)}.'
-                yield held(problem, "Read it, and pass --trust if you mean it.")
+                remedy = "Read it, and pass --trust if you mean it."
+                trial.hold(self.place.label(self.store), problem, remedy)
 
     def hand_over(self) -> None:
         for entry in self.entries:
@@ -905,34 +828,53 @@ class Archiving:
         details = {"reason": reason, "skill": self.options.to_skill, "hindsight": bank}
         return {name: value for name, value in details.items() if value}
 
-    def move(self, transaction: Transaction, report: Report) -> None:
-        store, details = self.store, {entry: self.details(entry) for entry in self.entries}
-        paths = write_archive(transaction, store, details)
+    def move(self, change: Transaction) -> None:
+        """Write the archive's files and the skill, and only then take the entries out of memory."""
+        place, store, options = self.place, self.store, self.options
+        change.comparison(store)  # It raises if the store could not be synced.
+        paths = change.archive(store, {entry: self.details(entry) for entry in self.entries})
         if self.skill:
-            self.skill.write()
+            change.write(self.skill.write)
         if_held = "Memory has changed meanwhile, and keeps the entries."
-        after = transaction.change(store, self.request, if_held, files=paths.values()).after
-        for entry, path in paths.items():
-            report.info(f"Archived as {entry_id(self.place.profile.masks.mask(entry))}: {path}")
-        report.info(f"{fullness(self.place, after)}.")
+        request = Move(self.entries, options.add, options.trust)
+        after = change.apply(store, request, "" if change.is_dry else if_held).after
+        if not change.is_dry:
+            for entry, path in paths.items():
+                change.report.info(
+                    f"Archived as {entry_id(place.profile.masks.mask(entry))}: {path}"
+                )
+            change.report.info(f"{place.label(store)} is {after.fullness}.")
+        change.report.info(*self.remarks(change.is_dry))
 
-    def remarks(self) -> Iterator[Notice]:
-        say = partial(Notice, Kind.APPLIED, Level.INFO)
-        would, provider = self.options.dry_run, self.place.profile.option("memory", "provider")
+    def remarks(self, would: bool) -> Iterator[str]:
+        """Yield where else the entries have gone, or `would` go."""
+        profile = self.place.profile
         if self.skill:
-            yield say(f"{'Would go into' if would else 'Put into'} {self.skill}")
+            yield f"{'Would go into' if would else 'Put into'} {self.skill}"
             if self.skill.old is not None and self.skill.description:
-                yield say("That skill keeps the description that it has.")
+                yield "That skill keeps the description that it has."
         if self.hindsight:
-            yield say(f"{'Would go to' if would else 'Confirmed in'} {self.hindsight}")
-            if (provider or Yaml()).text() != "hindsight":
+            yield f"{'Would go to' if would else 'Confirmed in'} {self.hindsight}"
+            provider = profile.config.option("memory", "provider")
+            if not provider or provider.text() != "hindsight":
                 problem = "memory.provider is not hindsight, so the agent does not recall from it."
-                yield say(problem, subject=str(self.place.profile.home / "config.yaml"))
+                yield f"{profile.home / 'config.yaml'}: {problem}"
 
 
-def fullness(place: Place, comparison: Comparison) -> str:
-    amount = f"{comparison.used:,} of {comparison.limit:,}"
-    return f"{place.label(comparison.store)} is {int(comparison.percent)}% full ({amount})"
+def run_moves(place: Place, moves: Iterable[Archiving], report: Report, dry_run: bool) -> None:
+    """Make those of a place's moves that nothing holds, as one change."""
+
+    def prepare(move: Archiving) -> None:
+        if move.passes_trial(report):
+            if not dry_run:
+                move.hand_over()  # This may be slow, so it comes before the locks.
+            ready.append(move)
+
+    ready: list[Archiving] = []
+    report.each(moves, prepare)
+    if ready:
+        with report.guard(), changing(place, STORES, report, dry_run=dry_run) as change:
+            report.each(ready, lambda move: move.move(change))
 
 
 def as_entry(argument: str) -> str | None:
@@ -945,21 +887,30 @@ def as_line(argument: str) -> str:
 
 def archive_command(options: argparse.Namespace) -> Report:
     place, store, report = Selection.of(options).one_place(), options.store, Report()
-    chosen = ArchiveOptions.of(options)
+    chosen = options_as(ArchiveOptions, options)
     if chosen.description and not chosen.to_skill:
         raise UsageError("--description goes with --to-skill")
     if len(chosen.description) > DESCRIPTION_SIZE:
         raise UsageError(f"--description may have {DESCRIPTION_SIZE:,} characters at most")
-    place.require_folder()
-    comparison = place.compare(store)
+    place.vault.require_folder()
+    comparison = place.stores.compare(store)
     entries = [select(comparison.hermes, text, place.label(store)) for text in options.text]
     reasons = {entry: chosen.reason for entry in entries if entry not in chosen.add}
     if not reasons:
         raise UsageError("--add is the very entry that would be archived")
-    with report.guard():
-        chosen = chosen._replace(add=unique(chosen.add))
-        Archiving(place, comparison, reasons, chosen).run(report)
+    move = Archiving(place, store, reasons, chosen._replace(add=unique(chosen.add)))
+    run_moves(place, [move], report, options.dry_run)
     return report.conclude("Hermes no longer held that.")
+
+
+def read_archives(place: Place, stores: Sequence[Store], report: Report) -> list[ArchiveFile]:
+    """Return our own archive, and then those of the other machines."""
+    found = ArchiveFile.all_in(place, stores, report)
+    for peer in place.machines.peers():
+        with report.guard():
+            theirs = ArchiveFile.all_in(peer, stores, report)
+            found += [archived._replace(machine=peer.machine) for archived in theirs]
+    return found
 
 
 def find_archived(place: Place, store: Store, selector: str) -> ArchiveFile:
@@ -988,25 +939,19 @@ def room_command(archived: ArchiveFile, limit: int) -> str:
 def promote_command(options: argparse.Namespace) -> Report:
     place, store, report = Selection.of(options).one_place(), options.store, Report()
     archived = find_archived(place, store, " ".join(options.text))
-    path, request = archived.path, Move(add=archived.note, trust=options.trust)
-    if_no_news = "Hermes already holds that, so it {} the archive."
+    with report.guard(), changing(place, STORES, report, dry_run=options.dry_run) as change:
+        make_room = room_command(archived, change.comparison(store).limit)
+        if_held = f"It stays in the archive. If it needs room: {make_room}"
+        if not archived.machine:
+            change.preserve(archived)
+        plan = change.apply(store, Move(add=archived.note, trust=options.trust), if_held)
+        if not (archived.machine or plan.verdict.held):
+            change.remove_from_archive(archived)
     if archived.machine:
         report.info(f"The file is in the archive of {archived.machine}, and stays there.")
-        if_no_news = ""
-    if options.dry_run:
-        place.ready_repo()
-        report.add(*preview(place, place.compare(store), request))
-        return report.conclude(if_no_news.format("would only leave"))
-    with report.guard(), Transaction.between_syncs(place, store, report) as transaction:
-        if not archived.machine:
-            transaction.committer.preserve(path, archived.data)
-        make_room = room_command(archived, transaction.stores[store].limit)
-        if_held = f"It stays in the archive. If it needs room: {make_room}"
-        plan = transaction.change(store, request, if_held)
-        leaves = not (archived.machine or plan.verdict.held)
-        if leaves and not transaction.committer.replace(path, archived.data, None):
-            report.point_out(f"{path} was edited meanwhile, so it stays.")
-    return report.conclude(if_no_news.format("only left"))
+        return report
+    leaves = "would only leave" if options.dry_run else "only left"
+    return report.conclude(f"Hermes already holds that, so it {leaves} the archive.")
 
 
 # ==================================================================================================
@@ -1068,7 +1013,8 @@ def screened(found: list[ArchiveFile], report: Report) -> list[ArchiveFile]:
     for place, store in {(archived.place, archived.store) for archived in found}:
         files = [a for a in found if (a.place, a.store) == (place, store)]
         texts = ["\n".join([a.text, a.reason, a.id, a.time, a.path.name]) for a in files]
-        kept |= {a.path for a, held in zip(files, screen(place, store, texts, report)) if not held}
+        findings = screen(place, store, texts, report)
+        kept |= {archived.path for archived, text in zip(files, texts) if not findings[text]}
     if len(kept) < len(found):
         report.info(f"Screening left out {count(len(found) - len(kept), 'entry')}.")
     return [archived for archived in found if archived.path in kept]
@@ -1097,7 +1043,8 @@ def search_command(options: argparse.Namespace) -> Report:
     ranked.sort(key=lambda ranking: ranking[0], reverse=True)
     found = [archived for _, archived in ranked]
     if options.screened:  # The name of a damaged file is the vault's text too.
-        report.drop(Kind.FILE)
+        errors, report = report.errors, Report()
+        report.add(*errors)
         found = screened(found, report)
     return listing(found, report, f'Nothing in the archive matches "{text}".')
 
@@ -1113,12 +1060,8 @@ class Suggestion:
     """What could leave one store, to take it down to a target."""
 
     def __init__(self, place: Place, comparison: Comparison, target: float) -> None:
-        self.place, self.comparison, self.store, self.target = (
-            place,
-            comparison,
-            comparison.store,
-            target,
-        )
+        self.place, self.comparison, self.store = place, comparison, comparison.store
+        self.target = target
         self.allowed = int(comparison.limit * target / 100)
         untouched = set(comparison.merged) - comparison.pins  # By the owner.
         free = [e for e in comparison.hermes if e in untouched and not is_protected(e)]
@@ -1179,7 +1122,7 @@ class Suggestion:
         return f"{100 * self.size_without(*entries) // self.comparison.limit}%"
 
     def evidence_lines(self) -> Iterator[str]:
-        standing = fullness(self.place, self.comparison)
+        standing = f"{self.place.label(self.store)} is {self.comparison.fullness}"
         if self.comparison.used <= self.allowed:
             yield f"{standing}: nothing needs to move."
         elif not self.evidence:
@@ -1213,17 +1156,18 @@ class Suggestion:
 
 
 def suggest_command(options: argparse.Namespace) -> Report:
-    report, suggestions, chosen = Report(), list[Suggestion](), ArchiveOptions.of(options)
+    report, suggestions, chosen = Report(), list[Suggestion](), options_as(ArchiveOptions, options)
     target = options.target or TARGET
 
-    def suggest(place: Place, store: Store) -> None:
-        suggestions.append(found := Suggestion(place, place.compare(store), target))
+    def suggest(place: Place, store: Store) -> Archiving | None:
+        suggestions.append(found := Suggestion(place, place.stores.compare(store), target))
         report.lines += [*found.evidence_lines(), *found.choice_lines(), ""]
-        if options.apply and found.evidence:
-            Archiving(place, found.comparison, found.evidence, chosen).run(report)
+        is_due = options.apply and found.evidence
+        return Archiving(place, store, found.evidence, chosen) if is_due else None
 
     for place in Selection.of(options).places(report):
-        report.each(Store.chosen(options.store, MEMORIES), partial(suggest, place))
+        moves = report.each(Store.chosen(options.store, MEMORIES), partial(suggest, place))
+        run_moves(place, filter(None, moves), report, options.dry_run)
     if not options.apply and any(each.evidence for each in suggestions):
         report.info(f"To move those with evidence, run:\n  {apply_command(options, suggestions)}")
     report.data = {
@@ -1235,7 +1179,7 @@ def suggest_command(options: argparse.Namespace) -> Report:
         ],
         "commands": [command for each in suggestions for command in each.commands()],
     }
-    return report.conclude()
+    return report
 
 
 def apply_command(options: argparse.Namespace, suggestions: list[Suggestion]) -> str:
@@ -1516,8 +1460,7 @@ def note_refusal(profile: Profile) -> None:
         with profile.run_lock():
             file = rescue_file(profile)
             record = file.get(RescueRecord)
-            file.put(record._replace(heard=[*record.heard, *refused]))
-            file.save()
+            file.save(record._replace(heard=[*record.heard, *refused]))
 
 
 class Rescue:
@@ -1538,8 +1481,8 @@ class Rescue:
         facts = [fact for fact in last_tries(facts) if fact.key not in self.record.rescued]
         with self.report.guard():
             facts = [fact for store in MEMORIES for fact in self.missing(store, facts)]
-            if facts and not dry_run:
-                self.archive(facts)
+            if facts:
+                self.archive(facts, dry_run)
             self.facts, self.is_done = facts, True
 
     def new_attempts(self, database: Database) -> Iterator[Attempt]:
@@ -1566,8 +1509,9 @@ class Rescue:
         archive = ArchiveFile.all_in(place, [store], Report())
         unrecorded = {a.text for a in archive if a.reason == REFUSED}  # As after a kill.
         kept = [*store.parse(read_file(path), path), *(archived.text for archived in archive)]
-        repo = place.find_repo()
-        paths = {version.path for version in repo.versions([place.archive_dir])} if repo else set()
+        repo = place.vault.find_repo()
+        versions = repo.history.versions([place.archive_dir]) if repo else []
+        paths = {version.path for version in versions}
 
         def is_kept(fact: Fact) -> bool:
             name = f"-{store}-{entry_id(self.profile.masks.mask(fact.text))}.md"
@@ -1575,15 +1519,11 @@ class Rescue:
 
         return [fact for fact in facts if fact.text in unrecorded or not is_kept(fact)]
 
-    def archive(self, facts: list[Fact]) -> None:
-        place = self.place
-        with Transaction.open_alone(place, self.report) as transaction:
+    def archive(self, facts: list[Fact], dry_run: bool) -> None:
+        with changing(self.place, (), self.report, dry_run=dry_run) as change:
             for store in MEMORIES:
-                details = {f.text: {"reason": REFUSED} for f in facts if f.store == store.name}
-                write_archive(transaction, store, details)
-            transaction.pages.update_archive_index()
-            place.record.save()
-            transaction.committer.commit(skip=list(map(place.note, transaction.stores)))
+                texts = [fact.text for fact in facts if fact.store == store.name]
+                change.archive(store, {text: {"reason": REFUSED} for text in texts})
 
     def remember(self, defer_alerts: bool) -> None:
         """The alert is stored first, so that a kill cannot lose it."""
@@ -1600,28 +1540,25 @@ class Rescue:
                     rescued=[*record.rescued, *(fact.key for fact in self.facts)],
                     heard=[heard for heard in record.heard if heard not in self.record.heard],
                 )
-            file.put(record)
-            file.save()
+            file.save(record)
 
     def leave_alerts(self, failures: int) -> None:
-        """A single failure, as with a locked database, is not worth one."""
-        alerts, key = Alerts(self.place), Kind.RESCUE.value
-        if self.facts:
-            alerts.defer([rescue_notice(self.place, self.facts)])
+        """Leave the next sync what it has to say. One failure, as of a locked database, is none."""
+        alerts, facts = Alerts(self.place), self.facts
+        if facts:
+            listing = command_line(NAME, "list", **self.place.needed_options())
+            text = (
+                f"{count(len(facts), 'fact')} that a full memory refused went into the archive. "
+                f"Make room with suggest, then promote what matters. To see the archive: {listing}"
+            )
+            subject = "" if self.profile.is_default else self.profile.name
+            alerts.leave(f"rescue {facts[-1].key}", text, subject)
         if failures == 2:
-            problem = f"Refused facts are not being rescued. {self.report.errors[0].text}"
-            alerts.defer([Notice(Kind.RESCUE, Level.ADVICE, problem, key=key)])
+            alerts.leave(
+                "rescue", f"Refused facts are not being rescued. {self.report.errors[0].text}"
+            )
         elif not failures:
-            alerts.unsaid.pop(key, None)
-        alerts.save()
-
-
-def rescue_notice(place: Place, facts: list[Fact]) -> Notice:
-    problem = f"{count(len(facts), 'fact')} that a full memory refused went into the archive."
-    listing = command_line(NAME, "list", **place.needed_options())
-    remedy = f"Make room with suggest, then promote what matters. To see the archive: {listing}"
-    subject = "" if place.profile.is_default else place.profile.name
-    return Notice(Kind.RESCUE, Level.ADVICE, problem, remedy, subject, f"rescue {facts[-1].key}")
+            alerts.leave("rescue", "")
 
 
 def rescued_lines(place: Place, facts: list[Fact], dry_run: bool) -> Iterator[str]:
@@ -1667,7 +1604,7 @@ class Step(NamedTuple):
     """One change in an entry's life."""
 
     change: Change
-    source: str = ""
+    source: Source = Source()
     time: str = ""  # Neither this nor the commit is known of a change that git does not have.
     commit: str = ""
 
@@ -1676,15 +1613,17 @@ class EntryHistory:
     """Every entry that one store has or had, and the changes that made them."""
 
     def __init__(self, place: Place, store: Store) -> None:
-        self.place, self.store, comparison = place, store, place.compare(store)
-        events = place.history([store]).events() if place.find_repo() else ()
+        self.place, self.store, comparison = place, store, place.stores.compare(store)
+        events = place.history([store]).events() if place.vault.find_repo() else ()
         self.steps = [
             Step(event.change, event.source, timestamp(event.version.seconds), event.version.commit)
             for event in events
         ][::-1]
         committed = {step.change for step in self.steps}
         for source, changes in (("vault", comparison.waiting), ("agent", comparison.unsynced)):
-            self.steps += [Step(change, source) for change in changes if change not in committed]
+            self.steps += [
+                Step(change, Source(source)) for change in changes if change not in committed
+            ]
         self.present, self.waiting = {*comparison.hermes, *comparison.merged}, comparison.waiting
         self.states = {text: "gone" for step in self.steps for text in step.change.new}
         self.archive = (
@@ -1780,7 +1719,7 @@ def conversations(
 
 def step_lines(step: Step, conversation: Conversation | None, by_agent: bool) -> Iterator[str]:
     when = f"{to_the_minute(step.time)}  {step.commit}" if step.time else "Not in git yet"
-    what = f"{step.change.kind} {Source(step.source).by_whom}"
+    what = f"{step.change.kind} {step.source.by_whom}"
     yield f"{when}  {what}" if step.source else "Not in the note's history"
     yield from ("    " + text.replace("\n", "\n    ") for text in step.change.new)
     if conversation:
@@ -1804,7 +1743,7 @@ def describe_life(history: EntryHistory, entry: str, report: Report) -> dict[str
         report.lines += step_lines(step, conversation, step in by_agent)
         rows.append({
             **step._asdict(),
-            **Source(step.source).json(),
+            **step.source.json(),
             **step.change.json(),
             "conversation": conversation._asdict() if conversation else None,
         })  # fmt: skip
@@ -1849,16 +1788,14 @@ class Forget(Move):
 
 def committed_files(place: Place, folder: Path) -> Iterator[tuple[Path, str, bytes]]:
     """Yield each version of this place's files in a folder, on any branch, with its blob's id."""
-    if not (repo := place.find_repo()):
+    if not (repo := place.vault.find_repo()):
         return
-    versions = (v for v in repo.versions([folder], "--all", "-m") if v.new)
-    files = dict.fromkeys((repo.top / version.path, version.new) for version in versions)
-    repo.require_filters({path for path, _ in files})
-    blobs = repo.blobs(blob for _, blob in files)
-    for path, blob in files:
-        if path.relative_to(place.profile_dir).parts[0] not in OTHER_PLACES:
-            name = repo.relative(path)
-            yield path, blob, repo.decrypt(name, blob) if repo.filters[path] else blobs[blob]
+    versions = (v for v in repo.history.versions([folder], "--all", "-m") if v.new)
+    files = dict.fromkeys((v.path, v.new) for v in versions if place.owns(repo.top / v.path))
+    repo.require_filters({repo.top / name for name, _ in files})
+    repo.history.load(blob for _, blob in files)
+    for name, blob in files:
+        yield repo.top / name, blob, repo.history.text(name, blob)
 
 
 class AllCopies(EntryHistory):
@@ -1998,39 +1935,36 @@ class Forgetting:
         yield "Git's history and other machines keep it. You are then told how to clear those."
 
     def run(self, report: Report) -> None:
-        """What tells us where the copies are goes last, so that a second run can finish."""
-        place, store, sync_report = self.place, self.store, Report()
+        """Remove every copy. What tells us where they are goes last, so a second run can finish."""
+        store, sync_report = self.store, Report()
         for server in self.servers:
             for text in self.texts:
                 server.delete(text)
-        with Transaction.open_alone(place, sync_report) as transaction:
+        with changing(self.place, (), sync_report) as change:
             self.profile.masks.learn(self.texts)
             self.keep_out()
             report.each(self.skills, self.clear_skill)
             for archived in self.files:
-                transaction.committer.replace(archived.path, archived.data, None)
+                change.remove_from_archive(archived)
             self.clear_backups()  # Or the backlog would bring it into git.
-            transaction.stores[store] = place.compare(store)
-            transaction.sync(store, Forget(self.texts))
-            sync_report.each(
-                transaction.usable(set(transaction.stores) - {store}), transaction.sync
-            )
-            Sharing(place).forget(transaction.pages, store, self.texts)
-            self.clear_records()
-            transaction.committer.source = Forget.source
-            transaction.finish()
+            change.read_again(store)
+            change.sync(store, Forget(self.texts))
+            others = [each.store for each in change.usable(STORES) if each.store is not store]
+            sync_report.each(others, change.sync)
+            erase_records(change, store, self.texts, partial(self.traces.are_in, is_excerpt=True))
+            self.clear_heard()
+            change.finish(Forget.source)
             self.clear_backups()
             self.clear_masks()
-        report.add(*(notice for notice in sync_report.notices if notice.level is not Level.INFO))
+        report.add(*sync_report.troubles)
 
     def keep_out(self) -> None:
         """See that neither `rescue` nor a note from before now brings it back."""
-        self.place.block_return(self.store, self.forms)
+        self.place.records.block_return(self.store, self.forms)
         file = rescue_file(self.profile)
         rescued = file.get(RescueRecord)
         keys = [Fact(0, "", self.store.name, text, refused=True).key for text in self.texts]
-        file.put(rescued._replace(rescued=unique([*rescued.rescued, *keys])))
-        file.save()
+        file.save(rescued._replace(rescued=unique([*rescued.rescued, *keys])))
 
     def clear_skill(self, name: str) -> None:
         """Take out what --to-skill put in, the description that it made up included."""
@@ -2056,30 +1990,15 @@ class Forgetting:
             if (cleaned := self.cleaned(path, data)) != data:
                 write_file(path, cleaned)
 
-    def clear_records(self) -> None:
-        """Another store may have the same text, and keeps its records of it."""
-        others = tuple(store.name for store in MEMORIES if store is not self.store)
-
-        def without(value: Any) -> Any:
-            if isinstance(value, dict):
-                return {
-                    k: each if k.startswith(others) else without(each) for k, each in value.items()
-                }
-            if isinstance(value, (list, tuple)):
-                return [without(item) for item in value if not self.is_copy(item)]
-            return value
-
-        for path in self.profile.state_dir.glob("**/*.json"):
-            if not path.name.startswith(others):
-                file = self.place.record if path == self.place.record.path else RecordFile(path)
-                file.rewrite(without)
-
-    def is_copy(self, item: object) -> bool:
-        """Tell whether an item of a record is one of the texts, or a row that quotes one."""
-        if isinstance(item, (list, tuple)):
-            cells = [cell for cell in item if isinstance(cell, str)]
-            return any(cell in self.texts or self.traces.are_in(cell, True) for cell in cells)
-        return item in self.texts
+    def clear_heard(self) -> None:
+        """Drop these texts from the refusals that the hook has left for the next rescue."""
+        file = rescue_file(self.profile)
+        record = file.get(RescueRecord)
+        facts = record.heard_facts()
+        heard = [
+            fact for fact in facts if fact.store != self.store.name or fact.text not in self.texts
+        ]
+        file.save(record._replace(heard=heard))
 
     def clear_masks(self) -> None:
         """Drop each credential of these texts for which the vault has no mark left."""
@@ -2095,8 +2014,7 @@ class Forgetting:
         self.profile.save_masks()
 
     def has_trace(self, path: Path, data: bytes | None) -> bool:
-        is_page = any(name in path.name for name in QUOTING_PAGES)  # Or a backup of one.
-        return self.traces.are_in(unescaped(path, data), is_page)
+        return self.traces.are_in(unescaped(path, data), has_excerpts(path))
 
     def cleaned(self, path: Path, data: bytes) -> bytes:
         """Return a version of a note, a page or a skill without the texts and their credentials."""
@@ -2104,7 +2022,7 @@ class Forgetting:
         for form in self.forms:  # A block id or a comment may follow it.
             lines = r"\r?\n".join(map(re.escape, form.split("\n")))
             text = re.sub(rf"(?m)^{lines}(?=[ \t\r]*(?:$|\^|%%))", "", text)
-        if any(name in path.name for name in (OVERVIEW, ARCHIVE_INDEX)):
+        if has_excerpts(path) and "skills" not in path.name:
             text = "\n".join(x for x in text.split("\n") if not self.traces.are_in(x, True))
         for value in self.traces.values:
             text = text.replace(value, "⟦credential-0⟧")
@@ -2119,16 +2037,12 @@ class Forgetting:
             return has_value or any(name in path.stem.lower() for name in names if self.skills)
         return top.startswith((self.store.name, "overview", "archive", LEDGER))  # Or a copy.
 
-    def remaining(self) -> Iterator[Notice]:
-        """Yield the copies that are not ours to change. For a skill, that is Hermes's own file."""
+    def report_remaining(self, report: Report) -> None:
+        """Name the copies that are not ours to change. For a skill, that is Hermes's own file."""
         place, profile, skills = self.place, self.profile, InstalledSkills(self.profile)
-        folders = (
-            place.tool_dir,
-            profile.home / "memories",
-            profile.note_backups,
-            profile.skill_backups,
-        )
-        copies = {place.profile_dir / name for name in place.page_record().generated if "/" in name}
+        folders = [place.tool_dir, profile.home / "memories"]
+        folders += [profile.note_backups, profile.skill_backups]
+        copies = place.skill_copies()
         paths = {path for folder in folders for path in folder.rglob("*")} - copies
         paths = {p for p in paths if place.is_on_machine(p) or place.tool_dir not in p.parents}
         for folder in (skill.folder for skill in skills.read() if skill.origin == "custom"):
@@ -2138,19 +2052,16 @@ class Forgetting:
             with suppress(SyncError, OSError):
                 if self.has_trace(path, read_file(path)):
                     remedy = "If that is a copy, take it out by hand."
-                    yield Notice(
-                        Kind.FILE, Level.ATTENTION, "has the same words.", remedy, str(path)
-                    )
-        say = partial(Notice, Kind.PROGRESS, Level.INFO)
+                    report.point_out("has the same words.", remedy, str(path))
         if self.banks and not self.servers:
-            yield say(f"Hindsight still has it, in the bank {', '.join(self.banks)}.")
+            report.info(f"Hindsight still has it, in the bank {', '.join(self.banks)}.")
         if others := ", ".join(peer.machine for peer in place.machines.peers()):
-            yield say(
+            report.info(
                 "Machines that share drop it at their next sync, but keep their own copies. "
                 f"Run forget on each of them too, before any recipe for git: {others}"
             )
-        if place.other_records():
-            yield say(
+        if place.records.others():
+            report.info(
                 "Other vaults drop it from their notes at their next sync. "
                 "For their archives and histories, run forget with each --vault."
             )
@@ -2169,7 +2080,7 @@ class HistoryRewrite:
 
     def __init__(self, repo: Repo, place: Place, forgettings: list[Forgetting]) -> None:
         self.repo, self.place, self.forgettings = repo, place, forgettings
-        self.blobs = repo.forgotten_blobs()  # An earlier recipe may not have been run yet.
+        self.blobs = repo.history.forgotten_blobs()  # An earlier recipe may not have been run yet.
 
     def prepare(self) -> int:
         """Returns how many versions have a trace. The present ones are the owner's to mend."""
@@ -2186,7 +2097,7 @@ class HistoryRewrite:
             lines = "".join(
                 f"{old} {new}\n" for old, new in self.blobs.items() if old not in present
             )
-            write_file(self.repo.forgotten_list, lines.encode())
+            write_file(self.repo.history.forgotten_list, lines.encode())
         return found
 
     def replacement(self, path: Path, blob: str, data: bytes, due: list[Forgetting]) -> str:
@@ -2194,8 +2105,8 @@ class HistoryRewrite:
         repo, earlier = self.repo, self.blobs.get(blob)
         if earlier == "-":
             return "-"
-        if earlier and repo.blobs([earlier])[earlier]:
-            data = repo.decrypt(repo.relative(path), earlier)
+        if earlier:
+            data = repo.history.text(repo.relative(path), earlier) or data
         for forgetting in due:
             data = forgetting.cleaned(path, data)
         if any(forgetting.has_trace(path, data) for forgetting in due):
@@ -2204,7 +2115,9 @@ class HistoryRewrite:
 
     def recipe(self) -> str:
         repo, git = self.repo, partial(command_line, "git")
-        callback = self.CALLBACK.format(json.dumps(str(repo.forgotten_list), ensure_ascii=False))
+        callback = self.CALLBACK.format(
+            json.dumps(str(repo.history.forgotten_list), ensure_ascii=False)
+        )
         refs = "--refs $(git for-each-ref --format='%(refname)' refs/heads refs/tags)"
         steps = [
             # git-filter-repo discards what is not committed.
@@ -2213,7 +2126,7 @@ class HistoryRewrite:
             + command_line("--commit-callback", callback),
             "git -c gc.reflogExpire=now -c gc.reflogExpireUnreachable=now gc -q --prune=now",
         ]
-        if Remote.name_for(repo) and repo.resolve((remote := Remote(repo)).upstream):
+        if (remote := repo.remote()) and repo.resolve(remote.upstream):
             # The push would destroy what the remote has got since now.
             known = git("merge-base", "--is-ancestor", remote.upstream, repo.resolve("HEAD"))
             stop = "echo 'The remote has moved on: sync --pull, then forget again.'; false;"
@@ -2249,7 +2162,7 @@ def is_confirmed(plan: Sequence[str]) -> bool:
 def forget_command(options: argparse.Namespace) -> Report:
     place, report = Selection.of(options).one_place(), Report()
     stores, selector = stores_and_text(options.words)
-    place.ready_repo()
+    place.vault.require_ready(place.vault.find_repo())
     chosen = to_forget([AllCopies(place, store) for store in stores], selector)
     forgettings = [Forgetting(copies, texts, options.hindsight) for copies, texts in chosen.items()]
     plan = [line for forgetting in forgettings for line in forgetting.plan()]
@@ -2265,9 +2178,10 @@ def forget_command(options: argparse.Namespace) -> Report:
         for forgetting in forgettings:
             forgetting.run(report)
         report.info("Forgotten. Start a new session (/new): a running one still knows it.")
-        report.add(*(notice for forgetting in forgettings for notice in forgetting.remaining()))
+        for forgetting in forgettings:
+            forgetting.report_remaining(report)
         report.info(ALWAYS_REMAINS)
-        if repo := place.find_repo():
+        if repo := place.vault.find_repo():
             for line in HistoryRewrite(repo, place, forgettings).lines():
                 report.info(line)
     return report

@@ -36,15 +36,20 @@ Each section uses only those above it. The pure ones touch no file, process or c
     System              Files, records, locks and processes
     Hermes              A `Profile` with its settings and skills, and the `InstalledHermes`
     Git                 `Repo`, `GitWriteGuard`, `Remote` and `Pull`
-    Places              A `Place` (a profile's folder in a vault), `NoteHistory`, `Machines`, `Backlog`
+    Places              A `Place` (a profile's folder in a vault), its records, stores and history
     Notices             `Notice`, the `Report` that collects them, and `Alerts`
-    Archive             The files that hold one `ArchiveFile` entry each, and their index
-    Transaction         `Committer`, `PageWriter`, `SkillCopier`, `Transaction`
+    Screening           What may reach the agent: `screen` and `judge`
+    Archive             The files that hold one archived entry each, and their index
+    Undo records        What each command has changed
+    Commits             Who changed a file, the `Committer`, and the `Backlog` that waits for git
+    Generated files     `PageWriter` and `SkillCopier`
+    Transaction         `changing`, the one way to make a change
     Sharing             Reading the other machines' ledgers, and writing our own
     Backup              Skills and whole profiles on their way back: `SkillRestore`, `Rebuild`
     Jobs                The `Selection` of places, and the cron `Job` that syncs them
     Joining             How a home gets a name among machines, and a folder of its own
     Commands            sync, export, import, restore, rebuild, status, diff, log, merge-driver
+    Undo                undo
     Set-up              init, doctor
     Command line        Printing, options, demo, `main`
 
@@ -71,11 +76,11 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from collections.abc import Set as AbstractSet
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from datetime import datetime, timedelta
 from enum import Enum, IntEnum, auto
 from functools import cached_property, lru_cache, partial
-from itertools import chain, groupby, repeat
+from itertools import chain, groupby, islice, repeat
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO, TypeVar
 
@@ -86,31 +91,24 @@ __version__ = "1.1.0"
 # may change from one release to the next.
 ARCHIVE_INTERFACE = (
     # To be a program
-    *(
-        "Program",
-        "Command",
-        "Option",
-        "Selection",
-        "SyncError",
-        "UsageError",
-        "given_options",
-        "record_of",
-    ),
-    *("Report", "Notice", "Kind", "Level", "Alerts", "command_line"),
+    *("Program", "Command", "Option", "options_as", "Selection"),
+    *("Report", "Alerts", "SyncError", "UsageError"),
     # To read
-    *("MEMORIES", "Store", "Place", "Profile", "Comparison", "Change", "Note", "Source"),
-    *("InstalledSkills", "Yaml", "Dotenv", "RecordFile", "read_memory_call", "ArchiveFile"),
-    *("read_file", "read_json", "MALFORMED", "real_home", "AGENT_SKILL_NAME"),
+    *("Place", "Profile", "Repo", "Store", "STORES", "MEMORIES", "Comparison"),
+    *("ArchiveFile", "InstalledSkills", "RecordFile"),
     # To change something
-    *("Transaction", "Move", "preview", "screen", "ARCHIVE_FILES"),
-    *("write_file", "clear_temporaries", "run_process"),
-    # To forget
-    *("Repo", "Remote", "Sharing", "lost_entries", "unescaped", "print_safely"),
-    *("OVERVIEW", "ARCHIVE_INDEX", "LEDGER", "QUOTING_PAGES", "OTHER_PLACES"),
+    *("changing", "Transaction", "Move", "screen", "erase_records"),
+)
+ARCHIVE_HELPERS = (
     # For text
-    *("entry_id", "matching", "select", "how_to_select", "fold", "UNSPACED", "Masks", "digest"),
-    *("decode", "decode_leniently", "bytes_as_text", "text_as_bytes"),
-    *("excerpt", "count", "unique", "timestamp", "to_the_minute"),
+    *("decode", "decode_leniently", "bytes_as_text", "text_as_bytes", "fold", "UNSPACED", "digest"),
+    *("excerpt", "count", "unique", "timestamp", "to_the_minute", "MALFORMED", "Dotenv", "Masks"),
+    # For the text of entries, and of the files that quote them
+    *("entry_id", "matching", "select", "how_to_select", "Change", "Source", "lost_entries"),
+    *("read_memory_call", "unescaped", "has_excerpts", "LEDGER"),
+    # For files and processes
+    *("read_file", "read_json", "write_file", "real_home"),
+    *("run_process", "command_line", "print_safely"),
 )
 
 
@@ -1237,6 +1235,10 @@ class Note(NamedTuple):
     def tagged(self, tag: str) -> set[str]:
         return {block.text for block in self.blocks if block.has(tag)} - {""}
 
+    def titles(self) -> dict[str, str]:
+        """Return what stands after the number in each entry's heading, where anything does."""
+        return {block.text: block.title for block in self.blocks if block.text and block.title}
+
     def pins(self) -> set[str]:
         return self.tagged(PIN)
 
@@ -1587,20 +1589,42 @@ class NoteReader:
         return SyncError(self.path, cause, "Close it before that.", opened)
 
 
+class HoldKind(str, Enum):
+    """The reasons for a `Hold`. The values go into stored alert keys, so they never change."""
+
+    SCREENED = "screened"
+    UNKNOWN_MARK = "mark"
+    NO_ROOM = "no-room"
+    TOO_LONG = "too-long"
+    DELIMITER = "delimiter"
+    BOM = "bom"
+    GARBLED = "garbled"
+    NEIGHBOUR = "neighbour"
+    COLLISION = "collision"
+    MASS_REMOVAL = "mass-removal"
+    PINNED = "pinned"
+    APPROVAL = "approval"
+    CHANGED_AGAIN = "changed-again"
+
+
 class Hold(NamedTuple):
     """Why a change does not reach Hermes, and what would let it."""
 
-    kind: str  # Part of an alert's key, so it never changes.
+    kind: HoldKind
     cause: str
     remedy: str = ""
+
+    @staticmethod
+    def screened(reasons: Iterable[str]) -> Hold:
+        remedy = "Read it, and pass --trust if you mean it"
+        return Hold(HoldKind.SCREENED, ", ".join(unique(reasons)), remedy)
 
     def __str__(self) -> str:
         return f"{self.cause}. {self.remedy}" if self.remedy else self.cause
 
 
-READ_AND_TRUST = "Read it, and pass --trust if you mean it"
 UNRESOLVED = Hold(
-    "mark",
+    HoldKind.UNKNOWN_MARK,
     "it has the mark of a credential that this Hermes home does not know",
     "Delete the mark, or put other words in its place",
 )
@@ -1762,13 +1786,11 @@ class Store(ABC):
         )
         raise SyncError(path, f"is not a backup of {self}", remedy)
 
-    def old_entries(
-        self, data: bytes | None, known: ExpectedEntries | None = None
-    ) -> list[str] | None:
-        """Return the entries of an old version of the note, or None if it was blank or damaged."""
+    def old_note(self, data: bytes | None, known: ExpectedEntries | None = None) -> Note | None:
+        """Parse an old version of the note. Returns None if it was blank or damaged."""
         with suppress(SyncError):
             if text := decode(data, "").strip():
-                return self.parse_note(MarkdownFile.split(text), "", known).entries
+                return self.parse_note(MarkdownFile.split(text), "", known)
         return None
 
 
@@ -1844,7 +1866,7 @@ class EntryStore(Store):
         if self.reads_back(entries):
             return Verdict(entries, applied, held, proposal.entries)
         cause = "a stray § line or byte order mark in memory would garble it"
-        held = dict.fromkeys(proposal.changes, Hold("garbled", cause, "Edit that out first"))
+        held = dict.fromkeys(proposal.changes, Hold(HoldKind.GARBLED, cause, "Edit that out first"))
         return Verdict(hermes, [], held, proposal.entries)
 
     def hold_back(self, hermes: list[str], proposal: Proposal, limit: int) -> dict[Change, Hold]:
@@ -1856,14 +1878,16 @@ class EntryStore(Store):
         room = max(limit, used) - used  # A store over its limit may still change, but not grow.
         excess = used + sum(self.growth(c) for c in changes if c not in held) - limit
         remedy = f"Free {count(excess, 'character')}"
-        no_room = Hold("no-room", f"no room within the limit of {limit:,}", remedy)
+        no_room = Hold(HoldKind.NO_ROOM, f"no room within the limit of {limit:,}", remedy)
         while True:
             trimmed = dict.fromkeys(self.trim([c for c in changes if c not in held], room), no_room)
             beside = self.removals_beside(hermes, proposal, {**held, **trimmed}).difference(held)
             beside |= self.removals_into(changes, {**held, **trimmed}).difference(held)
             if not beside:
                 return {**held, **trimmed}
-            in_doubt = Hold("neighbour", "the held edit beside it may be meant to replace it")
+            in_doubt = Hold(
+                HoldKind.NEIGHBOUR, "the held edit beside it may be meant to replace it"
+            )
             held.update({change: in_doubt for change in changes if change in beside})
 
     @staticmethod
@@ -1877,13 +1901,15 @@ class EntryStore(Store):
         for entry in change.new:
             if DELIMITER in entry + "\n":
                 cause = "a line holds only §, which Hermes takes for a delimiter"
-                return Hold("delimiter", cause, "Remove that line")
+                return Hold(HoldKind.DELIMITER, cause, "Remove that line")
             if entry.startswith("\ufeff"):
                 cause = "it starts with a byte order mark (U+FEFF)"
-                return Hold("bom", cause, "Retype its first word")
+                return Hold(HoldKind.BOM, cause, "Retype its first word")
             if len(entry) > limit:
                 remedy = f"Cut at least {count(len(entry) - limit, 'character')}"
-                return Hold("too-long", f"one entry is over the whole limit of {limit:,}", remedy)
+                return Hold(
+                    HoldKind.TOO_LONG, f"one entry is over the whole limit of {limit:,}", remedy
+                )
         return None
 
     def trim(self, changes: list[Change], room: int) -> list[Change]:
@@ -1995,8 +2021,26 @@ MEMORIES = (USER, MEMORY)
 STORES: Sequence[Store] = (USER, MEMORY, SOUL)
 OVERVIEW, LEDGER = "overview.md", "shared.md"
 SKILLS_INDEX, ARCHIVE_INDEX = "skills-index.md", "archive-index.md"
-QUOTING_PAGES = (OVERVIEW, SKILLS_INDEX, ARCHIVE_INDEX)  # They show excerpts, through `as_text`.
-PAGES = (*QUOTING_PAGES, LEDGER)
+
+
+class GeneratedPage(NamedTuple):
+    """One of the pages that we generate in a profile's folder."""
+
+    label: str  # In a commit's subject.
+    field: str  # Where `PageRecord` has its fingerprint.
+    has_excerpts: bool = True  # Whether it quotes the starts of entries, through `as_text`.
+    keeps_edits: bool = False  # Whether the owner's edit stays until the facts change.
+    needs_encryption: bool = False  # Whether git has to encrypt it if it encrypts the notes.
+
+
+PAGES = {
+    OVERVIEW: GeneratedPage("overview", "overview", keeps_edits=True, needs_encryption=True),
+    SKILLS_INDEX: GeneratedPage("skills index", "skills"),
+    ARCHIVE_INDEX: GeneratedPage(
+        "archive index", "archive", keeps_edits=True, needs_encryption=True
+    ),
+    LEDGER: GeneratedPage("ledger", "ledger", has_excerpts=False, needs_encryption=True),
+}
 OUR_NAMES = [*map(str, STORES), *(name.removesuffix(".md") for name in PAGES)]  # In our folder.
 
 
@@ -2097,7 +2141,7 @@ class Snapshot(NamedTuple):
     last: LastSync = LastSync()
     last_revision: Revision | None = None
     masks: Masks = Masks({}, set())
-    purged: AbstractSet[str] = frozenset()  # Digests of what `forget` took since the note.
+    forgotten: AbstractSet[str] = frozenset()  # Digests of what `forget` took since the note.
     local: Sequence[str] = ()  # The texts that have had #local, and that the owner has not freed.
 
 
@@ -2162,6 +2206,10 @@ class Comparison(NamedTuple):
     @property
     def percent(self) -> float:
         return 100 * self.used / self.limit
+
+    @property
+    def fullness(self) -> str:
+        return f"{int(self.percent)}% full ({self.usage})"
 
     @property
     def unsynced(self) -> list[Change]:
@@ -2284,8 +2332,8 @@ class ParsedNote(NamedTuple):
         masks.learn_marks(shown.entries, synced)
         note = shown.revealed(masks)
         state = NoteState.of(snapshot, note)
-        if snapshot.purged:
-            gone = {e for e in note.entries if digest(e) in snapshot.purged}.difference(hermes)
+        if snapshot.forgotten:
+            gone = {e for e in note.entries if digest(e) in snapshot.forgotten}.difference(hermes)
             note = note.reworded(lambda entry: "" if entry in gone else entry)
         hinted = [list(map(masks.reveal, pair)) for pair in shown.conflicts()]
         behind_marks = set(note.entries).difference(shown.entries)
@@ -2380,6 +2428,10 @@ class Request:
         """Return what Hermes should hold, or None to leave it alone."""
         return None
 
+    def note_entries(self, comparison: Comparison) -> list[str]:
+        """Return what the note should hold, before it takes in the change to Hermes."""
+        return comparison.merged
+
     def rewrites_anyway(self, comparison: Comparison) -> bool:
         """Tell whether the memory file is written even if its entries stay the same."""
         return False
@@ -2388,18 +2440,13 @@ class Request:
         return before.pauses
 
     def judge(
-        self, comparison: Comparison, proposal: Proposal, blocked: Mapping[str, list[str]]
+        self, comparison: Comparison, proposal: Proposal, findings: Mapping[str, list[str]]
     ) -> Verdict:
-        """Return what Hermes may hold. `blocked` has the scanner's patterns for each new text."""
-        findings = {
-            text: hidden_text(text)
-            + [f"Hermes would keep it out of the prompt ({name})" for name in sorted(patterns)]
-            for text, patterns in blocked.items()
-        }
+        """Return what Hermes may hold. `findings` has what `screen` says of each new text."""
         held = {}
         for change in proposal.changes:
-            if self.screened and (reasons := unique(comparison.store.objections(change, findings))):
-                held[change] = Hold("screened", ", ".join(reasons), READ_AND_TRUST)
+            if self.screened and (reasons := comparison.store.objections(change, findings)):
+                held[change] = Hold.screened(reasons)
             if Masks.any_unresolved(change.new, comparison.hermes):
                 held[change] = UNRESOLVED
         proposal = proposal._replace(held={**held, **proposal.held})
@@ -2424,11 +2471,11 @@ class Import(Request):
         held = {}
         if comparison.collided and not self.force:
             remedy = "Pass --force to take the note's text"
-            hold = Hold("collision", "both sides changed the same lines", remedy)
+            hold = Hold(HoldKind.COLLISION, "both sides changed the same lines", remedy)
             held = dict.fromkeys(comparison.waiting, hold)
         if comparison.mass_removal and not self.force:
             remedy = "Pass --force if you mean it"
-            hold = Hold("mass-removal", "the note removes most of this store", remedy)
+            hold = Hold(HoldKind.MASS_REMOVAL, "the note removes most of this store", remedy)
             held.update({change: hold for change in comparison.waiting if lost_entries([change])})
         return Proposal(comparison.merged, comparison.waiting, held)
 
@@ -2464,9 +2511,19 @@ class Restore(Request):
 
 
 class Refill(Restore):
-    """Give a new home these entries. The note has them already."""
+    """Give a new home the entries that its note has, within the limit that it is to get."""
 
     memory_only = True
+
+    def __init__(self, entries: list[str], keep: bool, trust: bool, limit: int) -> None:
+        super().__init__(entries, keep, trust)
+        self.limit = limit
+
+    def judge(
+        self, comparison: Comparison, proposal: Proposal, findings: Mapping[str, list[str]]
+    ) -> Verdict:
+        snapshot = comparison.snapshot._replace(limit=self.limit)
+        return super().judge(comparison._replace(snapshot=snapshot), proposal, findings)
 
 
 class RestoreEntry(Restore):
@@ -2486,8 +2543,12 @@ class Move(Request):
 
     source = "archive"
 
-    def __init__(self, out: Collection[str] = (), add: Note | None = None, trust: bool = False):
-        self.out, self.returning, self.screened = out, add or Note([], []), not trust
+    def __init__(
+        self, out: Collection[str] = (), add: Sequence[str] | Note = (), trust: bool = False
+    ) -> None:
+        """A `Note` brings its titles and comments along with its entries."""
+        self.out, self.screened = out, not trust
+        self.returning = add if isinstance(add, Note) else Note(list(add), [])
         self.verb, self.done = ("archive", "archived") if out else ("promote", "promoted")
 
     def propose(self, comparison: Comparison) -> Proposal:
@@ -2498,6 +2559,124 @@ class Move(Request):
         entries[position:position] = new
         # As one change, it is held whole. Removals alone are never held.
         return Proposal(entries, [Change(old, new)] if new else [Change((e,), ()) for e in old])
+
+
+class Patch(Request):
+    """Make exactly these changes, such as those that another machine has made."""
+
+    def __init__(
+        self,
+        changes: Sequence[Change],
+        source: str,
+        screened: bool = False,
+        held: Mapping[Change, Hold] | None = None,
+    ) -> None:
+        self.changes, self.source, self.screened, self.held = changes, source, screened, held or {}
+        self.done = Source(source).by_whom
+        self.verb = f"take {self.done}"
+
+    def propose(self, comparison: Comparison) -> Proposal:
+        """Apply the changes that still fit Hermes's entries, and skip the rest."""
+        hermes = set(comparison.hermes)
+        changes = [c for c in self.changes if hermes.issuperset(c.old) and hermes.isdisjoint(c.new)]
+        becomes = {old: change.new for change in changes for old in change.old}
+        entries = [new for entry in comparison.hermes for new in becomes.get(entry, [entry])]
+        entries += [new for change in changes for new in change.new]
+        return Proposal(unique(entries), changes, self.held, is_exact=True)
+
+
+class Transition(NamedTuple):
+    """The entries of a memory file or of a note, before and after one change."""
+
+    before: list[str]
+    after: list[str]
+
+    @property
+    def came(self) -> set[str]:
+        return set(self.after).difference(self.before)
+
+    @property
+    def went(self) -> set[str]:
+        return set(self.before).difference(self.after)
+
+    def taken_back(self, store: Store, now: list[str]) -> list[str]:
+        """Return the present entries without this change, and with all that came after it."""
+        merged = store.merge(self.after, now, self.before)
+        return merged.entries if merged else now
+
+    def changed_again(self, store: Store, now: list[str]) -> list[Change]:
+        """Return the later changes to what this one made, other than those that took it back."""
+        later = store.changes(self.after, now)
+        if not store.has_entries:
+            return [] if store.merge(self.after, now, self.before) else later
+        edited, contested, present = successors(later), set[str](), set(now)
+        for old, new in store.changes(self.before, self.after):
+            is_back = present.issuperset(old) if old else edited.keys().isdisjoint(new)
+            if not (is_back and present.isdisjoint(new)):
+                contested.update(new)
+        return [change for change in later if contested.intersection(change.old)]
+
+
+class StoreChange(NamedTuple):
+    """What one change did to one store, with all that is needed to reverse it."""
+
+    store: Store
+    hermes: Transition
+    note: Transition
+    titles: Mapping[str, str]  # Of the entries in the note, before or after.
+
+    @property
+    def changes(self) -> list[Change]:
+        return self.store.changes(*self.hermes) or self.store.changes(*self.note)
+
+
+CHANGED_AGAIN = Hold(
+    HoldKind.CHANGED_AGAIN,
+    "that text has changed again",
+    "Undo the later change first, or edit the note",
+)
+PINNED_SINCE = Hold(HoldKind.PINNED, "the entry has been pinned since", f"Take off {PIN} first")
+UNDECIDED = Hold(HoldKind.COLLISION, "the note waits for your decision", "See status for it")
+
+
+class Undo(Request):
+    """Reverse one change, whole or not at all, and keep what has changed since."""
+
+    source, verb, done = "undo", "undo:", "undone:"
+
+    def __init__(self, change: StoreChange, screened: bool) -> None:
+        self.change, self.screened = change, screened
+        titled = sorted(change.note.went.intersection(change.titles))
+        self.returning = Note([], [Block(entry, change.titles[entry]) for entry in titled])
+
+    def propose(self, comparison: Comparison) -> Proposal:
+        store, in_hermes, in_note, titles = self.change
+        hermes, merged = comparison.hermes, comparison.merged
+        if in_hermes.came and in_hermes.came <= set(merged).difference(hermes):
+            in_hermes = Transition(hermes, hermes)  # The edit still waits in the note.
+        entries = in_hermes.taken_back(store, hermes)
+        changes, held = store.changes(hermes, entries), dict[Change, Hold]()
+        for transition, now in ((in_hermes, hermes), (in_hermes, merged), (in_note, merged)):
+            held |= dict.fromkeys(transition.changed_again(store, now), CHANGED_AGAIN)
+        pins = comparison.pins | comparison.note.pins()
+        for entry in lost_entries(
+            [*changes, *store.changes(merged, self.note_entries(comparison))]
+        ):
+            if entry in pins and not Block(entry, titles.get(entry, "")).has(PIN):
+                held[Change((entry,), ())] = PINNED_SINCE
+        if comparison.frozen:
+            held = dict.fromkeys(self.change.changes, UNDECIDED)
+        return Proposal(entries, changes, held, is_exact=True)
+
+    def note_entries(self, comparison: Comparison) -> list[str]:
+        return self.change.note.taken_back(comparison.store, comparison.merged)
+
+    def judge(
+        self, comparison: Comparison, proposal: Proposal, findings: Mapping[str, list[str]]
+    ) -> Verdict:
+        verdict = super().judge(comparison, proposal, findings)
+        held = proposal.held or verdict.held
+        return Verdict(comparison.hermes, [], held) if held else verdict
 
 
 class Repair(Request):
@@ -2524,6 +2703,16 @@ class Plan(NamedTuple):
     memory_data: bytes | None = None
     note_data: bytes | None = None
     old_revision: Revision | None = None  # The replaced note's, with that version noted.
+
+    @property
+    def change(self) -> StoreChange:
+        before, after = self.before, self.after
+        return StoreChange(
+            before.store,
+            hermes=Transition(before.hermes, self.verdict.entries),
+            note=Transition(before.merged, after.merged),
+            titles=after.note.titles() | before.note.titles(),
+        )
 
 
 class Planner(NamedTuple):
@@ -2574,7 +2763,7 @@ class Planner(NamedTuple):
         hints_due = len(conflicts) if note.entries else 1
         if len(note.hints) > hints_due or (note.reformatted and before.store.has_entries):
             return False
-        if snapshot.purged or not all(map(snapshot.masks.is_masked, note.shown)):
+        if snapshot.forgotten or not all(map(snapshot.masks.is_masked, note.shown)):
             return False
         return before.local.issubset(snapshot.local)  # Else a copy without the tag must become old.
 
@@ -2585,7 +2774,8 @@ class Planner(NamedTuple):
         if request.held_waits_in_note and verdict.with_held is not None:
             hermes = verdict.with_held
         base = store.base_without(before.hermes, request.returning.entries)
-        merged = store.merge(base, hermes, before.merged)
+        in_note = before.merged if verdict.held else request.note_entries(before)
+        merged = store.merge(base, hermes, in_note)
         if merged is None:
             cause = "a waiting edit collides with that version"
             remedy = "Import it, or delete the note to discard it."
@@ -2621,7 +2811,7 @@ class Planner(NamedTuple):
             revision=plan.revision,
             last=last,
             last_revision=plan.revision,
-            purged=frozenset(),
+            forgotten=frozenset(),
             local=tuple(sorted(plan.before.local)),
         )
         if len(plan.note_data or b"") > MAX_FILE:
@@ -2640,7 +2830,6 @@ class Planner(NamedTuple):
 # ==================================================================================================
 
 JSON_BLOCK = r"(?m)^``` *json *$((?:\n(?!```).*)*)"
-AGENT_SKILL_NAME = "memory-archive"  # The skill that `init --agent-archive` writes.
 SKILL_FILE, MAX_SKILL_FILE = "SKILL.md", 1024 * 1024
 CELL = r"(?:[^\\|\n]|\\.)*"  # Of a table. It may have an escaped bar.
 SKILL_ROW = rf"""(?xm)
@@ -3297,6 +3486,11 @@ class Ledger(NamedTuple):
         return "\n\n".join(sections)
 
 
+def has_excerpts(path: Path) -> bool:
+    """Tell whether a file is a page that quotes the starts of entries, or a backup of one."""
+    return any(name in path.name for name, page in PAGES.items() if page.has_excerpts)
+
+
 def unescaped(path: Path, data: bytes | None) -> str:
     """Return the text of any file of ours, with the entries that it quotes as Hermes has them."""
     text = decode_leniently(data)
@@ -3305,30 +3499,7 @@ def unescaped(path: Path, data: bytes | None) -> str:
             store_ledgers = Ledger.parse(data, path).stores.values()
             entries = [entry for store_ledger in store_ledgers for entry in store_ledger.entries]
             return DELIMITER.join([re.sub(JSON_BLOCK, "", text, count=1), *entries])
-    return from_text(text) if path.name.endswith(QUOTING_PAGES) else text
-
-
-class Patch(Request):
-    """Make the changes that other machines have made."""
-
-    def __init__(
-        self,
-        changes: Sequence[Change],
-        machine: str = "",
-        screened: bool = False,
-        held: Mapping[Change, Hold] | None = None,
-    ) -> None:
-        self.changes, self.held, self.screened = changes, held or {}, screened
-        self.source, self.done = f"share {machine}", f"from {machine}"
-
-    def propose(self, comparison: Comparison) -> Proposal:
-        """What the agent has changed since we looked is left to the next sync."""
-        hermes = set(comparison.hermes)
-        changes = [c for c in self.changes if hermes.issuperset(c.old) and hermes.isdisjoint(c.new)]
-        becomes = {old: change.new for change in changes for old in change.old}
-        entries = [new for entry in comparison.hermes for new in becomes.get(entry, [entry])]
-        entries += [new for change in changes for new in change.new]
-        return Proposal(unique(entries), changes, self.held, is_exact=True)
+    return from_text(text) if has_excerpts(path) else text
 
 
 class Exchange:
@@ -3424,13 +3595,17 @@ class Exchange:
         for change in self.changes:
             if not change.new and self.pins.intersection(change.old):
                 remedy = f"Take off {PIN} to let it go, or add {LOCAL} to keep it here"
-                held[change] = Hold("pinned", "another machine removed a pinned entry", remedy)
+                held[change] = Hold(
+                    HoldKind.PINNED, "another machine removed a pinned entry", remedy
+                )
             elif doubted.intersection(map(self.ledger.counter, lost_entries([change]))):
                 remedy = "Restore the entries there, or pass --force to remove them here too"
-                held[change] = Hold("mass-removal", "another machine removed most entries", remedy)
+                held[change] = Hold(
+                    HoldKind.MASS_REMOVAL, "another machine removed most entries", remedy
+                )
             elif not approved:
-                held[change] = Hold("approval", "memory.write_approval is on")
-        return Patch(self.changes, screened=checks.screened, held=held)
+                held[change] = Hold(HoldKind.APPROVAL, "memory.write_approval is on")
+        return Patch(self.changes, "share", checks.screened, held)
 
     def origin(self, change: Change) -> str:
         """Return the machine that made a change, or else one that has passed it on."""
@@ -3551,7 +3726,8 @@ class NoteMerge:
         data = self.store.render_note(
             note, note.entries, stamp.revision, conflicts, stamp.last_synced
         )
-        if self.store.old_entries(data) != note.entries:
+        read_back = self.store.old_note(data)
+        if not read_back or read_back.entries != note.entries:
             raise SyncError(
                 self.name, "would not read back as the same entries", "Merge it by hand."
             )
@@ -3662,6 +3838,18 @@ def list_folder(folder: Path) -> list[str]:
         return sorted(os.listdir(folder))
     except FileNotFoundError:
         return []
+
+
+def subfolders(folder: Path) -> list[Path]:
+    """Return the folders in a folder. Before Python 3.11, `glob("*/")` would list files too."""
+    return sorted(filter(os.path.isdir, folder.glob("*")))
+
+
+def oldest_files(folder: Path, kept: int) -> list[Path]:
+    """Return all but the newest `kept` files, once a folder has a tenth too many."""
+    names = list_folder(folder)
+    paths = map(folder.joinpath, names if len(names) > kept * 1.1 else ())
+    return sorted(paths, key=lambda path: path.stat().st_mtime_ns)[:-kept]
 
 
 def has_link(path: Path) -> bool:
@@ -3827,12 +4015,10 @@ class RecordFile:
         stored = self.content["data"].setdefault(name, {}) if name else self.content["data"]
         stored.update(record._asdict())
 
-    def rewrite(self, change: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
-        """Change all the records at once, and save them."""
-        self.content["data"] = change(self.content["data"])
-        self.save()
-
-    def save(self) -> None:
+    def save(self, record: NamedTuple | None = None, name: str = "") -> None:
+        """Put in a record, if one is given, and write the file if anything in it has changed."""
+        if record is not None:
+            self.put(record, name)
         content = {**self.content, "checksum": digest(self.content["data"])}
         if content["checksum"] != self.content["checksum"]:
             write_file(self.path, json.dumps(content).encode())
@@ -4058,6 +4244,7 @@ class Profile:
         self.state_dir = self.home / "memory-sync"
         self.backlog, self.revisions = self.state_dir / "backlog", self.state_dir / "revisions"
         self.note_backups, self.skill_backups = self.state_dir / "notes", self.state_dir / "skills"
+        self.undo_records, self.config = self.state_dir / "undo", ProfileConfig(self)
         self.saved_masks: Mapping[str, str] = {}  # What the record is known to hold.
 
     @staticmethod
@@ -4137,6 +4324,13 @@ class Profile:
             return nullcontext()
         return lock_file(self.home / f"{store.file}.lock", "Hermes", HERMES_LOCK_WAIT)
 
+    def written_folders(self) -> set[Path]:
+        """Return every folder of the home in which a sync writes files."""
+        files = map(self.memory_file, STORES)
+        folders = {path.parent for file in files for path in (file, file.resolve())}
+        records = self.revisions, self.note_backups, self.backlog, self.undo_records
+        return {*folders, self.state_dir, *records}
+
     def run_lock(self) -> AbstractContextManager[object]:
         """Keep our other runs out of this profile."""
         return lock_file(self.state_dir / "lock", "another run", RUN_LOCK_WAIT)
@@ -4144,44 +4338,6 @@ class Profile:
     @cached_property
     def hermes(self) -> InstalledHermes:
         return InstalledHermes(self.root)
-
-    @cached_property
-    def configs(self) -> list[ConfigFile]:
-        """Return the config files, the one that wins first."""
-        managed = Path(os.environ.get("HERMES_MANAGED_DIR") or "/etc/hermes")
-        return [ConfigFile(folder / "config.yaml") for folder in (managed, self.home)]
-
-    def option(self, section: str, key: str) -> Yaml | None:
-        return next(filter(None, (config.get(section, key) for config in self.configs)), None)
-
-    def limit(self, store: Store) -> int:
-        if not (key := store.limit_key):
-            return store.default_limit
-        for config in self.configs:
-            if value := config.get("memory", key):
-                if not re.fullmatch(r"\+?[1-9][0-9_]{0,15}", value.bare()):
-                    remedy = f"Write it like {key}: {store.default_limit}"
-                    raise config.error(key, f"{key} is not a plain whole number", remedy)
-                return int(value.bare().replace("_", ""))
-        return store.default_limit
-
-    def require_valid_yaml(self) -> None:
-        """Raise if Hermes cannot parse a config.yaml, and so ignores the limits that we read."""
-        for config in self.configs:
-            if config.text and self.hermes.refuses(config):
-                cause = "is not valid YAML, so Hermes does not use its limits"
-                raise SyncError(config.path, cause, "Mend it: hermes config edit")
-
-    def flag(self, key: str, default: bool) -> bool:
-        value = self.option("memory", key)
-        return value.text().strip().lower() in TRUTHS if value else default
-
-    @property
-    def needs_approval(self) -> bool:
-        return self.flag("write_approval", False)
-
-    def enabled(self, store: Store) -> bool:
-        return not store.switch_key or self.flag(store.switch_key, True)
 
     @cached_property
     def staged(self) -> list[StagedWrite]:
@@ -4197,22 +4353,16 @@ class Profile:
 
     @cached_property
     def masks(self) -> Masks:
-        """Masking is off only where that is plainly asked for."""
+        """Return the profile's masks, which are on unless a setting plainly turns them off."""
         is_on = True
         with suppress(SyncError, OSError):
-            is_on = (os.environ.get(SECRETS_KEY) or self.setting(SECRETS_KEY)).lower() != "keep"
-        self.saved_masks = self.secrets().get(SecretsRecord).values
+            setting = os.environ.get(SECRETS_KEY) or self.config.setting(SECRETS_KEY)
+            is_on = setting.lower() != "keep"
+        self.saved_masks = RecordFile(self.state_dir / "secrets.json").get(SecretsRecord).values
         return Masks(dict(self.saved_masks), set(), is_on, os.urandom(16).hex())
 
-    def reload(self, *cached: str) -> None:
-        for name in cached:
-            vars(self).pop(name, None)
-
-    def secrets(self) -> RecordFile:
-        return RecordFile(self.state_dir / "secrets.json")
-
-    def forgotten(self) -> RecordFile:
-        return RecordFile(self.state_dir / "forgotten.json")
+    def reload_masks(self) -> None:
+        vars(self).pop("masks", None)
 
     def backups(self, store: Store) -> list[Path]:
         """Return our copies of a memory file, those in any `Backlog` included."""
@@ -4220,12 +4370,55 @@ class Profile:
         return [*memory.parent.glob(f"{memory.name}.bak.*T*"), *backlog]  # Hermes's own have no T.
 
     def save_masks(self) -> None:
-        """Record the marks, before the vault has any of them. The caller holds our turn."""
+        """Record the marks. Call it under the run lock, before the vault gets any of them."""
         if self.masks.values != self.saved_masks:
-            file = self.secrets()
-            file.put(SecretsRecord(dict(self.masks.values)))
-            file.save()
+            RecordFile(self.state_dir / "secrets.json").save(SecretsRecord(dict(self.masks.values)))
             self.saved_masks = dict(self.masks.values)
+
+
+class ProfileConfig:
+    """The settings in one profile's config.yaml and `.env`."""
+
+    def __init__(self, profile: Profile) -> None:
+        self.profile, self.home = profile, profile.home
+
+    @cached_property
+    def files(self) -> list[ConfigFile]:
+        """Return the config files, the one that wins first."""
+        managed = Path(os.environ.get("HERMES_MANAGED_DIR") or "/etc/hermes")
+        return [ConfigFile(folder / "config.yaml") for folder in (managed, self.home)]
+
+    def option(self, section: str, key: str) -> Yaml | None:
+        return next(filter(None, (config.get(section, key) for config in self.files)), None)
+
+    def limit(self, store: Store) -> int:
+        if not (key := store.limit_key):
+            return store.default_limit
+        for config in self.files:
+            if value := config.get("memory", key):
+                if not re.fullmatch(r"\+?[1-9][0-9_]{0,15}", value.bare()):
+                    remedy = f"Write it like {key}: {store.default_limit}"
+                    raise config.error(key, f"{key} is not a plain whole number", remedy)
+                return int(value.bare().replace("_", ""))
+        return store.default_limit
+
+    def require_valid_yaml(self) -> None:
+        """Raise if Hermes cannot parse a config.yaml, and so ignores the limits that we read."""
+        for config in self.files:
+            if config.text and self.profile.hermes.refuses(config):
+                cause = "is not valid YAML, so Hermes does not use its limits"
+                raise SyncError(config.path, cause, "Mend it: hermes config edit")
+
+    def flag(self, key: str, default: bool) -> bool:
+        value = self.option("memory", key)
+        return value.text().strip().lower() in TRUTHS if value else default
+
+    @property
+    def needs_approval(self) -> bool:
+        return self.flag("write_approval", False)
+
+    def enabled(self, store: Store) -> bool:
+        return not store.switch_key or self.flag(store.switch_key, True)
 
     def dotenv(self, key: str) -> str:
         """Return a setting from this home's own `.env`."""
@@ -4245,8 +4438,9 @@ class Profile:
 
     def setting(self, key: str) -> str:
         """Return a setting from this home's `.env` or `config.yaml`, else from the root's."""
-        for profile in [self] if self.is_default else [self, self.root_profile]:
-            if value := profile.dotenv(key):
+        own = self.profile
+        for profile in [own] if own.is_default else [own, own.root_profile]:
+            if value := profile.config.dotenv(key):
                 return value
             setting = ConfigFile(profile.home / "config.yaml").top.get(key)
             if setting and setting.texts():
@@ -4280,7 +4474,9 @@ class Profile:
 
     def find_machine(self) -> str:
         """Return the name that all profiles of this home go by, or ""."""
-        setting = os.environ.get(MACHINE_KEY) or self.root_profile.dotenv(MACHINE_KEY)
+        setting = os.environ.get(MACHINE_KEY) or self.profile.root_profile.config.dotenv(
+            MACHINE_KEY
+        )
         if setting and not machine_name(setting):
             raise SyncError(MACHINE_KEY, "is no name for a machine", f"Use {A_NAME}.")
         return setting.lower()
@@ -4427,6 +4623,7 @@ class InstalledSkills:
         | (.*[._-])? (credentials|tokens?|secrets?|auth) \.(json|pickle|ya?ml) | credentials
         | (client_secret|service.account).*\.json )"""
     UNREADABLE = "cannot be read"
+    OURS = "memory-archive"  # The skill that `init --agent-archive` writes.
 
     def __init__(self, profile: Profile) -> None:
         self.own = (profile.home / "skills").resolve()  # Only this has bundled and hub skills.
@@ -4444,7 +4641,7 @@ class InstalledSkills:
 
     @staticmethod
     def folders(profile: Profile, key: str) -> list[Path]:
-        listed = (profile.option("skills", key) or Yaml()).texts()
+        listed = (profile.config.option("skills", key) or Yaml()).texts()
         return [(profile.home / os.path.expandvars(expand(text))).resolve() for text in listed]
 
     def walk(self, folder: str, above: tuple[int, ...] = ()) -> Iterator[str]:
@@ -4501,9 +4698,11 @@ class InstalledSkills:
         return ""
 
     @staticmethod
-    def inline_shell(text: str) -> list[str]:
-        """Return what speaks against a text in a SKILL.md, beyond the usual screening."""
-        return ["Hermes may run !`...` as a command"] if re.search(r"!`[^`\n]+`", text) else []
+    def replace(path: Path, old: bytes | None, new: bytes) -> None:
+        """Write one file of a skill. Raises if it no longer holds `old`."""
+        clear_temporaries(path.parent)
+        if not write_file(path, new, unchanged=lambda: read_file(path) == old):
+            raise SyncError(path, "was changed meanwhile", "Run again.")
 
     def signature(self) -> str:
         """Return what changes whenever `read` would give something else, without reading."""
@@ -4631,43 +4830,13 @@ def git_program() -> str:
     return "git"
 
 
-class Repo:
-    """The git repository that holds a vault."""
+class Git:
+    """Runs git in one folder, with no prompts and with the settings that we rely on."""
 
     def __init__(self, top: Path, **variables: str) -> None:
         self.top, self.git_dir, self.variables = top, top / ".git", variables
-        self.filters: dict[Path, str] = {}
+        self.filters: dict[Path, str] = {}  # The name of each file's filter, once it is known.
         self.descriptors: list[int] = []  # Locks that git keeps for us if we are killed.
-        self.is_new = False
-        self.in_doubt: dict[Path, str] = {}  # Files of a half-done pull that were changed since.
-
-    @staticmethod
-    def find(vault: Path) -> Repo | None:
-        """Return the vault's own repository, or one above it that already tracks files in it."""
-        here = Repo(vault)
-        found = here.attempt("rev-parse", "--show-toplevel", "--absolute-git-dir")
-        if not found.code or b"not a git repository (or any" not in found.errors:
-            top, git_dir = os.fsdecode(here.checked("rev-parse", found)).split("\n")[:2]
-            repo = Repo(Path(top))
-            repo.git_dir = Path(git_dir)
-            if repo.top == vault or here.git("ls-files"):
-                return repo
-        if list_folder(here.git_dir):
-            raise SyncError(here.git_dir, "is damaged: git sees no repository in it", START_AFRESH)
-        return None
-
-    @staticmethod
-    def create(vault: Path) -> Repo:
-        """Make the repository aside, so that the vault gets a whole one or none."""
-        repo, aside = Repo(vault), vault / f"{TEMPORARY}git"
-        remove_folder(aside)
-        repo.git("init", aside.name)
-        for name in ("HEAD", "config"):
-            flush(aside / ".git" / name)
-        os.replace(aside / ".git", repo.git_dir)
-        aside.rmdir()
-        repo.is_new = True
-        return repo
 
     @staticmethod
     def environment() -> dict[str, str]:
@@ -4755,20 +4924,70 @@ class Repo:
         return setting.lower() in self.config and self.ask("config", "--bool", setting) == "true"
 
     @cached_property
-    def common_dir(self) -> Path:
-        """Return where the refs are. A linked work tree shares another's."""
-        return self.git_dir / os.fsdecode(read_file(self.git_dir / "commondir") or b"").strip()
-
-    @cached_property
     def branch(self) -> str:
         """Return the current branch, or "". A repository in reftable format has to be asked."""
         head = os.fsdecode(read_file(self.git_dir / "HEAD") or b"").strip().partition("ref: ")[2]
         head = self.ask("symbolic-ref", "-q", "HEAD") if head.endswith("/.invalid") else head
         return head.removeprefix("refs/heads/")
 
+
+class Repo(Git):
+    """The git repository that holds a vault: its state, its work tree and its index."""
+
+    def __init__(self, top: Path, **variables: str) -> None:
+        super().__init__(top, **variables)
+        self.history, self.is_new = History(self), False
+        self.in_doubt: dict[Path, str] = {}  # Files of a half-done pull that were changed since.
+
+    @staticmethod
+    def find(vault: Path) -> Repo | None:
+        """Return the vault's own repository, or one above it that already tracks files in it."""
+        here = Repo(vault)
+        found = here.attempt("rev-parse", "--show-toplevel", "--absolute-git-dir")
+        if not found.code or b"not a git repository (or any" not in found.errors:
+            top, git_dir = os.fsdecode(here.checked("rev-parse", found)).split("\n")[:2]
+            repo = Repo(Path(top))
+            repo.git_dir = Path(git_dir)
+            if repo.top == vault or here.git("ls-files"):
+                return repo
+        if list_folder(here.git_dir):
+            raise SyncError(here.git_dir, "is damaged: git sees no repository in it", START_AFRESH)
+        return None
+
+    @staticmethod
+    def create(vault: Path) -> Repo:
+        """Make the repository aside, so that the vault gets a whole one or none."""
+        repo, aside = Repo(vault), vault / f"{TEMPORARY}git"
+        remove_folder(aside)
+        repo.git("init", aside.name)
+        for name in ("HEAD", "config"):
+            flush(aside / ".git" / name)
+        os.replace(aside / ".git", repo.git_dir)
+        aside.rmdir()
+        repo.is_new = True
+        return repo
+
+    @cached_property
+    def common_dir(self) -> Path:
+        """Return where the refs are. A linked work tree shares another's."""
+        return self.git_dir / os.fsdecode(read_file(self.git_dir / "commondir") or b"").strip()
+
     def resolve(self, name: str) -> str:
         """Return the short id of a commit, or ""."""
         return self.ask("rev-parse", "-q", "--verify", "--short", f"{name}^{{commit}}")
+
+    def remote(self) -> Remote | None:
+        """Return the remote that the current branch goes with, if there is one."""
+        names = self.ask("remote").split()
+        usual = names[0] if len(names) == 1 else "origin"
+        name = self.config.get(f"branch.{self.branch}.remote", usual)
+        return Remote(self, name) if name in names else None
+
+    def require_remote(self) -> Remote:
+        if remote := self.remote():
+            return remote
+        remedy = "Add a private one: git remote add origin URL"
+        raise SyncError(self.top, "the repository has no remote to use", remedy)
 
     def relative(self, path: Path) -> str:
         return path.relative_to(self.top).as_posix()
@@ -4832,70 +5051,37 @@ class Repo:
             lines = "".join(f"{file}\t{name}\0" for name, file in files.items())
             self.git("update-index", "-z", "--index-info", stdin=os.fsencode(lines))
 
-    def commit(
-        self, files: Mapping[Path, str], subject: str, source: str, slow: bool = False
-    ) -> bool:
-        """Commit these files of `changed`, and nothing else. Returns False if none differed."""
-        self.require_filters(files)
-        options = self.commit_options(subject, source)
-        is_plain = all(files[path] == MODIFIED and not self.filters[path] for path in files)
-        with GitWriteGuard(self).on_index(list(map(self.relative, files))) as guard:
-            # One call does, but not for new files. It would encrypt each twice, and is quadratic.
-            if is_plain and len(files) < 100:
-                only = ("--only", "--pathspec-from-file=-", "--pathspec-file-nul")
-                names = self.names(files, ":(literal)")
-                result = self.attempt("commit", *options, *only, stdin=names, slow=slow)
-                # `status` calls a file modified when only its line ends are, until it is staged.
-                if not re.search(rb"(?m)^no(thing| changes)( added)? to commit", result.output):
-                    self.checked("commit", result)
-                    return True
-            update = ("--add", "--remove", "--replace", "-z", "--stdin")
-            self.git("update-index", *update, stdin=self.names(files), slow=slow)
-            return guard.commit(*options, slow=slow)
-
-    def commit_text(self, path: Path, data: bytes, subject: str, source: str) -> None:
-        """Commit a version of a file without writing it to the work tree."""
-        with GitWriteGuard(self).on_index([self.relative(path)]) as guard:
-            self.set_index({self.relative(path): f"{PLAIN_FILE} {self.store(path, data)}"})
-            guard.commit(*self.commit_options(subject, source))
-
-    @staticmethod
-    def commit_options(subject: str, source: str) -> tuple[str, ...]:
-        message = f"{subject}\n\n{TRAILER}: {Source(source).kind}"
-        if machine := Source(source).machine:
-            message += f"\n{MACHINE_TRAILER}: {machine}"
-        return "-q", "-m", message
-
     def pack_objects(self) -> None:
         """Let git pack its objects. As it does, we judge their number by one folder in 256."""
         is_due = len(list_folder(self.git_dir / "objects/17")) > 27
         if is_due and self.config.get("maintenance.auto") != "false":
             self.attempt("gc", "--auto", "--quiet", slow=True)
 
-    def show(self, commit: str, path: Path) -> bytes | None:
-        """Return a file as a commit has it, decrypted; None if the commit lacks it."""
-        result = self.attempt("cat-file", "--filters", f"{commit}:{self.relative(path)}")
-        absent = re.search(rb"not exist|not in '|[Ii]nvalid object name|Not a valid", result.errors)
-        return None if result.code and absent else self.checked("cat-file", result)
 
-    def decrypt(self, name: str, blob: str) -> bytes:
-        """Return a blob as the work tree would have it under this name."""
-        return self.git("cat-file", "--filters", f"--path={name}", blob)
+class History:
+    """Reads a repository's commits, and the old versions of its files."""
+
+    def __init__(self, repo: Repo) -> None:
+        self.repo = repo
+        self.loaded = {"": b""}  # Blobs as git stores them. No file is an empty one.
 
     def log(self, pretty: str, *arguments: str) -> str:
         """Return `git log`, whatever the owner's settings. A new branch has an empty one."""
         plain = ("--no-show-signature", "--no-color", "--no-follow", "--no-notes")
         form = ("--encoding=UTF-8", f"--format={pretty}")
-        result = self.attempt("log", *plain, *form, *arguments, slow=True)
-        unborn = result.code and not re.search(DAMAGED, result.errors) and not self.resolve("HEAD")
-        return "" if unborn else os.fsdecode(self.checked("log", result))
+        result = self.repo.attempt("log", *plain, *form, *arguments, slow=True)
+        unborn = (
+            result.code and not re.search(DAMAGED, result.errors) and not self.repo.resolve("HEAD")
+        )
+        return "" if unborn else os.fsdecode(self.repo.checked("log", result))
 
     def versions(self, paths: Iterable[Path], *arguments: str) -> list[FileVersion]:
         """Return the changes to these files or folders, newest first."""
         keys = f"key={TRAILER},key={MACHINE_TRAILER}"
         pretty = f"%x01%H %ct %(trailers:{keys},valueonly,separator=%x20)"
         raw = ("--raw", "-z", "--root", "--no-abbrev", "--no-renames")
-        walk = ("--full-history", "--date-order", *arguments, "--", *map(self.pathspec, paths))
+        specs = map(self.repo.pathspec, paths)
+        walk = ("--full-history", "--date-order", *arguments, "--", *specs)
         versions = []
         for record in self.log(pretty, *raw, *walk).split("\1")[1:]:
             header, *fields = record.split("\0")
@@ -4923,60 +5109,75 @@ class Repo:
             plausible.append(moment if is_believed else plausible[-1])
         return plausible[1:]
 
-    def commit_at(self, moment: float) -> str:
-        """Return the last commit up to a moment, or ""."""
-        fields = self.log("%h %ct", "--date-order").split()
-        commits = zip(fields[::2], self.plausible_times(list(map(int, fields[1::2]))))
-        return next((commit for commit, seconds in commits if seconds <= moment), "")
-
-    def blobs(self, ids: Iterable[str]) -> dict[str, bytes]:
-        """Return blobs as they are stored, which under a filter is encrypted."""
-        wanted = unique(filter(None, ids))
-        request = "".join(f"{blob}\n" for blob in wanted).encode()
-        output = self.git("cat-file", "--batch", stdin=request, slow=True)
-        blobs, position = {"": b""}, 0
-        for blob in wanted:
-            start = output.index(b"\n", position) + 1
-            header = output[position:start].split()
-            length = int(header[2]) if len(header) == 3 else -1
-            blobs[blob], position = output[start : start + length], start + length + 1
-        return blobs
-
     @property
     def forgotten_list(self) -> Path:
-        return self.git_dir / SYNC_PROGRAM / "forgotten-blobs"
+        return self.repo.git_dir / SYNC_PROGRAM / "forgotten-blobs"
 
     def forgotten_blobs(self) -> dict[str, str]:
         """Return each blob that has a forgotten entry, with the one that replaces it, or "-"."""
         words = decode_leniently(read_file(self.forgotten_list)).split()
         return dict(zip(words[::2], words[1::2]))
 
-    def plain_blobs(self, ids: Iterable[str]) -> dict[str, bytes]:
-        """Return those of these blobs that are not encrypted."""
-        blobs = self.blobs(ids).items()
-        return {blob: data for blob, data in blobs if blob and not data.startswith(ENCRYPTED)}
+    def commit_at(self, moment: float, own: Collection[str]) -> str:
+        """Return the last commit up to a moment on one home's line of the history, or "".
 
-    def count_unencrypted(self, paths: list[Path]) -> int:
-        """Return how many versions of these files history holds in plain text."""
-        blobs = self.plain_blobs(version.new for version in self.versions(paths)) if paths else {}
-        return len(list(filter(None, blobs.values())))
+        At a merge, that line follows the parent that has the newest of the home's `own` commits.
+        """
+        rows = [row.split() for row in self.log("%H %ct %P", "--date-order").splitlines()]
+        newest_own = defaultdict[str, int](int)
+        for number, (commit, _, *parents) in enumerate(reversed(rows), 1):
+            inherited = max(map(newest_own.__getitem__, parents), default=0)
+            newest_own[commit] = number if commit[:8] in own else inherited
+        line, following = dict[str, int](), ""
+        for commit, seconds, *parents in rows:
+            if not line or commit == following:
+                line[commit] = int(seconds)
+                following = max(parents, key=newest_own.__getitem__, default="")
+        times = zip(line, self.plausible_times(list(line.values())))
+        return next((commit for commit, seconds in times if seconds <= moment), "")
 
+    def file_at(self, commit: str, path: Path) -> bytes | None:
+        """Return a file as a commit has it, decrypted; None if the commit lacks it."""
+        result = self.repo.attempt("cat-file", "--filters", f"{commit}:{self.repo.relative(path)}")
+        absent = re.search(rb"not exist|not in '|[Ii]nvalid object name|Not a valid", result.errors)
+        return None if result.code and absent else self.repo.checked("cat-file", result)
 
-class PlainVersions:
-    """What some versions of our files show to whoever has the repository."""
+    def load(self, blobs: Iterable[str]) -> None:
+        """Fetch these blobs with one call of git. One that the repository lacks is empty."""
+        wanted = unique(blob for blob in blobs if blob not in self.loaded)
+        request = "".join(f"{blob}\n" for blob in wanted).encode()
+        output = self.repo.git("cat-file", "--batch", stdin=request, slow=True) if wanted else b""
+        position = 0
+        for blob in wanted:
+            start = output.index(b"\n", position) + 1
+            header = output[position:start].split()
+            length = int(header[2]) if len(header) == 3 else -1
+            self.loaded[blob], position = output[start : start + length], start + length + 1
 
-    def __init__(self, repo: Repo, versions: Sequence[FileVersion]) -> None:
-        self.blobs = repo.plain_blobs(blob for v in versions for blob in (v.old, v.new))
-        self.plain = [version for version in versions if version.new in self.blobs]
+    def text(self, name: str, blob: str) -> bytes:
+        """Return one version of a file, decrypted. `load` first where there are many."""
+        self.load([blob])
+        self.repo.require_filters([path := self.repo.top / name])
+        if self.loaded[blob] and self.repo.filters[path]:
+            return self.repo.git("cat-file", "--filters", f"--path={name}", blob)
+        return self.loaded[blob]
 
-    def with_credentials(self, known: Collection[str] = ()) -> Iterator[FileVersion]:
-        """Yield the versions that add a credential, or one of these values."""
+    def unencrypted(self, versions: Sequence[FileVersion]) -> list[FileVersion]:
+        """Return the versions that anybody who has the repository can read."""
+        self.load(blob for version in versions for blob in (version.old, version.new))
+        stored = ((version, self.loaded[version.new]) for version in versions)
+        return [version for version, data in stored if data and not data.startswith(ENCRYPTED)]
+
+    def with_credentials(
+        self, versions: Sequence[FileVersion], known: Collection[str] = ()
+    ) -> Iterator[FileVersion]:
+        """Yield the versions that add a credential, or one of these values, in plain text."""
 
         def credentials(path: str, blob: str) -> frozenset[str]:
-            text = unescaped(Path(path), self.blobs.get(blob))
+            text = unescaped(Path(path), self.loaded[blob])
             return find_credentials(text) | {value for value in known if value in text}
 
-        for version in self.plain:
+        for version in self.unencrypted(versions):
             found = credentials(version.path, version.new)
             if found and found - credentials(version.path, version.old):
                 yield version
@@ -5148,7 +5349,7 @@ class GitWriteGuard:
         for path in repo.changed(repo.top):
             if repo.relative(path) in self.names and os.path.lexists(path) and not path.is_dir():
                 found = os.fsencode(os.readlink(path)) if path.is_symlink() else path.read_bytes()
-                new = repo.show(incoming, path) if self.is_from_our_git(path) else None
+                new = repo.history.file_at(incoming, path) if self.is_from_our_git(path) else None
                 if new is not None and new.startswith(found.rstrip(b"\0")):
                     path.unlink()
                     with suppress(OSError):
@@ -5165,8 +5366,50 @@ class GitWriteGuard:
             replace_file(aside / name, repo.top / name)
 
 
+def commit_files(
+    repo: Repo, files: Mapping[Path, str], subject: str, source: str, slow: bool = False
+) -> bool:
+    """Commit these files of `changed`, and nothing else. Returns False if none differed."""
+    repo.require_filters(files)
+    options = commit_options(subject, source)
+    is_plain = all(files[path] == MODIFIED and not repo.filters[path] for path in files)
+    with GitWriteGuard(repo).on_index(list(map(repo.relative, files))) as guard:
+        # One call does, but not for new files. It would encrypt each twice, and is quadratic.
+        if is_plain and len(files) < 100:
+            only = ("--only", "--pathspec-from-file=-", "--pathspec-file-nul")
+            names = repo.names(files, ":(literal)")
+            result = repo.attempt("commit", *options, *only, stdin=names, slow=slow)
+            # `status` calls a file modified when only its line ends are, until it is staged.
+            if not re.search(rb"(?m)^no(thing| changes)( added)? to commit", result.output):
+                repo.checked("commit", result)
+                return True
+        update = ("--add", "--remove", "--replace", "-z", "--stdin")
+        repo.git("update-index", *update, stdin=repo.names(files), slow=slow)
+        return guard.commit(*options, slow=slow)
+
+
+def commit_text(repo: Repo, path: Path, data: bytes, subject: str, source: str) -> None:
+    """Commit a version of a file without writing it to the work tree."""
+    with GitWriteGuard(repo).on_index([repo.relative(path)]) as guard:
+        repo.set_index({repo.relative(path): f"{PLAIN_FILE} {repo.store(path, data)}"})
+        guard.commit(*commit_options(subject, source))
+
+
+def commit_options(subject: str, source: str) -> tuple[str, ...]:
+    message = f"{subject}\n\n{TRAILER}: {Source(source).kind}"
+    if machine := Source(source).machine:
+        message += f"\n{MACHINE_TRAILER}: {machine}"
+    return "-q", "-m", message
+
+
 class MergeDriver:
     """Lets git itself merge our files, in a repository in which the owner pulls."""
+
+    # Runs the engine from its cached bytecode. As a script, it would be compiled for each file.
+    START = (
+        "import sys; from importlib.machinery import SourceFileLoader as Loader; "
+        "__file__ = sys.argv.pop(1); exec(Loader(__name__, __file__).get_code(__name__))"
+    )
 
     def __init__(self, repo: Repo) -> None:
         self.repo = repo
@@ -5174,7 +5417,10 @@ class MergeDriver:
     def install(self, folders: Iterable[Path]) -> None:
         """Have git merge these folders' files through us. Nothing of this is ever pushed."""
         repo = self.repo
-        start = shlex.join([sys.executable, "-I", str(Path(__file__).resolve())]).replace("%", "%%")
+        engine = str(Path(__file__).resolve())
+        start = shlex.join([sys.executable, "-I", "-S", "-c", self.START, engine]).replace(
+            "%", "%%"
+        )
         repo.git("config", f"merge.{SYNC_PROGRAM}.driver", f"{start} merge-driver -- %O %A %B %P")
         path = repo.top / repo.ask("rev-parse", "--git-path", "info/attributes")
         lines = os.fsdecode(read_file(path) or b"").splitlines()
@@ -5194,7 +5440,7 @@ class MergeDriver:
             data = file.read_bytes()
             if data and repo.filters[path]:
                 blob = repo.git("hash-object", "-w", "--stdin", stdin=data).decode().strip()
-                return repo.decrypt(name, blob)
+                return repo.history.text(name, blob)
             return data
 
         def write(data: bytes) -> None:
@@ -5261,7 +5507,7 @@ class Pull:
 
     def blobs(self, folders: Iterable[Path], *commits: str) -> set[str]:
         """Return the versions of files that these commits have made."""
-        return {v.new for v in self.repo.versions(folders, "--no-merges", *commits)} - {""}
+        return {v.new for v in self.repo.history.versions(folders, "--no-merges", *commits)} - {""}
 
     def require_nothing_forgotten(self, theirs: str) -> None:
         """Raise if the remote has a version that `forget`'s recipe has replaced here.
@@ -5269,7 +5515,7 @@ class Pull:
         A merge would bring the entry back. Having the text is no sign of that, since a phone's edit
         may have it too: our own history must hold what that very version becomes without it.
         """
-        repo, remote, replacements = self.repo, self.remote, self.repo.forgotten_blobs()
+        repo, remote, replacements = self.repo, self.remote, self.repo.history.forgotten_blobs()
         if not replacements:
             return
         ours = self.blobs(self.folders, "HEAD")
@@ -5339,7 +5585,9 @@ class Pull:
                 yield name, difference.new
             else:
                 repo.require_filters([path])
-                old, one, other = (repo.show(side, path) or b"" for side in (base, ours, theirs))
+                old, one, other = (
+                    repo.history.file_at(side, path) or b"" for side in (base, ours, theirs)
+                )
                 try:
                     merged = merge_file(name, old, one, other, MergeDriver.is_skill_copy(path))
                 except SyncError as damage:
@@ -5364,21 +5612,11 @@ class RemoteAhead(SyncError):
 class Remote:
     """The remote, and the branch on it, that a repository's current branch goes with."""
 
-    def __init__(self, repo: Repo) -> None:
-        self.repo, self.name = repo, self.name_for(repo)
-        if not self.name:
-            remedy = "Add a private one: git remote add origin URL"
-            raise SyncError(repo.top, "the repository has no remote to use", remedy)
+    def __init__(self, repo: Repo, name: str) -> None:
+        self.repo, self.name = repo, name
         branch = repo.config.get(f"branch.{repo.branch}.merge", repo.branch)
         self.branch = branch.removeprefix("refs/heads/")
         self.upstream = f"refs/remotes/{self.name}/{self.branch}"
-
-    @staticmethod
-    def name_for(repo: Repo) -> str:
-        remotes = repo.ask("remote").split()
-        usual = remotes[0] if len(remotes) == 1 else "origin"
-        name = repo.config.get(f"branch.{repo.branch}.remote", usual)
-        return name if name in remotes else ""
 
     def push(self, folders: Iterable[Path]) -> bool:
         """Push, unless that would publish these folders. Returns whether there was anything."""
@@ -5399,13 +5637,13 @@ class Remote:
 
     def require_safe_push(self, folders: Iterable[Path]) -> None:
         """Raise if the push would publish memory. The blobs decide, not the name of a filter."""
-        versions = self.repo.versions(folders, "-m", "HEAD", "--not", f"--remotes={self.name}")
-        exposure = PlainVersions(self.repo, versions)
-        if version := next(exposure.with_credentials(), None):
+        history = self.repo.history
+        versions = history.versions(folders, "-m", "HEAD", "--not", f"--remotes={self.name}")
+        if version := next(history.with_credentials(versions), None):
             cause = f"not pushed: commit {version.commit} holds a credential"
             remedy = "Replace the credential, then run git push yourself once."
             raise SyncError(version.path, cause, remedy)
-        if exposure.plain and self.public_address():
+        if history.unencrypted(versions) and self.public_address():
             raise SyncError(self.name, "not pushed: this remote is public", MAKE_PRIVATE)
 
     def public_address(self) -> str:
@@ -5438,7 +5676,7 @@ class Remote:
 # ==================================================================================================
 
 REVISIONS_KEPT = 1000
-PROFILES, MACHINES = OTHER_PLACES = "profiles", "machines"  # The folders below a place's own.
+PROFILES, MACHINES = "profiles", "machines"  # The folders below a place's own.
 FIRST = "first"  # The name of the machine that has our top folder, until its ledger gives one.
 ARCHIVE_FILES = "archive/*.md"
 PUT_BACK_GIT = "To keep the old history, put back .git from a clone or a backup."
@@ -5480,80 +5718,8 @@ class SharingRecord(NamedTuple):
     has_twin: bool = False  # Whether another home has ever been seen to write this folder.
 
 
-class Event(NamedTuple):
-    version: FileVersion
-    store: Store
-    source: str
-    change: Change
-
-
-class NoteHistory:
-    """The versions of some notes, whichever tool committed them."""
-
-    def __init__(self, place: Place, stores: Iterable[Store]) -> None:
-        repo, notes = place.require_repo(), {place.note(store): store for store in stores}
-        self.place, self.repo = place, repo
-        self.stores = {repo.relative(path): store for path, store in notes.items()}
-        repo.require_filters(notes)
-        self.versions = repo.versions(notes, "--no-merges")
-        self.blobs = repo.blobs(blob for v in self.versions for blob in (v.old, v.new))
-        self.parsed: dict[str, list[str] | None] = {}
-
-    def entries(self, path: str, blob: str) -> list[str] | None:
-        if blob not in self.parsed:
-            if blob and self.repo.filters[self.repo.top / path]:
-                self.blobs[blob] = self.repo.decrypt(path, blob)
-            self.parsed[blob] = self.place.old_entries(self.stores[path], self.blobs.get(blob))
-        return self.parsed[blob]
-
-    def before(self, version: FileVersion) -> list[str]:
-        """Return the entries before a version, looking past damaged and deleted notes."""
-        entries = self.entries(version.path, version.old)
-        if entries is None:
-            earlier = self.versions[self.versions.index(version) + 1 :]
-            found = (self.entries(v.path, v.new) for v in earlier if v.path == version.path)
-            entries = next((entries for entries in found if entries is not None), [])
-        return entries
-
-    def source(self, version: FileVersion) -> str:
-        """Without our trailer, a later `last_synced` shows that a sync wrote the note."""
-        if version.source:
-            return version.source
-        pages = (
-            MarkdownFile.split(decode_leniently(self.blobs[b])) for b in (version.old, version.new)
-        )
-        old, new = (page.properties().get("last_synced", "") for page in pages)
-        return "agent" if to_the_minute(new) > to_the_minute(old) else "vault"
-
-    def events(self) -> Iterator[Event]:
-        """Yield every change to an entry, newest first."""
-        for version in self.versions:
-            if (after := self.entries(version.path, version.new)) is None:
-                continue
-            store, source = self.stores[version.path], self.source(version)
-            for change in store.changes(self.before(version), after):
-                if list(map(ExpectedEntries.key, change.old)) != list(
-                    map(ExpectedEntries.key, change.new)
-                ):
-                    yield Event(version, store, source, change)
-
-    def select_removed(self, comparison: Comparison, selector: str, subject: str) -> str:
-        """Return the entry that `selector` selects among those that are gone or about to go."""
-        ever = unique([*comparison.base, *comparison.hermes, *comparison.note.entries])
-        changes = find_changes(ever, comparison.merged) + [event.change for event in self.events()]
-        in_note = set(comparison.merged)
-        in_both = in_note.intersection(comparison.hermes)
-        removed = [old for change in changes for old in change.old if old not in in_both]
-        gone = unique(removed + [new for c in changes for new in c.new if new not in in_note])
-        matches = set(matching(gone, selector))
-        # An entry's last wording, which nothing replaced, beats its earlier ones.
-        endings = [change for change in changes if matches.intersection(change.old)]
-        last = matches.intersection(lost_entries(endings))
-        return last.pop() if len(last) == 1 else select(gone, selector, subject)
-
-
 class Place:
-    """One profile's folder in one vault. It reads both sides, and the records kept about them."""
+    """One profile's folder in one vault: where its files are, and how a command names it."""
 
     def __init__(
         self,
@@ -5571,8 +5737,8 @@ class Place:
         self.machine_dir = tool_dir if is_first else tool_dir / MACHINES / machine
         self.profile_dir = profile.folder_in(self.machine_dir)
         self.key = digest(str(self.profile_dir))
-        self.revisions, self.archive_dir = profile.revisions, self.profile_dir / "archive"
-        self.record = RecordFile(profile.state_dir / f"place-{self.key}.json")
+        self.archive_dir, self.records = self.profile_dir / "archive", PlaceRecords(self)
+        self.vault, self.stores, self.machines = VaultSide(self), StoreReader(self), Machines(self)
         self.synced_with: Sequence[Place] = ()  # Places that this run is about to give notes.
 
     def note(self, store: Store) -> Path:
@@ -5588,35 +5754,184 @@ class Place:
         """Return the options less those that a command by hand would arrive at by itself."""
         usual: dict[str, object] = {"hermes_home": Profile.default_root()}
         with suppress(SyncError):
-            usual.update(vault=self.profile.find_vault(), folder=self.profile.find_folder())
+            usual.update(
+                vault=self.profile.config.find_vault(), folder=self.profile.config.find_folder()
+            )
         return {name: value for name, value in self.options.items() if value != usual.get(name)}
 
-    def home_folders(self) -> set[Path]:
-        """Return every folder of the home in which a sync writes files."""
-        files = [self.profile.memory_file(store) for store in STORES]
-        in_home = {path.parent for file in files for path in (file, file.resolve())}
-        in_home |= {self.profile.state_dir, self.revisions, self.profile.note_backups}
-        return {*in_home, self.profile.backlog}
+    def on(self, machine: str, is_first: bool = False) -> Place:
+        return Place(self.profile, self.vault_dir, self.tool_dir, self.options, machine, is_first)
+
+    def profile_folders(self) -> list[Path]:
+        """Return the folder of each of this machine's profiles, the root's first."""
+        return [self.machine_dir, *subfolders(self.machine_dir / PROFILES)]
+
+    def owns(self, path: Path) -> bool:
+        """Tell whether a file in the profile's folder is no other profile's or machine's."""
+        return path.relative_to(self.profile_dir).parts[0] not in (PROFILES, MACHINES)
+
+    def skill_copies(self) -> set[Path]:
+        return {
+            self.profile_dir / name for name in self.records.pages().generated if name not in PAGES
+        }
+
+    def history(self, stores: Iterable[Store], *more: Path) -> NoteHistory:
+        return NoteHistory(self, stores, *more)
+
+    def is_on_machine(self, path: Path) -> bool:
+        """Tell whether a file is this machine's, in any profile."""
+        return self.machine_dir in path.parents and self.machine_dir / MACHINES not in path.parents
+
+
+class PlaceRecords:
+    """What we remember about one place, and about the stores of its profile."""
+
+    def __init__(self, place: Place) -> None:
+        self.profile, self.folder = place.profile, place.profile.state_dir
+        self.file = RecordFile(self.folder / f"place-{place.key}.json")
+
+    def reload(self) -> None:
+        self.file = RecordFile(self.file.path)
+
+    def others(self) -> list[RecordFile]:
+        """Return the records of this profile's other places, present and former."""
+        names = (name for name in list_folder(self.folder) if name.startswith("place-"))
+        return [RecordFile(self.folder / name) for name in names if name != self.file.path.name]
+
+    def was_committed(self) -> bool:
+        return self.file.get(HistoryRecord).committed
+
+    def pages(self) -> PageRecord:
+        return self.file.get(PageRecord)
+
+    def put_pages(self, **fields: Any) -> None:
+        self.file.put(self.pages()._replace(**fields))
+
+    def sharing(self) -> SharingRecord:
+        return self.file.get(SharingRecord, "sharing")
+
+    def put_sharing(self, **fields: Any) -> None:
+        self.file.put(self.sharing()._replace(**fields), "sharing")
+
+    def last_sync(self, store: Store, revision: str) -> tuple[LastSync, list[str]]:
+        """Return how the last run left a note, and the texts that have had #local.
+
+        A note that has moved here with its vault is known by its revision, and keeps its pauses.
+        """
+        last, others = self.file.get(LastSync, store.name), self.others()
+        tagging = [self.file] if last.revision else others  # A new folder keeps the tags.
+        local = [text for each in tagging for text in each.get(LocalRecord, f"{store} local").texts]
+        pauses = list(last.pauses)
+        for record in others:
+            there = record.get(LastSync, store.name)
+            knows_more = revision != last.revision or record.saved_at > self.file.saved_at
+            if revision and revision == there.revision and knows_more:
+                pauses += there.pauses
+        return last._replace(pauses=unique(p for p in pauses if p != PAUSE_OLD_RELEASES)), local
+
+    def save_last_sync(self, store: Store, last: LastSync) -> None:
+        if any(self.profile.masks.mask(entry) != entry for entry in last.entries):
+            last = last._replace(pauses=[*last.pauses, PAUSE_OLD_RELEASES])
+        self.file.save(last, store.name)
+
+    def revision_file(self, store: Store, name: str) -> Path:
+        return self.profile.revisions / f"{store}-{name}.json"
+
+    def revision(self, store: Store, name: str) -> Revision | None:
+        file = RecordFile(self.revision_file(store, name)) if Revision.is_name(name) else None
+        return file.get(Revision) if file else None
+
+    def save_revision(self, store: Store, name: str, revision: Revision) -> None:
+        RecordFile(self.revision_file(store, name)).save(revision)
+
+    def prune_revisions(self) -> None:
+        """Delete the oldest revisions, except the last of each note in any vault."""
+        if oldest := oldest_files(self.profile.revisions, REVISIONS_KEPT):
+            used = {
+                self.revision_file(store, record.get(LastSync, store.name).revision)
+                for record in [self.file, *self.others()]
+                for store in STORES
+            }
+            for path in set(oldest) - used:
+                path.unlink()
+
+    def agent_wrote(self, store: Store) -> float | None:
+        """Return when the agent last wrote a store. Our own writes do not count."""
+        ours = RecordFile(self.folder / "writes.json").get(WriteRecord, store.name)
+        data = read_file(path := self.profile.memory_file(store))
+        if data is None:
+            return None
+        return ours.agent if ours.digest == digest(data) else path.stat().st_mtime
+
+    def save_write(self, store: Store, data: bytes) -> None:
+        """Record that it is we who are about to put these bytes in a memory file."""
+        write = WriteRecord(digest(data), self.agent_wrote(store))
+        RecordFile(self.folder / "writes.json").save(write, store.name)
+
+    def forgotten(self) -> Mapping[str, Sequence[str]]:
+        """Return the digest of each text that `forget` took, with the revisions from before."""
+        return RecordFile(self.folder / "forgotten.json").get(ForgottenRecord).purged
+
+    def block_return(self, store: Store, texts: Iterable[str]) -> None:
+        """Record that neither `undo` nor a note from before now may bring these texts back."""
+        forgotten = dict(self.forgotten())
+        earlier = [path.stem for path in self.profile.revisions.glob(f"{store}-*.json")]
+        for key in map(digest, texts):
+            forgotten[key] = sorted({*forgotten.get(key, ()), *earlier})
+        RecordFile(self.folder / "forgotten.json").save(ForgottenRecord(forgotten))
+
+    def erase(self, store: Store, texts: Collection[str], quotes: Callable[[str], bool]) -> None:
+        """Take these entries out of the records of every place, with each line that quotes one."""
+
+        def kept(entries: Iterable[str]) -> list[str]:
+            return [entry for entry in entries if entry not in texts]
+
+        for file in filter(None, map(RecordFile, self.profile.revisions.glob(f"{store}-*.json"))):
+            old = file.get(Revision)
+            pairs = [pair for pair in old.conflicts if kept(pair) == pair]
+            file.save(old._replace(base=kept(old.base), dropped=kept(old.dropped), conflicts=pairs))
+        for file in filter(None, [self.file, *self.others()]):
+            last, pages = file.get(LastSync, store.name), file.get(PageRecord)
+            local = file.get(LocalRecord, f"{store} local").texts
+            feed = [row for row in pages.changes if not quotes(row.gist)]
+            file.put(last._replace(entries=kept(last.entries)), store.name)
+            file.put(LocalRecord(kept(local)), f"{store} local")
+            file.save(pages._replace(recent=feed, latest=[]))
+
+
+class VaultSide:
+    """Reads a place's folder in the vault, and checks that it is fit to be used."""
+
+    def __init__(self, place: Place) -> None:
+        self.place, self.root, self.folder = place, place.vault_dir, place.profile_dir
 
     def other_profiles(self) -> list[str]:
         """Return the names of the other profiles that have notes in this vault."""
-        others = (other for other in self.profile.all_profiles() if other.name != self.profile.name)
-        return [p.name for p in others if (p.folder_in(self.machine_dir) / f"{USER}.md").exists()]
+        others = (
+            other
+            for other in self.place.profile.all_profiles()
+            if other.name != self.place.profile.name
+        )
+        return [
+            p.name for p in others if (p.folder_in(self.place.machine_dir) / f"{USER}.md").exists()
+        ]
 
     def profile_overviews(self) -> dict[str, Path]:
         """Return the overview of each other profile that this machine has in the vault."""
-        folders = {f.name: f for f in self.machine_dir.glob(f"{PROFILES}/*")} | {
-            "default": self.machine_dir
+        folders = {f.name: f for f in self.place.machine_dir.glob(f"{PROFILES}/*")} | {
+            "default": self.place.machine_dir
         }
         folders = {name: f for name, f in folders.items() if os.path.exists(f / OVERVIEW)}
-        for place in self.synced_with:
-            is_new = place.machine_dir == self.machine_dir and place.profile.name not in folders
-            if is_new and place is not self and len(place.readable()) == len(STORES):
+        for place in self.place.synced_with:
+            is_new = (
+                place.machine_dir == self.place.machine_dir and place.profile.name not in folders
+            )
+            if is_new and place is not self.place and len(place.stores.readable()) == len(STORES):
                 folders[place.profile.name] = place.profile_dir
-        return {name: f / OVERVIEW for name, f in sorted(folders.items()) if f != self.profile_dir}
+        return {name: f / OVERVIEW for name, f in sorted(folders.items()) if f != self.folder}
 
     def conflict_copies(self) -> list[str]:
-        names = set(list_folder(self.profile_dir)) - {self.note(store).name for store in STORES}
+        names = set(list_folder(self.folder)) - {self.place.note(store).name for store in STORES}
         return sorted(filter(self.is_conflict_copy, names.difference(PAGES)))
 
     def is_conflict_copy(self, name: str) -> bool:
@@ -5625,58 +5940,102 @@ class Place:
             return True
         with suppress(SyncError, OSError):
             if re.fullmatch(rf"{OUR_NAME}-.*\.md", name):
-                return PageStamp.read(read_vault_file(self.profile_dir / name)).ours
+                return PageStamp.read(read_vault_file(self.folder / name)).ours
         return False
 
-    # Sharing
-
-    @property
-    def machines(self) -> Machines:
-        return Machines(self)
-
-    def on(self, machine: str, is_first: bool = False) -> Place:
-        return Place(self.profile, self.vault_dir, self.tool_dir, self.options, machine, is_first)
-
-    def profile_folders(self) -> list[Path]:
-        return [self.machine_dir, *sorted(self.machine_dir.glob(f"{PROFILES}/*/"))]
-
-    def is_on_machine(self, path: Path) -> bool:
-        """Tell whether a file is this machine's, in any profile."""
-        return self.machine_dir in path.parents and self.machine_dir / MACHINES not in path.parents
+    def read(self, name: str) -> bytes | None:
+        """Return a file below our folder. No link may lead from there to anywhere else."""
+        path = self.folder / name
+        if "/" in name and has_link(path.parent):
+            raise SyncError(path.parent, "is reached through a link", "Make it a plain folder.")
+        with suppress(NotADirectoryError):  # A skill's folder may have become a file.
+            return read_vault_file(path)
+        return None
 
     def ledger(self) -> Ledger | None:
         self.require_folder()
-        data = self.read_inside(LEDGER)
-        return None if data is None else Ledger.parse(data, self.profile_dir / LEDGER)
+        data = self.read(LEDGER)
+        return None if data is None else Ledger.parse(data, self.folder / LEDGER)
 
-    def sharing(self) -> SharingRecord:
-        return self.record.get(SharingRecord, "sharing")
+    def skills_index(self, read: Callable[[str], bytes | None] | None = None) -> SkillsIndex:
+        """Return what the skills index lists, now or as `read` gives it."""
+        try:
+            return SkillsIndex.parse(*map(read or self.read, (SKILLS_INDEX, OVERVIEW)))
+        except ValueError:
+            remedy = "Put back an earlier version of it with git, or delete its last section."
+            raise SyncError(self.folder / SKILLS_INDEX, "its JSON is damaged", remedy) from None
 
-    def record_sharing(self, **fields: Any) -> None:
-        self.record.put(self.sharing()._replace(**fields), "sharing")
+    def require_mounted(self) -> None:
+        """Raise if the vault is missing, or is the empty mount point of one that we have synced."""
+        if not self.root.is_dir() or (self.place.records.file and not list_folder(self.root)):
+            remedy = f"Mount its disk, correct {VAULT_KEY}, or run init to start one."
+            raise SyncError(self.root, "the vault is missing", remedy)
 
-    # Reading a store, and planning a change to it
+    def require_folder(self) -> None:
+        self.require_mounted()
+        cause = "is a symlink or a repository of its own, so git cannot commit what is in it"
+        inside = [folder for folder in self.folder.parents if self.root in folder.parents]
+        for folder in (*inside, self.folder, self.folder / "skills", self.place.archive_dir):
+            if folder.is_symlink() or (folder / ".git").exists():
+                raise SyncError(folder, cause, "Make it a plain folder, or use another --folder.")
+
+    def require_encryption(self, repo: Repo, *new: str) -> None:
+        """Raise unless git will filter every file that quotes entries, or none of them.
+
+        `new` names those that are about to be written.
+        """
+        place = self.place
+        on_first_machine = place.profile.folder_in(place.tool_dir)
+        notes = [
+            top / f"{store}.md" for top in (self.folder, on_first_machine) for store in MEMORIES
+        ]
+        pages = (name for name, page in PAGES.items() if page.needs_encryption)
+        present = [name for name in pages if os.path.exists(self.folder / name)]
+        quoting = [self.folder / name for name in unique([OVERVIEW, *new, *present])]
+        repo.require_filters([*notes, place.note(SOUL), *quoting])
+        plain = [path for path in quoting if not repo.filters[path]]
+        if plain and any(repo.filters[note] for note in notes):
+            remedy = f"Give {repo.relative(place.tool_dir)}/** the notes' filter in .gitattributes."
+            raise SyncError(plain[0], "would be committed as plain text", remedy)
+
+    def require_ready(self, repo: Repo | None) -> None:
+        """Raise unless this place can be changed."""
+        self.require_folder()
+        if repo:
+            repo.require_settled()
+            self.require_encryption(repo)
+
+    def find_repo(self) -> Repo | None:
+        return Repo.find(self.root) if self.root.is_dir() else None
+
+    def require_repo(self) -> Repo:
+        self.require_folder()
+        repo = self.find_repo()
+        if repo is None and self.place.records.was_committed():
+            raise SyncError(self.root, "has no history any more: .git is gone", PUT_BACK_GIT)
+        if repo is None:
+            raise SyncError(self.root, "has no history yet", f"Run {self.place.command('sync')}")
+        return repo
+
+
+class StoreReader:
+    """Reads a place's stores: the memory file, the note, and our records of both."""
+
+    def __init__(self, place: Place) -> None:
+        self.place, self.profile, self.records = place, place.profile, place.records
 
     def read(self, store: Store, memory_only: bool = False) -> Snapshot:
-        memory, note = self.profile.memory_file(store), self.note(store)
+        memory, note = self.profile.memory_file(store), self.place.note(store)
         if memory_only:
             snapshot = Snapshot(store, memory, read_file(memory), note)
             with suppress(SyncError):  # A repair needs no limit.
-                snapshot = snapshot._replace(limit=self.profile.limit(store))
+                snapshot = snapshot._replace(limit=self.profile.config.limit(store))
             return snapshot
-        limit, note_data = self.profile.limit(store), read_vault_file(note)
+        limit, note_data = self.profile.config.limit(store), read_vault_file(note)
         name = MarkdownFile.parse(note_data, note).properties().get("revision", "")
-        last, others = self.record.get(LastSync, store.name), self.other_records()
-        tagging = [self.record] if last.revision else others  # A new folder keeps the tags.
-        local = [text for each in tagging for text in each.get(LocalRecord, f"{store} local").texts]
-        for record in others:  # The note may have moved here, with its vault.
-            there = record.get(LastSync, store.name)
-            knows_more = name != last.revision or record.saved_at > self.record.saved_at
-            if name and name == there.revision and knows_more:
-                last = last._replace(pauses=unique([*last.pauses, *there.pauses]))
-        last = last._replace(pauses=[pause for pause in last.pauses if pause != PAUSE_OLD_RELEASES])
-        revisions = {key: self.revision(store, key) for key in {name, last.revision}}
-        purged = self.profile.forgotten().get(ForgottenRecord).purged
+        last, local = self.records.last_sync(store, name)
+        revisions = {key: self.records.revision(store, key) for key in {name, last.revision}}
+        forgotten = self.records.forgotten()
         return Snapshot(
             store=store,
             memory_path=memory,
@@ -5689,207 +6048,135 @@ class Place:
             last=last,
             last_revision=revisions[last.revision],
             masks=self.profile.masks,
-            purged={key for key, names in purged.items() if f"{store}-{name}" in names},
+            forgotten={key for key, names in forgotten.items() if f"{store}-{name}" in names},
             local=tuple(local),
         )
-
-    def read_inside(self, name: str) -> bytes | None:
-        """Return a file below our folder. No link may lead from there to anywhere else."""
-        path = self.profile_dir / name
-        if "/" in name and has_link(path.parent):
-            raise SyncError(path.parent, "is reached through a link", "Make it a plain folder.")
-        with suppress(NotADirectoryError):  # A skill's folder may have become a file.
-            return read_vault_file(path)
-        return None
-
-    def inventory(self, read: Callable[[str], bytes | None] | None = None) -> SkillsIndex:
-        """Return what the skills index lists, now or as `read` gives it."""
-        try:
-            return SkillsIndex.parse(*map(read or self.read_inside, (SKILLS_INDEX, OVERVIEW)))
-        except ValueError:
-            remedy = "Put back an earlier version of it with git, or delete its last section."
-            raise SyncError(
-                self.profile_dir / SKILLS_INDEX, "its JSON is damaged", remedy
-            ) from None
-
-    def is_unchanged(self, snapshot: Snapshot, memory_only: bool = False) -> bool:
-        """Tell whether both files still are as a snapshot has them."""
-        note_data = None if memory_only else read_vault_file(snapshot.note_path)
-        memory_data = read_file(snapshot.memory_path)
-        return memory_data == snapshot.memory_data and note_data == snapshot.note_data
 
     def compare(self, store: Store, importing: bool = False) -> Comparison:
         return compare(self.read(store), importing)
 
     def readable(self) -> list[Comparison]:
-        """Return how each store stands, less those that cannot be read."""
+        """Compare every store, and leave out those that cannot be read."""
         found = []
         for store in STORES:
             with suppress(SyncError, OSError):
                 found.append(self.compare(store))
         return found
 
-    def judge(self, comparison: Comparison, request: Request) -> Verdict:
-        """Ask Hermes's scanner what the request needs to know, and return its verdict."""
-        store, proposal = comparison.store, request.propose(comparison)
-        if proposal is None:
-            return Verdict(comparison.hermes)
-        changes = proposal.changes if request.screened else ()
-        texts = unique(text for change in changes for text in store.texts_to_scan(change))
-        patterns = self.profile.hermes.scan(store, texts) if texts else []
-        size = store.size(proposal.entries)
-        is_raised = min(size, comparison.limit) > store.default_limit
-        if size > comparison.used and (
-            is_raised or any(c.repeated_keys for c in self.profile.configs)
-        ):
-            self.profile.require_valid_yaml()  # We are about to rely on the limit that we read.
-        verdict = request.judge(comparison, proposal, dict(zip(texts, patterns or repeat([]))))
-        return verdict._replace(scanned=patterns is not None)
-
-    def plan(
-        self, comparison: Comparison, request: Request, verdict: Verdict | None = None
-    ) -> Plan:
-        verdict = verdict or self.judge(comparison, request)
-        new_name = f"r{os.urandom(5).hex()}"
-        return Planner(comparison, request, verdict).plan(new_name, timestamp(time.time()))
-
-    # Records
-
-    def other_records(self) -> list[RecordFile]:
-        """Return the records of this profile's other places, present and former."""
-        folder = self.profile.state_dir
-        paths = [folder / name for name in list_folder(folder) if name.startswith("place-")]
-        return [RecordFile(path) for path in paths if path != self.record.path]
-
-    def revision_file(self, store: Store, name: str) -> Path:
-        return self.revisions / f"{store}-{name}.json"
-
-    def revision(self, store: Store, name: str) -> Revision | None:
-        file = RecordFile(self.revision_file(store, name)) if Revision.is_name(name) else None
-        return file.get(Revision) if file else None
-
-    def block_return(self, store: Store, texts: Iterable[str]) -> None:
-        """Record that no note from before now may bring these texts back."""
-        file = self.profile.forgotten()
-        purged = dict(file.get(ForgottenRecord).purged)
-        earlier = [path.stem for path in self.revisions.glob(f"{store}-*.json")]
-        for key in map(digest, texts):
-            purged[key] = sorted({*purged.get(key, ()), *earlier})
-        file.put(ForgottenRecord(purged))
-        file.save()
-
-    def page_record(self) -> PageRecord:
-        return self.record.get(PageRecord)
-
-    def our_writes(self) -> RecordFile:
-        return RecordFile(self.profile.state_dir / "writes.json")
-
-    def agent_wrote(self, store: Store) -> float | None:
-        """Return when the agent last wrote a store. Our own writes do not count."""
-        path, ours = self.profile.memory_file(store), self.our_writes().get(WriteRecord, store.name)
-        data = read_file(path)
-        if data is None:
-            return None
-        return ours.agent if ours.digest == digest(data) else path.stat().st_mtime
-
-    # What has to hold before anything changes
-
-    def require_vault(self) -> None:
-        """Raise if the vault is missing, or is the empty mount point of one that we have synced."""
-        if not self.vault_dir.is_dir() or (self.record and not list_folder(self.vault_dir)):
-            remedy = f"Mount its disk, correct {VAULT_KEY}, or run init to start one."
-            raise SyncError(self.vault_dir, "the vault is missing", remedy)
-
-    def require_folder(self) -> None:
-        self.require_vault()
-        cause = "is a symlink or a repository of its own, so git cannot commit what is in it"
-        inside = [folder for folder in self.profile_dir.parents if self.vault_dir in folder.parents]
-        for folder in (*inside, self.profile_dir, self.profile_dir / "skills", self.archive_dir):
-            if folder.is_symlink() or (folder / ".git").exists():
-                raise SyncError(folder, cause, "Make it a plain folder, or use another --folder.")
-
-    def require_encryption(self, repo: Repo, *new: str) -> None:
-        """Raise unless git will filter every file that quotes entries, or none of them.
-
-        `new` names those that are about to be written.
-        """
-        folders = (
-            self.profile_dir,
-            self.profile.folder_in(self.tool_dir),
-        )  # The first machine's counts too.
-        notes = [folder / f"{store}.md" for folder in folders for store in MEMORIES]
-        present = [
-            name for name in (ARCHIVE_INDEX, LEDGER) if os.path.exists(self.profile_dir / name)
-        ]
-        quoting = [self.profile_dir / name for name in (OVERVIEW, *new, *present)]
-        repo.require_filters([*notes, self.note(SOUL), *quoting])
-        plain = [path for path in quoting if not repo.filters[path]]
-        if plain and any(repo.filters[note] for note in notes):
-            remedy = f"Give {repo.relative(self.tool_dir)}/** the notes' filter in .gitattributes."
-            raise SyncError(plain[0], "would be committed as plain text", remedy)
-
-    def require_ready(self, repo: Repo | None) -> None:
-        """Raise unless this place can be changed."""
-        self.require_folder()
-        if repo:
-            repo.require_settled()
-            self.require_encryption(repo)
-
-    def ready_repo(self) -> Repo | None:
-        """Like `require_ready`, for a command that has not opened the vault."""
-        self.require_ready(repo := self.find_repo())
-        return repo
-
-    def find_repo(self) -> Repo | None:
-        return Repo.find(self.vault_dir) if self.vault_dir.is_dir() else None
-
-    # Earlier versions
-
-    def require_repo(self) -> Repo:
-        self.require_folder()
-        repo = self.find_repo()
-        if repo is None and self.record.get(HistoryRecord).committed:
-            raise SyncError(self.vault_dir, "has no history any more: .git is gone", PUT_BACK_GIT)
-        if repo is None:
-            raise SyncError(self.vault_dir, "has no history yet", f"Run {self.command('sync')}")
-        return repo
-
-    def history(self, stores: Iterable[Store]) -> NoteHistory:
-        return NoteHistory(self, stores)
+    @staticmethod
+    def is_unchanged(snapshot: Snapshot, memory_only: bool = False) -> bool:
+        """Tell whether both files still are as a snapshot has them."""
+        note_data = None if memory_only else read_vault_file(snapshot.note_path)
+        memory_data = read_file(snapshot.memory_path)
+        return memory_data == snapshot.memory_data and note_data == snapshot.note_data
 
     def old_entries(self, store: Store, data: bytes | None) -> list[str] | None:
-        """Read an old version of a note as it was read then, if we still have its revision."""
-        revision, masks = self.revision(store, Revision.named_in(data)), self.profile.masks
-        shown = store.old_entries(
-            data, revision and ExpectedEntries.with_masks(revision.base, masks)
-        )
-        return shown and unique(map(masks.reveal, shown))
+        """Return the entries of an old version of a note, or None if it was blank or damaged.
 
-    def read_version(self, store: Store, name: str) -> tuple[list[str], bool]:
-        """Return the entries of a backup, a date or a commit, and whether they are Hermes's own."""
-        memories = self.profile.memory_file(store).parent
-        for path in (memories / name, expand(name)):
-            if os.path.isfile(path):
-                backed_up = store.parse_backup(read_file(path), path)
-                if path.parent.resolve() == memories.resolve():
-                    return backed_up, True
-                return unique(map(self.profile.masks.reveal, backed_up)), False
-        repo, note = self.require_repo(), self.note(store)
-        repo.require_filters([note])
-        commit = self.find_commit(repo, name, store)
-        entries = self.old_entries(store, repo.show(commit, note))
+        It is read as it was read then, if we still have its revision.
+        """
+        revision, masks = self.records.revision(store, Revision.named_in(data)), self.profile.masks
+        note = store.old_note(data, revision and ExpectedEntries.with_masks(revision.base, masks))
+        return unique(map(masks.reveal, note.entries)) if note else None
+
+
+class Event(NamedTuple):
+    """One change to an entry, as one commit made it."""
+
+    id: str
+    version: FileVersion
+    store: Store
+    source: Source
+    change: Change
+
+
+class NoteHistory:
+    """What git's history says about a place's notes, whichever tool committed them."""
+
+    def __init__(self, place: Place, stores: Iterable[Store], *more: Path) -> None:
+        """Read the versions of these stores' notes, and in the same walk those of `more`."""
+        repo, notes = place.vault.require_repo(), {place.note(store): store for store in stores}
+        self.place, self.history = place, repo.history
+        self.stores = {repo.relative(path): store for path, store in notes.items()}
+        repo.require_filters(notes)
+        self.all_versions = self.history.versions([*notes, *more], "--no-merges")
+        self.versions = [version for version in self.all_versions if version.path in self.stores]
+        self.parsed: dict[str, list[str] | None] = {}
+
+    def entries(self, path: str, blob: str) -> list[str] | None:
+        if blob not in self.parsed:
+            data = self.history.text(path, blob)
+            self.parsed[blob] = self.place.stores.old_entries(self.stores[path], data)
+        return self.parsed[blob]
+
+    def before(self, version: FileVersion) -> list[str]:
+        """Return the entries before a version, looking past damaged and deleted notes."""
+        entries = self.entries(version.path, version.old)
         if entries is None:
-            remedy = f"See the versions with: {self.command('log', store)}"
-            raise SyncError(name, f"that version has no readable {note.name}", remedy)
-        return entries, False
+            earlier = self.versions[self.versions.index(version) + 1 :]
+            found = (self.entries(v.path, v.new) for v in earlier if v.path == version.path)
+            entries = next((entries for entries in found if entries is not None), [])
+        return entries
 
-    def find_commit(self, repo: Repo, name: str, about: object) -> str:
+    def source(self, version: FileVersion) -> Source:
+        """Return who made a version. Without our trailer, a later `last_synced` shows a sync."""
+        if version.source:
+            return Source(version.source)
+        texts = (self.history.text(version.path, blob) for blob in (version.old, version.new))
+        files = (MarkdownFile.split(decode_leniently(text)) for text in texts)
+        old, new = (to_the_minute(file.properties().get("last_synced", "")) for file in files)
+        return Source("agent" if new > old else "vault")
+
+    def id_prefix(self, version: FileVersion) -> str:
+        """Return how the ids of a version's events start. No entry's text goes into that."""
+        return digest([version.commit, self.stores[version.path].name], 7)
+
+    def events_of(self, version: FileVersion) -> Iterator[Event]:
+        if (after := self.entries(version.path, version.new)) is None:
+            return
+        store, source = self.stores[version.path], self.source(version)
+        for number, change in enumerate(store.changes(self.before(version), after)):
+            old, new = (list(map(ExpectedEntries.key, side)) for side in change)
+            if old != new:
+                yield Event(f"{self.id_prefix(version)}{number:x}", version, store, source, change)
+
+    def events(self) -> Iterator[Event]:
+        """Yield every change to an entry, newest first. Old versions are read only when needed."""
+        start, size = 0, 32
+        while batch := self.versions[start : start + size]:
+            self.history.load(blob for version in batch for blob in (version.old, version.new))
+            yield from chain.from_iterable(map(self.events_of, batch))
+            start, size = start + size, 4 * size
+
+    def event(self, key: str) -> Event | None:
+        """Return the event that has this id."""
+        versions = (version for version in self.versions if key.startswith(self.id_prefix(version)))
+        return next(
+            (e for version in versions for e in self.events_of(version) if e.id == key), None
+        )
+
+    def select_removed(self, comparison: Comparison, selector: str, subject: str) -> str:
+        """Return the entry that `selector` selects among those that are gone or about to go."""
+        ever = unique([*comparison.base, *comparison.hermes, *comparison.note.entries])
+        changes = find_changes(ever, comparison.merged) + [event.change for event in self.events()]
+        in_note = set(comparison.merged)
+        in_both = in_note.intersection(comparison.hermes)
+        removed = [old for change in changes for old in change.old if old not in in_both]
+        gone = unique(removed + [new for c in changes for new in c.new if new not in in_note])
+        matches = set(matching(gone, selector))
+        # An entry's last wording, which nothing replaced, beats its earlier ones.
+        endings = [change for change in changes if matches.intersection(change.old)]
+        last = matches.intersection(lost_entries(endings))
+        return last.pop() if len(last) == 1 else select(gone, selector, subject)
+
+    def commit_named(self, name: str, about: object) -> str:
         """Return the commit that an id or a date names. `about` is the word to give to `log`."""
-        commit = "" if name.startswith("-") else repo.resolve(name)
+        commit = "" if name.startswith("-") else self.history.repo.resolve(name)
         if not commit and (period := Period.parse(name)):
-            commit = repo.commit_at(period.end)
+            own = {v.commit for v in self.all_versions if v.source not in ("", "vault")}
+            commit = self.history.commit_at(period.end, own)
         if not commit:
-            remedy = f"See the versions with: {self.command('log', about)}"
+            remedy = f"See the versions with: {self.place.command('log', about)}"
             raise SyncError(name, "is no commit, backup, or date that the history reaches", remedy)
         return commit
 
@@ -5913,14 +6200,13 @@ class Machines:
 
     def record_identity(self) -> None:
         file = self.identities()
-        file.put(MachineIdentity(self.place.machine, self.place.is_first), self.key)
-        file.save()
+        file.save(MachineIdentity(self.place.machine, self.place.is_first), self.key)
 
     def own(self) -> Place:
         """Return the place that this home has among them."""
         if identity := self.identity():
             return self.place.on(*identity)
-        name = self.place.profile.find_machine()
+        name = self.place.profile.config.find_machine()
         return self.place.on(name, not os.path.isdir(self.folder / name)) if name else self.place
 
     def first_name(self) -> str:
@@ -5933,7 +6219,7 @@ class Machines:
 
     def all(self) -> list[Place]:
         """Return the profile's place on each machine, the first one first."""
-        folders = sorted(self.folder.glob("*/"))
+        folders = subfolders(self.folder)
         names = [each.name for each in folders if machine_name(each.name) == each.name]
         first = self.place.on(self.first_name() or FIRST, is_first=True)
         return [first, *map(self.place.on, names)]
@@ -5965,37 +6251,6 @@ class Machines:
         taken = {self.place.machine, *(each.machine for each in self.all())}
         names = [host, *(f"{host}-{number}" for number in range(2, len(taken) + 2))]
         return next(name for name in names if name not in taken)
-
-
-class Backlog:
-    """The versions of a place's memory files that git does not have yet. None is ever dropped."""
-
-    def __init__(self, place: Place, found: Iterable[Comparison] = ()) -> None:
-        self.place, self.folder = place, place.profile.backlog
-        self.revisions = {
-            comparison.store: comparison.snapshot.revision_name for comparison in found
-        }
-
-    def files(self, store: Store) -> list[Path]:
-        """Return the oldest first. A moved vault knows its own by the revision of its note."""
-        names, records = list_folder(self.folder), [self.place.record]
-        if names and (revision := self.revisions.get(store)):
-            others = self.place.other_records()
-            records = [
-                r for r in others if r.get(LastSync, store.name).revision == revision
-            ] + records
-        starts = [f"{record.path.stem}-{store}-" for record in records]
-        return [self.folder / name for start in starts for name in names if name.startswith(start)]
-
-    def add(self, store: Store) -> None:
-        data, files = read_file(self.place.profile.memory_file(store)), self.files(store)
-        if data is not None and not (files and read_file(files[-1]) == data):
-            number = int(files[-1].stem.rpartition("-")[2]) + 1 if files else 1
-            write_file(self.folder / f"{self.place.record.path.stem}-{store}-{number:09}.md", data)
-
-    def clear(self, store: Store) -> None:
-        for file in self.files(store):
-            file.unlink()
 
 
 class Period(NamedTuple):
@@ -6067,6 +6322,7 @@ class Kind(Enum):
 
     PROGRESS = "progress"
     APPLIED = "applied"
+    NEW_SESSION = "new-session"
     UNDO = "undo"
     FAILURE = "failure"
     SET_UP = "set-up"
@@ -6125,6 +6381,11 @@ class Notice(NamedTuple):
         return self._replace(subject=os.path.basename(self.subject)).text
 
 
+NEW_SESSION = Notice(
+    Kind.NEW_SESSION, Level.INFO, "Start a new session (/new) for the agent to see this."
+)
+
+
 def warning(problem: str, remedy: str = "") -> Notice:
     return Notice(Kind.SET_UP, Level.ADVICE, problem, remedy)
 
@@ -6144,7 +6405,17 @@ class Report:
 
     @property
     def notices(self) -> list[Notice]:
-        return list(self.added.values())
+        """Return the notices in the order in which they came, but with the closing advice last."""
+        rank = {Kind.NEW_SESSION: 1, Kind.UNDO: 2}
+        return sorted(self.added.values(), key=lambda notice: rank.get(notice.kind, 0))
+
+    @property
+    def troubles(self) -> list[Notice]:
+        return [notice for notice in self.notices if notice.level is not Level.INFO]
+
+    @property
+    def holds(self) -> list[Notice]:
+        return [notice for notice in self.notices if notice.kind is Kind.HELD]
 
     @property
     def errors(self) -> list[Notice]:
@@ -6165,12 +6436,13 @@ class Report:
     def info(self, *texts: str) -> None:
         self.add(*(Notice(Kind.PROGRESS, Level.INFO, text) for text in texts))
 
-    def drop(self, kind: Kind) -> None:
-        self.added = {key: notice for key, notice in self.added.items() if notice.kind is not kind}
-
-    def point_out(self, problem: str, remedy: str = "") -> None:
+    def point_out(self, problem: str, remedy: str = "", subject: str = "") -> None:
         """Say that a file needs the owner's attention."""
-        self.add(Notice(Kind.FILE, Level.ATTENTION, problem, remedy))
+        self.add(Notice(Kind.FILE, Level.ATTENTION, problem, remedy, subject))
+
+    def hold(self, subject: str, problem: str, remedy: str) -> None:
+        """Say why a change is not made, and what would let it."""
+        self.add(Notice(Kind.HELD, Level.ATTENTION, problem, remedy, subject))
 
     @contextmanager
     def guard(self) -> Iterator[None]:
@@ -6188,12 +6460,11 @@ class Report:
                 outcomes.append(work(item))
         return outcomes
 
-    def conclude(self, if_nothing: str = "") -> Report:
-        """End a command that may change memory with what the owner has to do next."""
-        kinds = {notice.kind for notice in self.notices}
-        if Kind.UNDO in kinds:
-            self.info("Start a new session (/new) for the agent to see this.")
-        elif if_nothing and self.exit_code is ExitCode.DONE and Kind.APPLIED not in kinds:
+    def conclude(self, if_nothing: str) -> Report:
+        """End a command that may change memory. If it had nothing to do, say this."""
+        if self.exit_code is ExitCode.DONE and all(
+            n.kind is not Kind.APPLIED for n in self.notices
+        ):
             self.info(if_nothing)
         return self
 
@@ -6287,7 +6558,9 @@ class StoreNotices:
 
     def fullness(self, warn_at: float = FILLING) -> Iterator[Notice]:
         comparison, store = self.comparison, self.store
-        if comparison.percent < min(warn_at, NEARLY_FULL) or not self.place.profile.enabled(store):
+        if comparison.percent < min(warn_at, NEARLY_FULL) or not self.place.profile.config.enabled(
+            store
+        ):
             return
         left = comparison.limit - comparison.used
         room = count(abs(left), "character") + (" left" if left >= 0 else " over")
@@ -6396,9 +6669,9 @@ class StoreNotices:
             said = PlaceNotices(self.place).unscanned(self.place.label(self.store))
             yield said._replace(key=self.key(said.kind, (), verdict.entries))
 
-    def only_in_note(self, entry: str) -> Notice:
-        text = "Hermes still has this, so it only returns to the note"
-        return self.notice(Kind.APPLIED, Level.INFO, text, changes=[Change((), (entry,))])
+    def only_in_note(self, changes: Sequence[Change], verb: str) -> Notice:
+        text = f"{verb} {tally(changes)} in the note alone, as Hermes needs no change"
+        return self.notice(Kind.APPLIED, Level.INFO, text, changes=changes)
 
     def held(self, verdict: Verdict, advice: str = "") -> Iterator[Notice]:
         by_hold = defaultdict(list)
@@ -6431,7 +6704,7 @@ class StoreNotices:
     def held_from_others(self, verdict: Verdict) -> Iterator[Notice]:
         """A store that stays full is one alert, however many entries come to wait for room."""
         for notice in self.held(verdict, self.by_hand()):
-            is_full = verdict.held[notice.changes[0]].kind == "no-room"
+            is_full = verdict.held[notice.changes[0]].kind is HoldKind.NO_ROOM
             key = f"shared {self.store} no-room" if is_full else f"shared {notice.key}"
             yield notice._replace(problem=f"from other machines, {notice.problem}", key=key)
 
@@ -6472,7 +6745,7 @@ class PlaceNotices:
     def conflict_copies(self) -> Iterator[Notice]:
         problem = "a conflict copy, never imported."
         remedy = "Move what you need into the note, then delete it."
-        for name in self.place.conflict_copies():
+        for name in self.place.vault.conflict_copies():
             yield Notice(
                 Kind.FILE,
                 Level.ATTENTION,
@@ -6484,7 +6757,7 @@ class PlaceNotices:
 
     def config(self) -> Iterator[Notice]:
         with suppress(SyncError, OSError):  # Whatever needed the file has reported that.
-            for doubt in chain(*(config.doubts() for config in self.profile.configs)):
+            for doubt in chain(*(config.doubts() for config in self.profile.config.files)):
                 yield Notice.of(doubt)._replace(level=Level.ADVICE, key=digest(doubt.cause))
 
     @staticmethod
@@ -6508,7 +6781,7 @@ class PlaceNotices:
 
     def repository(self, repo: Repo) -> Iterator[Notice]:
         """Yield what this run met when it opened the repository."""
-        if repo.is_new and self.place.record.get(HistoryRecord).committed:
+        if repo.is_new and self.place.records.file.get(HistoryRecord).committed:
             problem = ".git was gone, so a new history starts."
             yield Notice(
                 Kind.FILE, Level.ADVICE, problem, PUT_BACK_GIT, str(self.place.vault_dir), ".git"
@@ -6537,17 +6810,6 @@ class PlaceNotices:
         problem = "new text went unscanned: Hermes's scanner was not found."
         doctor = command_line(SYNC_PROGRAM, "doctor", **self.place.needed_options())
         return Notice(Kind.UNSCANNED, Level.ADVICE, problem, f"See why: {doctor}", subject)
-
-
-def screen(place: Place, store: Store, texts: Sequence[str], report: Report) -> list[list[str]]:
-    """Return what speaks against each text that would reach the agent other than as an entry."""
-    patterns = place.profile.hermes.scan(store, texts) if texts else []
-    if patterns is None:
-        report.add(PlaceNotices(place).unscanned(""))
-    return [
-        hidden_text(text) + [f"Hermes's scanner finds {name}" for name in names]
-        for text, names in zip(texts, patterns or repeat([]))
-    ]
 
 
 class AlertRecord(NamedTuple):
@@ -6622,6 +6884,14 @@ class Alerts:
     def defer(self, notices: Iterable[Notice]) -> None:
         self.unsaid = {notice.key: notice.text for notice in self.due(notices)}
 
+    def leave(self, key: str, text: str, subject: str = "") -> None:
+        """Have the next `sync --quiet` say this. An empty text withdraws what was left."""
+        if text:
+            self.defer([Notice(Kind.RESCUE, Level.ADVICE, text, subject=subject, key=key)])
+        else:
+            self.unsaid.pop(key, None)
+        self.save()
+
     def mark_said(self, notices: list[Notice], warn_at: float) -> None:
         """Note these as said, and forget what is over: if it comes back, it is news again."""
         now, current = time.time(), {notice.key for notice in notices}
@@ -6638,8 +6908,51 @@ class Alerts:
 
     def save(self) -> None:
         if (record := AlertRecord(self.said, self.unsaid)) != self.record():
-            self.file.put(record)
-            self.file.save()
+            self.file.save(record)
+
+
+# ==================================================================================================
+# Screening
+# ==================================================================================================
+
+
+def screen(
+    place: Place,
+    store: Store,
+    texts: Iterable[str],
+    report: Report,
+    in_skill: Collection[str] = (),
+    finding: str = "Hermes's scanner finds {}",
+) -> dict[str, list[str]]:
+    """Return what speaks against each text that is on its way to the agent.
+
+    `in_skill` are those that go into a SKILL.md. Without Hermes's scanner, the report says so.
+    """
+    texts = unique(texts)
+    patterns = place.profile.hermes.scan(store, texts) if texts else []
+    if patterns is None:
+        report.add(PlaceNotices(place).unscanned(""))
+    findings = {}
+    for text, names in zip(texts, patterns or repeat([])):
+        findings[text] = [*hidden_text(text), *map(finding.format, names)]
+        if text in in_skill and re.search(r"!`[^`\n]+`", text):
+            findings[text].append("Hermes may run !`...` as a command")
+    return findings
+
+
+def judge(place: Place, comparison: Comparison, request: Request) -> Verdict:
+    """Screen what a request proposes, and return what Hermes may hold."""
+    store, proposal, config = comparison.store, request.propose(comparison), place.profile.config
+    if proposal is None:
+        return Verdict(comparison.hermes)
+    texts = chain(*map(store.texts_to_scan, proposal.changes if request.screened else ()))
+    finding, scanning = "Hermes would keep it out of the prompt ({})", Report()
+    findings = screen(place, store, texts, scanning, finding=finding)
+    if (size := store.size(proposal.entries)) > comparison.used:
+        is_raised = min(size, comparison.limit) > store.default_limit
+        if is_raised or any(file.repeated_keys for file in config.files):
+            config.require_valid_yaml()  # We are about to rely on the limit that we read.
+    return request.judge(comparison, proposal, findings)._replace(scanned=not scanning.notices)
 
 
 # ==================================================================================================
@@ -6677,6 +6990,20 @@ class ArchiveFile(NamedTuple):
     def shown(self) -> str:
         return self.place.profile.masks.mask(self.text)
 
+    @property
+    def is_unedited(self) -> bool:
+        return self.id == entry_id(self.shown)
+
+    @staticmethod
+    def new(place: Place, store: Store, entry: str, details: Mapping[str, str]) -> ArchiveFile:
+        """Return the file for an entry, under a name that is free. It is not written yet."""
+        shown, seconds = place.profile.masks.mask(entry), time.time()
+        while True:
+            name = f"{datetime.fromtimestamp(seconds):%Y%m%dT%H%M%S}-{store}-{entry_id(shown)}.md"
+            if not (path := place.archive_dir / name).exists():
+                return ArchiveFile.parse(place, path, ArchiveFile.render(store, shown, details))
+            seconds += 1
+
     @staticmethod
     def render(store: Store, entry: str, details: Mapping[str, str]) -> bytes:
         properties = {
@@ -6713,7 +7040,7 @@ class ArchiveFile(NamedTuple):
     @staticmethod
     def all_in(place: Place, stores: Sequence[Store], report: Report) -> list[ArchiveFile]:
         """Return the archive, newest first. A damaged file is named and skipped."""
-        place.require_folder()
+        place.vault.require_folder()
         found = []
         for listed in list_folder(place.archive_dir):
             name = re.sub(r"^\.(.*)\.icloud$", r"\1", listed) if listed[0] == "." else listed
@@ -6756,7 +7083,128 @@ class ArchiveFile(NamedTuple):
 
 
 # ==================================================================================================
-# Transaction
+# Undo records
+# ==================================================================================================
+
+UNDO_RECORDS_KEPT = 200
+
+
+class UndoRecord(NamedTuple):
+    """All that one command, or one event of the history, has changed in a place."""
+
+    id: str
+    seconds: float
+    source: str
+    stores: Sequence[StoreChange] = ()  # In the order in which they were made.
+    archived: Sequence[ArchiveFile] = ()  # The files that came into the archive.
+    unarchived: Sequence[ArchiveFile] = ()  # Those that left it.
+
+    def returning(self) -> set[str]:
+        """Return the entries that an undo would bring back, to a store or to the archive."""
+        from_stores = (change.hermes.went | change.note.went for change in self.stores)
+        return set[str]().union(*from_stores, *(file.note.entries for file in self.unarchived))
+
+    def without(self, store: Store, texts: Collection[str]) -> UndoRecord:
+        """Return the record as if one store had never had these entries."""
+
+        def cleaned(change: StoreChange) -> StoreChange:
+            hermes, note = (
+                Transition(
+                    *([entry for entry in side if entry not in texts] for side in transition)
+                )
+                for transition in (change.hermes, change.note)
+            )
+            titles = {entry: title for entry, title in change.titles.items() if entry not in texts}
+            return StoreChange(store, hermes, note, titles)
+
+        def others(files: Iterable[ArchiveFile]) -> list[ArchiveFile]:
+            return [
+                f for f in files if f.store is not store or set(f.note.entries).isdisjoint(texts)
+            ]
+
+        return self._replace(
+            stores=[cleaned(each) if each.store is store else each for each in self.stores],
+            archived=others(self.archived),
+            unarchived=others(self.unarchived),
+        )
+
+
+class StoredUndoRecord(NamedTuple):
+    """An `UndoRecord` as its file has it."""
+
+    seconds: float = 0
+    source: str = ""
+    stores: Sequence[Mapping[str, Any]] = ()
+    archived: Mapping[str, str] = {}  # The text of each file, by its name.
+    unarchived: Mapping[str, str] = {}
+
+
+class UndoRecords:
+    """A profile's records of what our commands have changed. Each is a file, named by its id."""
+
+    def __init__(self, place: Place) -> None:
+        self.place, self.folder = place, place.profile.undo_records
+
+    def ids(self) -> list[str]:
+        return [path.stem for path in self.folder.glob("[0-9a-f]*.json")]
+
+    def new_id(self) -> str:
+        """Return a random id, which says nothing about any entry."""
+        key = os.urandom(3).hex()
+        return self.new_id() if (self.folder / f"{key}.json").exists() else key
+
+    def load(self, key: str) -> UndoRecord | None:
+        """Return the record that has this id, or None if it is missing or damaged."""
+        if not re.fullmatch("[0-9a-f]{6}", key) or not (
+            file := RecordFile(self.folder / f"{key}.json")
+        ):
+            return None
+        stored, place = file.get(StoredUndoRecord), self.place
+        by_name = {store.name: store for store in STORES}
+        stores = [
+            StoreChange(
+                by_name[s["store"]], Transition(*s["hermes"]), Transition(*s["note"]), s["titles"]
+            )
+            for s in stored.stores
+        ]
+        archived, unarchived = (
+            [
+                ArchiveFile.parse(place, place.archive_dir / n, text_as_bytes(texts[n]))
+                for n in texts
+            ]
+            for texts in (stored.archived, stored.unarchived)
+        )
+        return UndoRecord(key, stored.seconds, stored.source, stores, archived, unarchived)
+
+    def all(self) -> list[UndoRecord]:
+        return list(filter(None, map(self.load, self.ids())))
+
+    def save(self, record: UndoRecord) -> None:
+        stores = [{**change._asdict(), "store": change.store.name} for change in record.stores]
+        archived, unarchived = (
+            {file.path.name: bytes_as_text(file.data) for file in files}
+            for files in (record.archived, record.unarchived)
+        )
+        stored = StoredUndoRecord(record.seconds, record.source, stores, archived, unarchived)
+        RecordFile(self.folder / f"{record.id}.json").save(stored)
+
+    def add(self, record: UndoRecord) -> None:
+        """Save a new record, and delete the oldest."""
+        self.save(record)
+        for path in oldest_files(self.folder, UNDO_RECORDS_KEPT):
+            path.unlink()
+
+    def erase(self, store: Store, texts: Collection[str]) -> None:
+        """Take these entries out of every record. A damaged one may have them, so it goes."""
+        for key in self.ids():
+            if record := self.load(key):
+                self.save(record.without(store, texts))
+            else:
+                (self.folder / f"{key}.json").unlink()
+
+
+# ==================================================================================================
+# Commits
 # ==================================================================================================
 
 
@@ -6767,42 +7215,76 @@ class Attribution(NamedTuple):
     summary: str
 
 
+def attribute_note(comparison: Comparison, committed: bytes | None, had: list[str]) -> Attribution:
+    """Tell who has changed a note since it was committed with the entries that it `had`."""
+    snapshot, store, entries = comparison.snapshot, comparison.store, comparison.note.entries
+    source, summary, revision = "vault", tally(store.changes(had, entries)), snapshot.revision
+    as_we_wrote_it = revision and revision.written == digest(snapshot.note_data)
+    is_new = snapshot.revision_name.encode() not in (committed or b"")
+    if revision and as_we_wrote_it and is_new and comparison.state is NoteState.CURRENT:
+        source, summary = revision.source, revision.summary or summary
+    if committed is None and entries == comparison.hermes:
+        source = "agent"  # It is the first version, whatever our records say.
+    return Attribution(source, f"{store} {summary}".strip())
+
+
+def group_by_source(files: Mapping[Path, Attribution], usual: str) -> dict[str, dict[Path, str]]:
+    """Return the files that each commit takes, with their summaries. The owner's come first.
+
+    Generated files go with the last commit or, if they are alone, under the `usual` source.
+    """
+    groups: dict[str, dict[Path, str]] = defaultdict(dict)
+    for path, (source, summary) in files.items():
+        groups[source][path] = summary
+    generated = groups.pop("", {})
+    order = sorted(groups, key=lambda source: source != "vault") or [usual]
+    groups[order[-1]].update(generated)
+    return {source: groups[source] for source in order if groups[source]}
+
+
+def commit_subject(place: Place, source: str, summaries: Mapping[Path, str]) -> str:
+    """Return `Agent: USER +1, MEMORY -2`. A generated page is named only if it is alone."""
+    notes = [path for path in map(place.note, STORES) if path in summaries]
+    parts = unique(summaries[path] for path in [*notes, *summaries])
+    routine = [page.label for page in PAGES.values()]
+    summary = ", ".join(part for part in parts if part and part not in routine)
+    profile = "" if place.profile.is_default else f" ({place.profile.name})"
+    fallback = parts[-1] if all(parts) else "files"  # An archive file has no summary.
+    return f"{Source(source).in_subject}: {excerpt(summary, 200) or fallback}{profile}"
+
+
 class Committer:
     """Commits a place's files, and replaces none before git or a backup has its text.
 
     Without `repo`, and after a commit has failed, backups stand in for commits.
     """
 
-    # A subject names these only if they are alone.
-    ROUTINE = {
-        OVERVIEW: "overview",
-        SKILLS_INDEX: "skills index",
-        ARCHIVE_INDEX: "archive index",
-        LEDGER: "ledger",
-    }
-
     def __init__(
         self, place: Place, repo: Repo | None, report: Report, stores: Mapping[Store, Comparison]
     ) -> None:
         self.place, self.repo, self.report = place, repo, report
         self.stores = stores  # The transaction keeps these up to date.
-        self.source = "agent"  # Of generated files that are committed alone.
-        self.written: set[Path] = set()  # Since the last whole commit.
-        self.in_head: dict[Path, bytes] = {}  # What `preserve` found there, for the next commit.
-        self.overtaken: dict[Path, bytes | None] = {}  # Notes that `catch_up` has gone on from.
+        self.unfinished: set[Path] = set()  # Written for a commit that is still to come.
+        self.overtaken: dict[Path, bytes | None] = {}  # Notes that are older than git's versions.
 
-    def commit(self, skip: Collection[Path] = ()) -> None:
-        """Commit what has changed in our folder, one commit for each source."""
-        self.written.intersection_update(skip)
+    def commit(self, skip: Collection[Path] = (), source: str = "agent") -> None:
+        """Commit what has changed in our folder, in one commit for each source."""
+        self.unfinished.intersection_update(skip)
         if not (repo := self.repo):
             return
         with self.guard():
-            changed = repo.changed(self.place.profile_dir)
-            pending = {path: status for path, status in changed.items() if path not in skip}
-            for source, summaries in self.by_source(repo, pending).items():
-                subject = self.subject(source, summaries)
-                files = {path: pending[path] for path in summaries}
-                if repo.commit(files, subject, source, slow=len(files) > 100):
+            changed, attributions = repo.changed(self.place.profile_dir), {}
+            for path, status in changed.items():
+                if path not in skip and (attribution := self.attribute(repo, path, status)):
+                    if status == IGNORED:
+                        raise SyncError(
+                            path, "is git-ignored, so it would have no history", UNIGNORE
+                        )
+                    attributions[path] = attribution
+            for author, summaries in group_by_source(attributions, source).items():
+                subject = commit_subject(self.place, author, summaries)
+                files = {path: changed[path] for path in summaries}
+                if commit_files(repo, files, subject, author, slow=len(files) > 100):
                     self.report.info(f"Committed: {subject}")
 
     @contextmanager
@@ -6814,78 +7296,15 @@ class Committer:
             self.report.add(Notice.of(error))
             self.repo = None
 
-    def catch_up(self, comparison: Comparison, files: list[Path]) -> None:
-        """Commit each version in a store's backlog, after the owner's edits and as a sync would."""
-        store, path, typed = (
-            comparison.store,
-            comparison.snapshot.note_path,
-            comparison.snapshot.note_data,
-        )
-        if not files or comparison.frozen or not (repo := self.repo):
-            return
-        with self.guard():
-            versions = {f: store.parse_leniently(read_file(f)) for f in files}
-            if versions[files[-1]] == comparison.hermes:  # The sync itself commits that one.
-                del versions[files[-1]]
-            if versions:
-                attribution = self.attribute_note(repo, store)
-                by_owner = attribution and attribution.source == "vault"
-                self.commit(skip=self.written if by_owner else {path, *self.written})
-                committed = repo.show("HEAD", path)
-                if not typed or decode_leniently(committed) == decode_leniently(typed):
-                    self.overtaken[path] = typed
-                    self.written.add(path)
-                if self.repo:
-                    self.commit_versions(repo, comparison, committed, versions)
-
-    def commit_versions(
-        self,
-        repo: Repo,
-        comparison: Comparison,
-        start: bytes | None,
-        versions: dict[Path, list[str]],
-    ) -> None:
-        store, path, name = (
-            comparison.store,
-            comparison.snapshot.note_path,
-            Revision.named_in(start),
-        )
-        first = previous = self.place.old_entries(store, start) or []
-        revision = self.place.revision(store, name)
-        for file, hermes in versions.items():
-            merged = store.merge(revision.base, hermes, first) if revision and first else None
-            entries = merged.entries if merged else hermes
-            if entries != previous:
-                now, masks = timestamp(time.time()), comparison.snapshot.masks
-                data = store.render_note(comparison.note, entries, name, (), now, masks)
-                self.place.profile.save_masks()
-                summary = f"{store} {tally(store.changes(previous, entries))}".strip()
-                repo.commit_text(path, data, self.subject("agent", {path: summary}), "agent")
-                self.report.info(f"Committed: the versions of {store} that were waiting for git")
-            previous = entries
-            file.unlink()
-
-    def by_source(self, repo: Repo, changed: Mapping[Path, str]) -> dict[str, dict[Path, str]]:
-        """Return the files that each commit takes, with their summaries. The owner's come first."""
-        groups: dict[str, dict[Path, str]] = defaultdict(dict)
-        for path, status in changed.items():
-            if attribution := self.attribute(repo, path, status):
-                if status == IGNORED:
-                    raise SyncError(path, "is git-ignored, so it would have no history", UNIGNORE)
-                groups[attribution.source][path] = attribution.summary
-        generated = groups.pop("", {})
-        order = sorted(groups, key=lambda source: source != "vault") or [self.source]
-        groups[order[-1]].update(generated)
-        return {source: groups[source] for source in order if groups[source]}
-
     def attribute(self, repo: Repo, path: Path, status: str) -> Attribution | None:
-        """Return None for a file that is not to be committed."""
-        name, record = path.relative_to(self.place.profile_dir).as_posix(), self.place.page_record()
+        """Tell who has changed a file. Returns None if it is not to be committed."""
+        place, record = self.place, self.place.records.pages()
+        name = path.relative_to(place.profile_dir).as_posix()
         top, ours = name.split("/")[0], name in record.generated or name in PAGES
-        if re.fullmatch(IN_TRANSIT, path.name) or top in OTHER_PLACES:
+        if re.fullmatch(IN_TRANSIT, path.name) or not place.owns(path):
             return None
-        if store := next((store for store in STORES if path == self.place.note(store)), None):
-            return self.attribute_note(repo, store)
+        if store := next((store for store in STORES if path == place.note(store)), None):
+            return self.attribute_store(repo, store)
         if top == "skills" and has_link(path):
             return None  # Git refuses what lies behind a link.
         if status == IGNORED and ours and top == "skills":  # As `*.png` or `*.log` would.
@@ -6900,54 +7319,58 @@ class Committer:
             return Attribution("archive", "")
         if ours or top == "skills":
             with suppress(SyncError):
-                data = None if path.is_dir() else self.place.read_inside(name)
+                data = None if path.is_dir() else place.vault.read(name)
                 if data is None or record.is_unedited(name, data):
-                    return Attribution("", self.ROUTINE.get(name, "skills"))
+                    return Attribution("", PAGES[name].label if name in PAGES else "skills")
         return Attribution("vault", top)
 
-    def attribute_note(self, repo: Repo, store: Store) -> Attribution | None:
-        """Only a note that we have read is committed, so never a damaged or blank one."""
-        comparison = self.stores.get(store)
+    def attribute_store(self, repo: Repo, store: Store) -> Attribution | None:
+        """Tell who has changed a store's note. Returns None unless we have read it as it is now."""
+        comparison, path = self.stores.get(store), self.place.note(store)
         if comparison is None or comparison.state is NoteState.ABSENT:
             return None
-        snapshot, path = comparison.snapshot, self.place.note(store)
-        if read_file(path) != snapshot.note_data:
+        if read_file(path) != comparison.snapshot.note_data:
             return None
-        committed = self.in_head.pop(path, None) or repo.show("HEAD", path)
-        source, revision = "vault", snapshot.revision
-        entries_before = self.place.old_entries(store, committed) or []
-        summary = tally(store.changes(entries_before, comparison.note.entries))
-        as_we_wrote_it = revision and revision.written == digest(snapshot.note_data)
-        is_new = snapshot.revision_name.encode() not in (committed or b"")
-        if revision and as_we_wrote_it and is_new and comparison.state is NoteState.CURRENT:
-            source, summary = revision.source, revision.summary or summary
-        is_first = committed is None and comparison.note.entries == comparison.hermes
-        if is_first or (source == "vault" and path in self.overtaken):
-            source = "agent"  # Whatever our records say.
-        return Attribution(source, f"{store} {summary}".strip())
+        committed = repo.history.file_at("HEAD", path)
+        had = self.place.stores.old_entries(store, committed) or []
+        attribution = attribute_note(comparison, committed, had)
+        is_overtaken = attribution.source == "vault" and path in self.overtaken
+        return attribution._replace(source="agent") if is_overtaken else attribution
 
-    def subject(self, source: str, summaries: Mapping[Path, str]) -> str:
-        notes = [path for path in map(self.place.note, STORES) if path in summaries]
-        parts = unique(summaries[path] for path in [*notes, *summaries])
-        summary = ", ".join(part for part in parts if part and part not in self.ROUTINE.values())
-        profile = "" if self.place.profile.is_default else f" ({self.place.profile.name})"
-        fallback = parts[-1] if all(parts) else "files"  # An archive file has no summary.
-        return f"{Source(source).in_subject}: {excerpt(summary, 200) or fallback}{profile}"
+    def commit_note(self, repo: Repo, comparison: Comparison) -> bytes | None:
+        """Commit the owner's edits to a note, so that later versions can go on from git's.
+
+        Returns the note as git has it then.
+        """
+        path, typed = comparison.snapshot.note_path, comparison.snapshot.note_data
+        attribution = self.attribute_store(repo, comparison.store)
+        by_owner = attribution and attribution.source == "vault"
+        self.commit(skip=self.unfinished if by_owner else {path, *self.unfinished})
+        committed = repo.history.file_at("HEAD", path)
+        if not typed or decode_leniently(committed) == decode_leniently(typed):
+            self.overtaken[path] = typed
+            self.unfinished.add(path)
+        return committed
 
     def preserve(self, path: Path, data: bytes) -> Path | None:
-        """Get a file's present text into git or, returning it, into a backup."""
-        if self.overtaken.get(path) == data:
+        """Get a file's present text into git or else into a backup, which is then returned."""
+        if self.overtaken.get(path) == data or self.is_committed(path, data):
             return None
-        self.commit(skip=self.written - {path})
-        if self.repo:
-            with self.report.guard():
-                if decode_leniently(self.repo.show("HEAD", path)) == decode_leniently(data):
-                    self.in_head[path] = data
-                    return None
-                if read_vault_file(path) == data:
-                    remedy = "Check git ls-files -v for assume-unchanged and skip-worktree."
-                    raise SyncError(path, "git does not commit changes to this file", remedy)
+        self.commit(skip=self.unfinished - {path})
+        if self.is_committed(path, data):
+            return None
+        with self.report.guard():
+            if self.repo and read_vault_file(path) == data:
+                remedy = "Check git ls-files -v for assume-unchanged and skip-worktree."
+                raise SyncError(path, "git does not commit changes to this file", remedy)
         return back_up(self.place.profile.note_backups / f"{self.place.key}-{path.name}", data)
+
+    def is_committed(self, path: Path, data: bytes) -> bool:
+        with self.guard():
+            if self.repo:
+                committed = self.repo.history.file_at("HEAD", path)
+                return decode_leniently(committed) == decode_leniently(data)
+        return False
 
     def replace(self, path: Path, old: bytes | None, new: bytes | None) -> bool:
         """Write a file, or remove it for None. Returns False if it no longer holds `old`."""
@@ -6955,7 +7378,7 @@ class Committer:
         def unchanged() -> bool:
             return read_vault_file(path) == old
 
-        self.written.add(path)
+        self.unfinished.add(path)
         self.place.profile.save_masks()
         if new is not None:
             return write_file(path, new, unchanged=unchanged)
@@ -6964,14 +7387,90 @@ class Committer:
         return done
 
 
+class Backlog:
+    """The versions of a place's memory files that git does not have yet. None is ever dropped."""
+
+    def __init__(self, place: Place, found: Iterable[Comparison] = ()) -> None:
+        self.place, self.folder = place, place.profile.backlog
+        self.revisions = {each.store: each.snapshot.revision_name for each in found}
+
+    def files(self, store: Store) -> list[Path]:
+        """Return a store's versions, oldest first. A moved vault's go by its note's revision."""
+        names, records = list_folder(self.folder), [self.place.records.file]
+        if names and (revision := self.revisions.get(store)):
+            others = self.place.records.others()
+            records[:0] = [r for r in others if r.get(LastSync, store.name).revision == revision]
+        starts = [f"{record.path.stem}-{store}-" for record in records]
+        return [self.folder / name for start in starts for name in names if name.startswith(start)]
+
+    def add(self, store: Store) -> None:
+        """Keep the memory file as it is now, unless that is the last version already."""
+        data, files = read_file(self.place.profile.memory_file(store)), self.files(store)
+        if data is not None and not (files and read_file(files[-1]) == data):
+            number = int(files[-1].stem.rpartition("-")[2]) + 1 if files else 1
+            name = f"{self.place.records.file.path.stem}-{store}-{number:09}.md"
+            write_file(self.folder / name, data)
+
+    def clear(self, store: Store, only: bytes | None = None) -> None:
+        """Delete a store's versions, or `only` those that have this text."""
+        for file in self.files(store):
+            if only is None or read_file(file) == only:
+                file.unlink()
+
+    def replay(self, comparison: Comparison, committer: Committer) -> None:
+        """Commit each version of a store, after the owner's edits and as a sync would have."""
+        store, files = comparison.store, self.files(comparison.store)
+        if not files or comparison.frozen or not (repo := committer.repo):
+            return
+        with committer.guard():
+            versions = {file: store.parse_leniently(read_file(file)) for file in files}
+            if versions[files[-1]] == comparison.hermes:  # The sync itself commits that one.
+                del versions[files[-1]]
+            start = committer.commit_note(repo, comparison) if versions else None
+            if versions and committer.repo and self.commit(repo, comparison, start, versions):
+                committer.report.info(
+                    f"Committed: the versions of {store} that were waiting for git"
+                )
+
+    def commit(
+        self,
+        repo: Repo,
+        comparison: Comparison,
+        start: bytes | None,
+        versions: Mapping[Path, list[str]],
+    ) -> bool:
+        """Commit the note that each version makes of `start`. Returns whether any differed."""
+        place, store, name = self.place, comparison.store, Revision.named_in(start)
+        first = previous = place.stores.old_entries(store, start) or []
+        revision, path, differed = place.records.revision(store, name), place.note(store), False
+        for file, hermes in versions.items():
+            merged = store.merge(revision.base, hermes, first) if revision and first else None
+            entries = merged.entries if merged else hermes
+            if entries != previous:
+                now, masks = timestamp(time.time()), comparison.snapshot.masks
+                data = store.render_note(comparison.note, entries, name, (), now, masks)
+                place.profile.save_masks()
+                summary = f"{store} {tally(store.changes(previous, entries))}".strip()
+                commit_text(
+                    repo, path, data, commit_subject(place, "agent", {path: summary}), "agent"
+                )
+                differed = True
+            previous = entries
+            file.unlink()
+        return differed
+
+
+# ==================================================================================================
+# Generated files
+# ==================================================================================================
+
+
 class PageWriter:
     """Writes the generated files, and keeps the overview up to date."""
 
     def __init__(self, place: Place, committer: Committer, report: Report) -> None:
-        self.place, self.committer, self.report = place, committer, report
-
-    def record(self, **fields: Any) -> None:
-        self.place.record.put(self.place.page_record()._replace(**fields))
+        self.place, self.records = place, place.records
+        self.committer, self.report = committer, report
 
     def remember(self, store: Store, source: str, changes: Sequence[Change]) -> None:
         """Note changes to Hermes for the overview. Of a very large batch, the rest are counted."""
@@ -6983,16 +7482,16 @@ class PageWriter:
     def remember_skills(self, changes: Iterable[tuple[str, str]]) -> None:
         """A skill that is edited all day gets one line."""
         rows = [RecentChange(day_of(time.time()), SKILL, "", kind, name) for kind, name in changes]
-        earlier = reversed(self.place.page_record().changes)
+        earlier = reversed(self.records.pages().changes)
         last = {row.gist: row for row in earlier if row.store == SKILL}
         self.add_recent([row for row in rows if row != last.get(row.gist)])
 
     def add_recent(self, rows: list[RecentChange]) -> None:
         """Days are kept by their number and not by their age, as the clock may be wrong."""
         if rows:
-            rows = [*rows, *self.place.page_record().changes][:PAGE_ROWS]
+            rows = [*rows, *self.records.pages().changes][:PAGE_ROWS]
             days = unique(row.day for row in rows)[:DAYS_SHOWN]
-            self.record(recent=[row for row in rows if row.day in days], latest=[])
+            self.records.put_pages(recent=[row for row in rows if row.day in days], latest=[])
 
     def overview(self, stores: Mapping[Store, Comparison]) -> Overview:
         place, profile = self.place, self.place.profile
@@ -7001,7 +7500,7 @@ class PageWriter:
             for store, comparison in stores.items()
             for notice in StoreNotices(place, comparison).decisions()
         ]
-        decisions += [f"{name} is a conflict copy." for name in place.conflict_copies()]
+        decisions += [f"{name} is a conflict copy." for name in place.vault.conflict_copies()]
         indexes = {
             "skills": place.profile_dir / SKILLS_INDEX,
             "archive": place.profile_dir / ARCHIVE_INDEX,
@@ -7009,7 +7508,7 @@ class PageWriter:
         machines = {peer.machine: peer.profile_dir / OVERVIEW for peer in place.machines.peers()}
         pages = {
             "Browse": {name: path for name, path in indexes.items() if os.path.exists(path)},
-            "Other profiles": place.profile_overviews(),
+            "Other profiles": place.vault.profile_overviews(),
             "Other machines": machines,
         }
         links = {
@@ -7023,34 +7522,33 @@ class PageWriter:
             machine=place.machine if machines else "",
             option=f"--profile {profile.name}" if profile.name_in_commands else "",
             stores=stores,
-            switched_off=[store for store in STORES if not profile.enabled(store)],
+            switched_off=[store for store in STORES if not profile.config.enabled(store)],
             staged=profile.staged,
             decisions=unique(decisions),
             links=links,
-            skills=place.page_record().skills,
+            skills=place.records.pages().skills,
         )
 
     def update_overview(self, stores: Mapping[Store, Comparison]) -> None:
-        overview, record = self.overview(stores), self.place.page_record()
-        fingerprint = overview.fingerprint()
-        if stamp := self.due_stamp(OVERVIEW, fingerprint, record.overview):
-            today, month_ago, year_ago = (
-                day_of(time.time() - n * DAY) for n in (0, DAYS_SHOWN, 360)
-            )
+        overview = self.overview(stores)
+
+        def body() -> str:
+            record, now = self.records.pages(), time.time()
+            today, month_ago, year_ago = (day_of(now - n * DAY) for n in (0, DAYS_SHOWN, 360))
             days = dict(list(record.fullness.items())[-360:])  # By number: the clock may be wrong.
             days[today] = [int(stores[store].percent) for store in MEMORIES]
-            self.record(fullness=days)
-            body = overview.body(
-                {store: self.place.agent_wrote(store) for store in MEMORIES},
+            self.records.put_pages(fullness=days)
+            return overview.body(
+                {store: self.records.agent_wrote(store) for store in MEMORIES},
                 [change for change in record.changes if month_ago < change.day <= today],
                 {day: days[day] for day in days if year_ago < day <= today},
             )
-            self.write({OVERVIEW: stamp.render(OVERVIEW, body, **overview.properties())})
-        self.record(overview=fingerprint)
+
+        self.refresh(OVERVIEW, overview.fingerprint(), body, overview.properties())
 
     def update_archive_index(self) -> None:
-        """The archive is read only if one of its files, or the index, has changed."""
-        place, record, masks = self.place, self.place.page_record(), self.place.profile.masks
+        """Bring the archive's index up to date, if it or a file of the archive has changed."""
+        place, record, masks = self.place, self.records.pages(), self.place.profile.masks
         names = list_folder(place.archive_dir)
         files = stat_signature(f"{place.archive_dir}/{name}" for name in names)
 
@@ -7058,54 +7556,63 @@ class PageWriter:
             index = stat_signature([f"{place.profile_dir}/{ARCHIVE_INDEX}"])
             return digest([__version__, masks.is_on, len(masks.values), files, index])
 
-        if not (names or record.archive) or signature() == record.archive_files:
-            return
-        body = ArchiveFile.index_page(place)
-        fingerprint = f"s{digest(body)}"
-        if stamp := self.due_stamp(ARCHIVE_INDEX, fingerprint, record.archive):
-            page = stamp.render(ARCHIVE_INDEX, body)
-            if not (self.may_quote_in(ARCHIVE_INDEX) and self.write({ARCHIVE_INDEX: page})):
-                return
-        self.record(archive=fingerprint, archive_files=signature())
+        if (names or record.archive) and signature() != record.archive_files:
+            body = ArchiveFile.index_page(place)
+            if self.refresh(ARCHIVE_INDEX, f"s{digest(body)}", lambda: body):
+                self.records.put_pages(archive_files=signature())
 
-    def may_quote_in(self, name: str) -> bool:
-        """A page that git would not encrypt with the notes is left out, and stops nothing else."""
+    def refresh(
+        self,
+        name: str,
+        fingerprint: str,
+        body: Callable[[], str],
+        properties: Mapping[str, object] | None = None,
+        ours: Collection[str] = (),
+    ) -> bool:
+        """Write one of the `PAGES`, unless it shows the facts that have this fingerprint.
+
+        Returns False if it was due, and could not be written. `ours` is as in `write`.
+        """
+        page, data = PAGES[name], self.place.vault.read(name)
+        found, last = PageStamp.read(data), getattr(self.records.pages(), page.field)
+        stamp, editions = self.next_stamp(name, found, fingerprint), self.records.pages().editions
+        is_edited = data and not found.intact and fingerprint in (found.fingerprint, last)
+        done = True
+        if stamp:
+            edition = max(stamp.edition, editions.get(name, 0))
+            self.records.put_pages(editions={**editions, name: edition})
+        if stamp and stamp != found and not (is_edited and page.keeps_edits):
+            if not self.may_write(name):
+                return False
+            done = self.write({name: stamp.render(name, body(), **properties or {})}, ours)
+        self.records.put_pages(**{page.field: fingerprint})
+        return done
+
+    def may_write(self, name: str) -> bool:
+        """Tell whether git would encrypt a page as it does the notes, and report it if not."""
         try:
-            if self.committer.repo:
-                self.place.require_encryption(self.committer.repo, name)
+            if PAGES[name].needs_encryption and self.committer.repo:
+                self.place.vault.require_encryption(self.committer.repo, name)
         except SyncError as error:
+            if name != ARCHIVE_INDEX:  # All else works without that one.
+                raise
             self.report.add(Notice.of(error)._replace(level=Level.ADVICE, key=f"plain {name}"))
             return False
         return True
 
-    def due_stamp(self, name: str, fingerprint: str, last: str) -> PageStamp | None:
-        """Return a page's stamp if it is to be written. An edit stays until the facts change."""
-        page = read_vault_file(self.place.profile_dir / name)
-        found = PageStamp.read(page)
-        stamp = self.next_stamp(name, found, fingerprint, last)
-        is_edited = page and not found.intact and fingerprint in (found.fingerprint, last)
-        return None if stamp == found or is_edited else stamp
-
-    def next_stamp(
-        self, name: str, found: PageStamp, fingerprint: str, last: str
-    ) -> PageStamp | None:
+    def next_stamp(self, name: str, found: PageStamp, fingerprint: str) -> PageStamp | None:
         """Return the stamp that a page should have, or None if it is another home's to keep.
 
         Two homes in one folder must not take turns, so the page is that of the home whose facts
         changed last. The edition tells such a page from an earlier one that git brought back.
         """
-        editions = self.place.page_record().editions
-        ours = editions.get(name, 0)
+        record = self.records.pages()
+        ours, last = record.editions.get(name, 0), getattr(record, PAGES[name].field)
         if found.intact and found.fingerprint == fingerprint:
-            edition = found.edition
-        elif fingerprint != last or (found.intact and found.edition == ours):
-            edition = max(ours, found.edition) + 1
-        elif found.intact and found.edition > ours:
-            return None
-        else:
-            edition = ours
-        self.record(editions={**editions, name: max(edition, ours)})
-        return PageStamp(fingerprint, edition)
+            return PageStamp(fingerprint, found.edition)
+        if fingerprint != last or (found.intact and found.edition == ours):
+            return PageStamp(fingerprint, max(ours, found.edition) + 1)
+        return None if found.intact and found.edition > ours else PageStamp(fingerprint, ours)
 
     def write(self, files: Mapping[str, bytes | None], ours: Collection[str] = ()) -> bool:
         """Bring files up to date, or remove them for None. Returns whether they all are so now.
@@ -7114,12 +7621,12 @@ class PageWriter:
         """
         found = self.report.each(files, lambda name: self.inspect(name, files[name], name in ours))
         old = {name: data for name, data, may_replace in found if may_replace}
-        digests = dict(self.place.page_record().generated)
+        digests = dict(self.records.pages().generated)
         if due := [name for name in old if old[name] != files[name]]:
             # Recorded first, so that after a kill either version is known as ours.
             digests |= {n: [digest(old[n] or b""), digest(files[n] or b"")] for n in due}
-            self.record(generated=dict(digests))
-            self.place.record.save()
+            self.records.put_pages(generated=dict(digests))
+            self.records.file.save()
 
         def replace(name: str) -> bool:
             path, new = self.place.profile_dir / name, files[name]
@@ -7133,13 +7640,13 @@ class PageWriter:
             return True
 
         done = self.report.each(old, replace)
-        self.record(generated=digests)
+        self.records.put_pages(generated=digests)
         return done.count(True) == len(files)
 
     def inspect(self, name: str, new: bytes | None, ours: bool) -> tuple[str, bytes | None, bool]:
         """Return the name, the present text and whether we may replace it. An edit is preserved."""
-        path, record = self.place.profile_dir / name, self.place.page_record()
-        old, known = self.place.read_inside(name), name in record.generated
+        path, record = self.place.profile_dir / name, self.records.pages()
+        old, known = self.place.vault.read(name), name in record.generated
         if old is not None and old != new and not record.is_unedited(name, old):
             notice = partial(Notice, Kind.FILE, subject=str(path))
             if not (ours or known or PageStamp.read(old).ours):
@@ -7160,16 +7667,12 @@ class PageWriter:
         def letters(version: bytes) -> str:
             return re.sub(r"[\W\d_]", "", unformatted(decode_leniently(version)))
 
-        repo, path, record = (
-            self.committer.repo,
-            self.place.profile_dir / name,
-            self.place.page_record(),
-        )
+        repo, path = self.committer.repo, self.place.profile_dir / name
         if repo is None:
             return False
-        for version in repo.versions([path], "-9"):
-            earlier = repo.show(version.commit, path)
-            if earlier and digest(earlier) in record.generated[name]:
+        for version in repo.history.versions([path], "-9"):
+            earlier = repo.history.file_at(version.commit, path)
+            if earlier and digest(earlier) in self.records.pages().generated[name]:
                 return letters(earlier) == letters(data)
         return False
 
@@ -7180,7 +7683,7 @@ class SkillCopier:
     def __init__(self, pages: PageWriter) -> None:
         self.pages, self.place, self.report = pages, pages.place, pages.report
         self.installed, self.masks = InstalledSkills(self.place.profile), self.place.profile.masks
-        self.record = self.place.page_record()
+        self.record = self.place.records.pages()
         self.ours = {name for name in self.record.generated if name.startswith("skills/")}
         self.masked_by = __version__ if self.masks.is_on else ""
 
@@ -7194,26 +7697,28 @@ class SkillCopier:
             support = installed.support_signature(custom)
             complete = self.write(skills, limits) and not installed.unseen
             signature = self.signature(facts, support) if complete else ""
-            self.pages.record(skill_files=signature, custom_skills=custom)
+            self.place.records.put_pages(skill_files=signature, custom_skills=custom)
         for error in installed.unseen:
             notice = Notice.of(error)._replace(level=Level.ADVICE, key=error.where)
             self.report.add(notice._replace(subject=f"Skills: {error.where}"))
 
     def limits(self) -> dict[str, int] | None:
         with suppress(SyncError):  # The store has reported that.
-            return SkillsIndex.unusual({s.name: self.place.profile.limit(s) for s in MEMORIES})
+            return SkillsIndex.unusual(
+                {s.name: self.place.profile.config.limit(s) for s in MEMORIES}
+            )
         return None
 
     def signature(self, *facts: object) -> str:
         """Return what changes whenever there may be work, without reading any skill or copy."""
-        generated = [SKILLS_INDEX, *sorted(set(self.place.page_record().generated) - set(PAGES))]
+        generated = [SKILLS_INDEX, *sorted(set(self.place.records.pages().generated) - set(PAGES))]
         in_vault = stat_signature(f"{self.place.profile_dir}/{name}" for name in generated)
         return digest([__version__, self.masked_by, len(self.masks.values), facts, in_vault])
 
     def earlier(self) -> SkillsIndex:
         """Return what the index lists. We replace a damaged one only if we have written it."""
         try:
-            return self.place.inventory()
+            return self.place.vault.skills_index()
         except SyncError:
             if not self.record.skills:  # On a new home, it may be all that there is.
                 raise
@@ -7222,12 +7727,11 @@ class SkillCopier:
     def write(self, skills: list[Skill], limits: Mapping[str, int] | None) -> bool:
         """Write the copies and the index. Returns whether they all are up to date."""
         pages, last = self.pages, self.record.skills
-        index = read_vault_file(self.place.profile_dir / SKILLS_INDEX) or b""
-        found, earlier = PageStamp.read(index), self.earlier()
+        found, earlier = PageStamp.read(self.place.vault.read(SKILLS_INDEX)), self.earlier()
         listed, files = self.gather(skills, earlier)
         own = SkillsIndex(listed, earlier.limits if limits is None else limits)
         fingerprint = f"s{digest([own.body(), *map(digest, files.values())])}"
-        stamp = pages.next_stamp(SKILLS_INDEX, found, fingerprint, last)
+        stamp = pages.next_stamp(SKILLS_INDEX, found, fingerprint)
         # Without records, the index still tells which copies were generated.
         linked = earlier.copies() if found.intact else set()
         for folder in {name.rpartition("/")[0] for name in [*files, *self.ours]}:
@@ -7235,7 +7739,7 @@ class SkillCopier:
                 clear_temporaries(path)
         if stamp is None:  # The copies are the other home's too.
             pages.write({n: files[n] for n in files if not (self.place.profile_dir / n).exists()})
-            pages.record(skills=fingerprint)
+            self.place.records.put_pages(skills=fingerprint)
             return False
         is_ours = found.fingerprint == last and bool(self.record.custom_skills)
         pages.remember_skills(self.changes(own, earlier, files, is_ours))
@@ -7244,10 +7748,10 @@ class SkillCopier:
             stale |= linked  # They came back with an earlier index.
         stale = set() if self.installed.unseen else stale - set(files)
         done = pages.write(dict.fromkeys(sorted(stale)), linked)
-        page = index if stamp == found else stamp.render(SKILLS_INDEX, self.page(own, earlier))
-        done = pages.write({**files, SKILLS_INDEX: page}, linked) and done
+        done &= pages.write(files, linked)
+        done &= pages.refresh(SKILLS_INDEX, fingerprint, lambda: self.page(own, earlier))
         had = {*self.record.had, *own.limits, *(s.key for s in listed if s.origin == "hub")}
-        pages.record(skills=fingerprint, had=sorted(had), masked_by=self.masked_by if done else "")
+        self.place.records.put_pages(had=sorted(had), masked_by=self.masked_by if done else "")
         return done
 
     def changes(
@@ -7361,105 +7865,177 @@ class SkillCopier:
         return b"\0" in data and self.masks.redact(text := decode_leniently(data)) != text
 
 
+# ==================================================================================================
+# Transaction
+# ==================================================================================================
+
+
+class OpenVault(NamedTuple):
+    """A vault that is ours for the time being."""
+
+    repo: Repo | None
+    commits: bool = True
+
+
 class Transaction:
     """One command's work on one place: the only way in which memory files and notes change.
 
-    The caller holds the profile's turn. `open` takes it.
+    `changing` opens one.
     """
 
-    def __init__(self, place: Place, repo: Repo | None, report: Report) -> None:
-        self.place, self.report = place, report
-        # How each store stands. One that cannot be read is absent, and `plan` raises the cause.
-        self.stores = {comparison.store: comparison for comparison in place.readable()}
-        self.committer = Committer(place, repo, report, self.stores)
-        self.pages = PageWriter(place, self.committer, report)
-        self.backlog = Backlog(place, self.stores.values())
-        self.attempted: list[Store] = []  # Those that `sync` was called for.
-        self.failed: set[Store] = set()  # Those that could not be synced.
-        self.memory_changed, self.commits = False, repo is not None
+    is_dry = False
 
-    @staticmethod
-    @contextmanager
-    def open(
-        place: Place, repo: Repo | None, report: Report, commit: bool = True
-    ) -> Iterator[Transaction]:
-        """Take our turn on the profile, and clear away the temporary files of a killed run."""
-        place.require_ready(repo)
-        with place.profile.run_lock():
-            place.record = RecordFile(place.record.path)  # Another run may have changed them.
-            place.profile.reload("masks")
-            for folder in [*place.home_folders(), place.profile_dir, place.archive_dir]:
-                clear_temporaries(folder)
-            if repo:
-                report.add(*PlaceNotices(place).repository(repo))
-            yield Transaction(place, repo if commit else None, report)
+    def __init__(
+        self, place: Place, vault: OpenVault, report: Report, found: Sequence[Comparison]
+    ) -> None:
+        self.place, self.report, self.found = place, report, found  # The stores before any sync.
+        self.stores = {comparison.store: comparison for comparison in found}  # As they are now.
+        self.synced: list[Store] = []  # Those that `sync` was called for, whatever came of it.
+        self.failures: dict[Store, SyncError] = {}
+        self.committer = Committer(
+            place, vault.repo if vault.commits else None, report, self.stores
+        )
+        self.commits = self.committer.repo is not None  # This stays true if git fails.
+        self.pages, self.backlog = PageWriter(place, self.committer, report), Backlog(place, found)
+        self.source = ""  # Of the first request that was applied. This and the next are for `undo`.
+        self.changes: list[StoreChange] = []
+        self.archived: list[ArchiveFile] = []
+        self.unarchived: list[ArchiveFile] = []
 
-    @staticmethod
-    @contextmanager
-    def open_alone(place: Place, report: Report) -> Iterator[Transaction]:
-        """Like `open`, and take our turn on the vault as well."""
-        with open_vault([place]) as repo, Transaction.open(place, repo, report) as transaction:
-            yield transaction
+    # Reading
 
-    @staticmethod
-    def write_memory(place: Place, plan: Plan) -> Plan:
-        """Carry out a plan that is `memory_only`, so needs no vault. The caller holds our turn."""
-        return Transaction(place, None, Report()).carry_out(plan)
+    def comparison(self, store: Store) -> Comparison:
+        """Return how a store stands. Raises if it could not be read or synced."""
+        if store in self.failures:
+            raise self.failures[store]
+        return self.stores.get(store) or self.place.stores.compare(store)
 
-    @staticmethod
-    @contextmanager
-    def between_syncs(place: Place, store: Store, report: Report) -> Iterator[Transaction]:
-        """Sync before and after a change to one store. Raises if that store cannot be synced."""
-        with Transaction.open_alone(place, report) as transaction:
-            transaction.sync(store)
-            report.each((other for other in STORES if other is not store), transaction.sync)
-            try:
-                yield transaction
-            finally:
-                transaction.finish()
+    def usable(self, stores: Iterable[Store]) -> list[Comparison]:
+        """Return how these stores stand, less those that could not be read or synced."""
+        return [self.stores[s] for s in stores if s in self.stores and s not in self.failures]
 
-    def usable(self, stores: Iterable[Store]) -> list[Store]:
-        return [store for store in stores if store in self.stores and store not in self.failed]
+    def read_again(self, store: Store) -> None:
+        self.stores[store] = self.place.stores.compare(store)
+
+    def plan(
+        self, comparison: Comparison, request: Request, verdict: Verdict | None = None
+    ) -> Plan:
+        planner = Planner(comparison, request, verdict or judge(self.place, comparison, request))
+        return planner.plan(f"r{os.urandom(5).hex()}", timestamp(time.time()))
+
+    # What a command can do
 
     def sync(self, store: Store, request: Request | None = None) -> None:
         """Bring the agent's changes into the note. If the note prevents that, back them up."""
-        self.attempted.append(store)
+        self.synced.append(store)
+        request = request or Request()
         try:
-            plan = self.plan(store, request or Request())
-            self.committer.catch_up(plan.before, self.backlog.files(store))
+            plan = self.plan(self.comparison(store).for_request(request), request)
+            self.write(self.backlog.replay, plan.before, self.committer)
             self.carry_out(plan)
         except (SyncError, OSError) as error:
-            self.failed.add(store)
+            self.failures[store] = SyncError.of(error)
             memory = self.place.profile.memory_file(store)
-            if SyncError.of(error).subject == str(self.place.note(store)) and memory.exists():
-                back_up(memory, read_file(memory) or b"")
+            if self.failures[store].subject == str(self.place.note(store)) and memory.exists():
+                self.write(back_up, memory, read_file(memory) or b"")
             raise
 
-    def change(
-        self, store: Store, request: Request, if_held: str = "", files: Collection[Path] = ()
-    ) -> Plan:
-        """Change a memory file, and report what was held. `files` are committed with the change."""
-        plan = self.plan(store, request)
-        if plan.memory_data is not None and not self.memory_changed:
-            self.committer.commit(skip=files)  # What came before is a commit of its own.
+    def apply(self, store: Store, request: Request, if_held: str = "") -> Plan:
+        """Change a store as far as its limit and the screening allow, and report the outcome."""
+        if request.memory_only:
+            comparison = compare(self.place.stores.read(store, memory_only=True))
+        else:
+            comparison = self.comparison(store).for_request(request)
+        plan = self.plan(comparison, request)
+        if plan.memory_data is not None and not self.changes:  # Commit what came before.
+            self.write(self.committer.commit, [file.path for file in self.archived])
         plan = self.carry_out(plan)
-        self.report.add(*StoreNotices(self.place, plan.before).held(plan.verdict, if_held))
+        change, notices = plan.change, StoreNotices(self.place, plan.before)
+        self.report.add(*notices.held(plan.verdict, if_held))
+        self.source = self.source or request.source
+        if plan.verdict.entries != plan.before.hermes:
+            self.changes.append(change)
+        elif change.changes and not plan.verdict.held:
+            self.changes.append(change)
+            self.report.add(notices.only_in_note(change.changes, self.verb(request)))
         return plan
 
-    def plan(self, store: Store, request: Request) -> Plan:
-        comparison = self.stores.get(store) or self.place.compare(store)
-        return self.place.plan(comparison.for_request(request), request)
+    def archive(self, store: Store, details: Mapping[str, Mapping[str, str]]) -> dict[str, Path]:
+        """Give each entry a file with its details, unless an interrupted run has left that."""
+        place, masks = self.place, self.place.profile.masks
+        masks.learn(details)
+        present = ArchiveFile.all_in(place, [store], Report())
+        files = {a.text: a for a in present if a.is_unedited and a.details == details.get(a.text)}
+        for entry in details:
+            files[entry] = files.get(entry) or ArchiveFile.new(place, store, entry, details[entry])
+            self.add_to_archive(files[entry])
+        return {entry: files[entry].path for entry in details}
+
+    def add_to_archive(self, file: ArchiveFile) -> None:
+        if repo := self.committer.repo:
+            self.place.vault.require_encryption(repo, ARCHIVE_FILES)
+        if read_vault_file(file.path) != file.data and not self.replace(file.path, None, file.data):
+            raise SyncError(file.path, "is in the way of an archived entry", "Move it away.")
+        self.archived.append(file)
+
+    def preserve(self, file: ArchiveFile) -> None:
+        """Get an archive file into git, before the change with which it is to leave."""
+        self.write(self.committer.preserve, file.path, file.data)
+
+    def remove_from_archive(self, file: ArchiveFile) -> None:
+        if self.replace(file.path, file.data, None):
+            self.unarchived.append(file)
+        else:
+            self.report.point_out(f"{file.path} was edited meanwhile, so it stays.")
+
+    def finish(self, source: str = "agent") -> None:
+        """Bring the generated files up to date, and commit. `changing` ends with this.
+
+        `source` is for generated files that are committed alone.
+        """
+        place, stores = self.place, self.usable(STORES)
+        with self.report.guard():
+            self.record_for_undo()
+        if self.synced:
+            with self.report.guard():
+                SkillCopier(self.pages).update()
+        with self.report.guard():
+            self.pages.update_archive_index()
+        with self.report.guard():
+            if self.synced and len(stores) == len(STORES):
+                self.pages.update_overview(self.stores)
+            if self.synced and self.committer.repo:
+                place.records.file.put(HistoryRecord(committed=True))
+            place.records.file.save()
+            place.profile.save_masks()
+            if self.synced:
+                os.utime(place.records.file.path)  # For `status`: the time of the last sync.
+        self.committer.commit(source=source)
+        self.report.each(self.synced, self.keep_version)
+
+    # Writing. A `DryRun` replaces `finish` and the next four, so it reaches none of the others.
+
+    def write(self, action: Callable[..., object], *arguments: object) -> None:
+        """Call something that writes, unless this is a dry run."""
+        action(*arguments)
+
+    def replace(self, path: Path, old: bytes | None, new: bytes | None) -> bool:
+        """Write or remove a file in the vault. Returns False if it no longer holds `old`."""
+        return self.committer.replace(path, old, new)
+
+    def verb(self, request: Request) -> str:
+        return request.done
 
     def carry_out(self, plan: Plan) -> Plan:
         """Write Hermes's side, then the note. Returns the plan that Hermes's side followed.
 
         That is a new one if either side has changed since the snapshot.
         """
-        store, request = plan.before.store, plan.request
+        store, request, reader = plan.before.store, plan.request, self.place.stores
         with self.place.profile.lock(store):
-            if not self.place.is_unchanged(plan.before.snapshot, request.memory_only):
-                snapshot = self.place.read(store, request.memory_only)
-                plan = self.place.plan(compare(snapshot, request.importing), request)
+            if not reader.is_unchanged(plan.before.snapshot, request.memory_only):
+                snapshot = reader.read(store, request.memory_only)
+                plan = self.plan(compare(snapshot, request.importing), request)
             self.write_hermes_side(plan)
         if request.memory_only:
             return plan
@@ -7468,42 +8044,36 @@ class Transaction:
             if self.write_vault_side(follow_up):
                 return plan
             with self.place.profile.lock(store):  # The owner has typed meanwhile: merge that in.
-                comparison = self.place.compare(store)
-                follow_up = self.place.plan(comparison, request, Verdict(comparison.hermes))
+                comparison = reader.compare(store)
+                follow_up = self.plan(comparison, request, Verdict(comparison.hermes))
                 self.write_hermes_side(follow_up)
         raise SyncError(self.place.note(store), "kept changing while we merged", "Run again.")
 
     def write_hermes_side(self, plan: Plan) -> None:
         """Record all that must be known before either side changes, and replace the memory file."""
-        before, store = plan.before, plan.before.store
+        before, store, records = plan.before, plan.before.store, self.place.records
         if pauses := before.pauses:
-            self.save_last(store, before.snapshot.last._replace(pauses=pauses))
+            records.save_last_sync(store, before.snapshot.last._replace(pauses=pauses))
         if plan.revision:
-            self.save_revision(store, plan.after.snapshot.revision_name, plan.revision)
+            records.save_revision(store, plan.after.snapshot.revision_name, plan.revision)
         if plan.memory_data is None:
             return
-        backup = self.replace_memory(before.snapshot, plan.memory_data)
+        self.replace_memory(before.snapshot, plan.memory_data)
         if plan.verdict.entries != before.hermes:
-            self.memory_changed = True
             self.pages.remember(store, plan.request.source, plan.verdict.applied)
-            notices = StoreNotices(self.place, before)
-            undo = self.place.command("restore", store, "--from", backup.name)
-            self.report.add(*notices.applied(plan.verdict, plan.request.done))
-            self.report.add(Notice(Kind.UNDO, Level.INFO, f"To undo: {undo}"))
+            applied = StoreNotices(self.place, before).applied(plan.verdict, plan.request.done)
+            self.report.add(*applied, NEW_SESSION)
 
-    def replace_memory(self, snapshot: Snapshot, new: bytes) -> Path:
-        """Returns the backup of the old file."""
-        path, old, writes = snapshot.memory_path, snapshot.memory_data, self.place.our_writes()
-        backup, agent_wrote = back_up(path, old or b""), self.place.agent_wrote(snapshot.store)
-        writes.put(WriteRecord(digest(new), agent_wrote), snapshot.store.name)
-        writes.save()
+    def replace_memory(self, snapshot: Snapshot, new: bytes) -> None:
+        path, old = snapshot.memory_path, snapshot.memory_data
+        back_up(path, old or b"")
+        self.place.records.save_write(snapshot.store, new)
         if not write_file(path, new, unchanged=lambda: read_file(path) == old):
             raise SyncError(path, "was changed meanwhile, without Hermes's lock", "Run again.")
-        return backup
 
     def write_vault_side(self, plan: Plan) -> bool:
         """Replace the note and record it as the last. Returns False if it changed meanwhile."""
-        before, store = plan.before, plan.before.store
+        before, store, records = plan.before, plan.before.store, self.place.records
         self.stores[store] = before
         if plan.note_data is not None and not self.replace_note(before, plan.note_data):
             return False
@@ -7511,10 +8081,10 @@ class Transaction:
         if plan.revision:
             self.report.add(*StoreNotices(self.place, before).note_state())
         if plan.old_revision:
-            self.save_revision(store, before.snapshot.revision_name, plan.old_revision)
+            records.save_revision(store, before.snapshot.revision_name, plan.old_revision)
         if plan.after.local or before.snapshot.local:
-            self.place.record.put(LocalRecord(sorted(plan.after.local)), f"{store} local")
-        self.save_last(store, plan.after.snapshot.last)
+            records.file.put(LocalRecord(sorted(plan.after.local)), f"{store} local")
+        records.save_last_sync(store, plan.after.snapshot.last)
         return True
 
     def replace_note(self, before: Comparison, new: bytes) -> bool:
@@ -7538,51 +8108,18 @@ class Transaction:
         if snapshot.last_revision or before.state is NoteState.ABSENT:
             synced = snapshot.last_revision.base if snapshot.last_revision else []
             self.pages.remember(before.store, "agent", before.store.changes(synced, before.hermes))
-        self.prune_revisions()
+        self.place.records.prune_revisions()
         return True
 
-    def save_last(self, store: Store, last: LastSync) -> None:
-        if any(self.place.profile.masks.mask(entry) != entry for entry in last.entries):
-            last = last._replace(pauses=[*last.pauses, PAUSE_OLD_RELEASES])
-        self.place.record.put(last, store.name)
-        self.place.record.save()
-
-    def save_revision(self, store: Store, name: str, revision: Revision) -> None:
-        file = RecordFile(self.place.revision_file(store, name))
-        file.put(revision)
-        file.save()
-
-    def prune_revisions(self) -> None:
-        """Keep the newest, and the last of every place, whichever vault that is in."""
-        place, names = self.place, list_folder(self.place.revisions)
-        if len(names) > REVISIONS_KEPT * 1.1:
-            used = {
-                place.revision_file(store, record.get(LastSync, store.name).revision)
-                for record in [place.record, *place.other_records()]
-                for store in STORES
-            }
-            paths = sorted(map(place.revisions.joinpath, names), key=lambda p: p.stat().st_mtime_ns)
-            for path in set(paths[:-REVISIONS_KEPT]) - used:
-                path.unlink()
-
-    def finish(self) -> list[Comparison]:
-        """Generate the other files, commit, and return how the stores stand."""
-        stores = {store: self.stores[store] for store in self.usable(STORES)}
-        with self.report.guard():
-            SkillCopier(self.pages).update()
-        with self.report.guard():
-            self.pages.update_archive_index()
-        with self.report.guard():
-            if len(stores) == len(STORES):
-                self.pages.update_overview(stores)
-            if self.committer.repo:
-                self.place.record.put(HistoryRecord(committed=True))
-            self.place.record.save()
-            self.place.profile.save_masks()
-            os.utime(self.place.record.path)  # For `status`: the time of the last sync.
-        self.committer.commit()
-        self.report.each(self.attempted, self.keep_version)
-        return list(stores.values())
+    def record_for_undo(self) -> None:
+        """Record what the requests have changed, and say how to take that back."""
+        changed = self.changes, self.archived, self.unarchived
+        if self.source and any(changed):
+            records = UndoRecords(self.place)
+            records.add(record := UndoRecord(records.new_id(), time.time(), self.source, *changed))
+            command = self.place.command("undo", record.id)
+            self.report.add(Notice(Kind.UNDO, Level.INFO, f"To undo: {command}"))
+        self.changes, self.archived, self.unarchived = [], [], []
 
     def keep_version(self, store: Store) -> None:
         """Put the memory file in the backlog, unless git has it now or `export` has written it."""
@@ -7593,15 +8130,41 @@ class Transaction:
             self.backlog.add(store)
 
 
-@contextmanager
-def open_vault(places: Sequence[Place], commit: bool = True) -> Iterator[Repo | None]:
-    """Take our turn on the vault of these places, and yield its repository.
+class DryRun(Transaction):
+    """A transaction that reports what it would do, and writes nothing."""
 
-    Unless we are to commit, none is created and git need not be installed.
+    is_dry = True
+
+    def write(self, action: Callable[..., object], *arguments: object) -> None:
+        pass
+
+    def replace(self, path: Path, old: bytes | None, new: bytes | None) -> bool:
+        return read_vault_file(path) == old
+
+    def verb(self, request: Request) -> str:
+        return f"would {request.verb}"
+
+    def carry_out(self, plan: Plan) -> Plan:
+        notices = StoreNotices(self.place, plan.before)
+        if not plan.request.memory_only:
+            self.stores[plan.before.store] = plan.after.for_request(Request())
+            self.report.add(*notices.note_state())
+        self.report.add(*notices.applied(plan.verdict, self.verb(plan.request)))
+        return plan
+
+    def finish(self, source: str = "agent") -> None:
+        pass
+
+
+@contextmanager
+def open_vault(places: Sequence[Place], commit: bool = True) -> Iterator[OpenVault]:
+    """Lock the vault of these places, and mend what a killed git of ours has left in it.
+
+    Unless we are to commit, no repository is created and git need not be installed.
     """
     vault = places[0].vault_dir
     for place in places:
-        place.require_vault()
+        place.vault.require_mounted()
     with lock_folder(vault, places[0].profile.root_profile.state_dir / "vault-lock"):
         repo = None
         if commit or which(git_program()):
@@ -7611,9 +8174,55 @@ def open_vault(places: Sequence[Place], commit: bool = True) -> Iterator[Repo | 
         if repo:
             repo.require_settled()
             GitWriteGuard(repo).recover()
-        yield repo
+        yield OpenVault(repo, commit)
         if repo and commit:
             repo.pack_objects()
+
+
+@contextmanager
+def lock_place(place: Place, folders: Iterable[Path]) -> Iterator[None]:
+    """Keep our other runs out of a profile, and clear away what a killed one left in `folders`."""
+    with place.profile.run_lock():
+        place.records.reload()  # Another run may have changed these while we waited.
+        place.profile.reload_masks()
+        for folder in [*place.profile.written_folders(), *folders]:
+            clear_temporaries(folder)
+        yield
+
+
+@contextmanager
+def changing(
+    place: Place,
+    stores: Iterable[Store],
+    report: Report,
+    *,
+    dry_run: bool = False,
+    sync_as: Request | None = None,
+    vault: OpenVault | None = None,
+    memory_only: bool = False,
+) -> Iterator[Transaction]:
+    """Open a change: take the locks, sync these stores, yield, and commit what was done.
+
+    A store that cannot be synced is reported, and raises when it is used. `vault` is for a caller
+    that has opened it for several places. With `memory_only`, the vault is left alone.
+    """
+    with ExitStack() as stack:
+        if memory_only or dry_run:
+            vault = OpenVault(None if memory_only else place.vault.find_repo())
+        vault = vault or stack.enter_context(open_vault([place]))
+        if not memory_only:
+            place.vault.require_ready(vault.repo)
+        if not dry_run:
+            in_vault = [] if memory_only else [place.profile_dir, place.archive_dir]
+            stack.enter_context(lock_place(place, in_vault))
+        if vault.repo:
+            report.add(*PlaceNotices(place).repository(vault.repo))
+        found = [] if memory_only else place.stores.readable()
+        transaction = (DryRun if dry_run else Transaction)(place, vault, report, found)
+        if not memory_only:
+            stack.callback(transaction.finish)
+        report.each(stores, partial(transaction.sync, request=sync_as))
+        yield transaction
 
 
 # ==================================================================================================
@@ -7631,7 +8240,7 @@ class Sharing:
         self.unread: dict[Place, SyncError] = {}
         for each in self.places:
             try:
-                if ledger := each.ledger():
+                if ledger := each.vault.ledger():
                     ledger.require_within_reach(
                         map(self.own_ledger, MEMORIES), each.profile_dir / LEDGER
                     )
@@ -7640,7 +8249,7 @@ class Sharing:
                 self.unread[each] = SyncError.of(error)
         own = self.ledgers.get(place)
         in_ledger = own.stores if own and own.machine == place.machine else ()
-        names = place.sharing().stores or in_ledger
+        names = place.records.sharing().stores or in_ledger
         self.stores = [store for store in MEMORIES if store.name in names]
         self.expects_others = bool(self.stores) or len(self.places) > 1
 
@@ -7650,8 +8259,7 @@ class Sharing:
     def record(self, store: Store, store_ledger: StoreLedger) -> None:
         last = self.own_ledger(store)
         if store_ledger != last or list(store_ledger.entries) != list(last.entries):
-            self.file.put(store_ledger, store.name)
-            self.file.save()
+            self.file.save(store_ledger, store.name)
 
     def incoming(
         self, stores: Iterable[Comparison], by_hand: Import | None = None
@@ -7662,52 +8270,47 @@ class Sharing:
                 exchange = Exchange(
                     comparison, self.own_ledger(comparison.store), self.ledgers.values()
                 )
-                approved = bool(by_hand) or not self.place.profile.needs_approval
+                approved = bool(by_hand) or not self.place.profile.config.needs_approval
                 request = exchange.request(by_hand or Import(), approved)
-                yield exchange, self.place.judge(comparison, request)
+                yield exchange, judge(self.place, comparison, request)
 
     def run(
-        self, transaction: Transaction, stores: Iterable[Store], by_hand: Import | None = None
+        self, change: Transaction, stores: Iterable[Store], by_hand: Import | None = None
     ) -> None:
         """Take in what the others have changed in these stores, and tell them of ours."""
-        for store in transaction.usable(store for store in stores if store in self.stores):
-            with transaction.report.guard():
-                self.take_in(transaction, store, by_hand)
-        self.publish(transaction.pages)
+        for comparison in change.usable(store for store in stores if store in self.stores):
+            with change.report.guard():
+                self.take_in(change, comparison, by_hand)
+        change.write(self.publish, change.pages)
         unread = list(self.unread_notices())
-        again = [notice for notice in unread if notice.key in self.place.sharing().unread]
-        transaction.report.add(*again)  # The first time, it may still have been on its way.
-        self.place.record_sharing(unread=[notice.key for notice in unread])
+        again = [notice for notice in unread if notice.key in self.place.records.sharing().unread]
+        change.report.add(*again)  # The first time, it may still have been on its way.
+        self.place.records.put_sharing(unread=[notice.key for notice in unread])
 
-    def take_in(self, transaction: Transaction, store: Store, by_hand: Import | None) -> None:
-        for exchange, verdict in self.incoming([transaction.stores[store]], by_hand):
-            applied, order = list[Change](), exchange.comparison.hermes
-            self.record(store, exchange.ledger_after(applied, order))
-            for machine, changes in exchange.by_machine(verdict.applied).items():  # A commit each.
-                plan = transaction.change(store, Patch(changes, machine))
+    def take_in(self, change: Transaction, comparison: Comparison, by_hand: Import | None) -> None:
+        """Apply the other machines' changes to one store, in one commit for each machine."""
+        store, notices = comparison.store, StoreNotices(self.place, comparison)
+        for exchange, verdict in self.incoming([comparison], by_hand):
+            applied, order = list[Change](), comparison.hermes
+            change.write(self.record, store, exchange.ledger_after(applied, order))
+            for machine, changes in exchange.by_machine(verdict.applied).items():
+                plan = change.apply(store, Patch(changes, f"share {machine}"))
                 applied, order = [*applied, *plan.verdict.applied], plan.verdict.entries
-                self.record(store, exchange.ledger_after(applied, order))
-            notices = StoreNotices(self.place, exchange.comparison)
-            transaction.report.add(*notices.held_from_others(verdict), *notices.unscanned(verdict))
-            transaction.report.add(*map(notices.rivals, exchange.rivals(self.own_ledger(store))))
+                change.write(self.record, store, exchange.ledger_after(applied, order))
+            change.report.add(*notices.held_from_others(verdict), *notices.unscanned(verdict))
+            change.report.add(*map(notices.rivals, exchange.rivals(self.own_ledger(store))))
             if not exchange.last.counters and (lost := lost_entries(applied)):
-                transaction.report.add(notices.lost_on_joining(lost))
+                change.report.add(notices.lost_on_joining(lost))
 
     def publish(self, pages: PageWriter) -> None:
         """Bring our ledger up to date. One that was only laid out anew stays as it is."""
         place, found = self.place, self.ledgers.get(self.place)
         stores = {store.name: self.own_ledger(store).published() for store in self.stores}
         ledger = Ledger(place.machine or FIRST, timestamp(time.time()), stores)
-        if found and found._replace(changed=ledger.changed) == ledger:
-            return
-        if pages.committer.repo:
-            place.require_encryption(pages.committer.repo, LEDGER)
-        fingerprint, last = f"s{digest([ledger.machine, stores])}", place.page_record().ledger
-        stamp = pages.next_stamp(
-            LEDGER, PageStamp.read(place.read_inside(LEDGER)), fingerprint, last
-        )
-        if stamp and pages.write({LEDGER: stamp.render(LEDGER, ledger.body())}, ours=[LEDGER]):
-            pages.record(ledger=fingerprint)
+        if not (found and found._replace(changed=ledger.changed) == ledger):
+            pages.refresh(
+                LEDGER, f"s{digest([ledger.machine, stores])}", ledger.body, ours=[LEDGER]
+            )
 
     def forget(self, pages: PageWriter, store: Store, texts: Collection[str]) -> None:
         """Count these texts as removed, and keep nothing of them but their keys."""
@@ -7729,6 +8332,15 @@ class Sharing:
                 yield Notice(Kind.FILE, Level.ATTENTION, problem, error.remedy, error.where, key)
 
 
+def erase_records(
+    change: Transaction, store: Store, texts: Collection[str], quotes: Callable[[str], bool]
+) -> None:
+    """Take entries out of all our records and the ledger. `quotes` recognises an excerpt."""
+    Sharing(change.place).forget(change.pages, store, texts)
+    change.place.records.erase(store, texts, quotes)
+    UndoRecords(change.place).erase(store, texts)
+
+
 # ==================================================================================================
 # Backup
 # ==================================================================================================
@@ -7747,11 +8359,13 @@ class SkillVersion(NamedTuple):
     def all_at(place: Place, repo: Repo | None = None, commit: str = "") -> list[SkillVersion]:
         def read(name: str) -> bytes | None:
             if repo is None:
-                return place.read_inside(name)
+                return place.vault.read(name)
             repo.require_filters([place.profile_dir / name])
-            return repo.show(commit, place.profile_dir / name)
+            return repo.history.file_at(commit, place.profile_dir / name)
 
-        return [SkillVersion(place, s, read) for s in place.inventory(read).skills if s.copy]
+        return [
+            SkillVersion(place, s, read) for s in place.vault.skills_index(read).skills if s.copy
+        ]
 
     @staticmethod
     def find(place: Place, name: str, version: str | None) -> SkillVersion:
@@ -7775,12 +8389,12 @@ class SkillVersion(NamedTuple):
     @staticmethod
     def candidates(place: Place, name: str, version: str | None) -> Iterator[list[SkillVersion]]:
         if version:
-            repo = place.require_repo()
-            yield SkillVersion.all_at(place, repo, place.find_commit(repo, version, name))
+            notes = place.history(STORES, place.profile_dir / "skills")
+            yield SkillVersion.all_at(place, notes.history.repo, notes.commit_named(version, name))
             return
         yield SkillVersion.all_at(place)
-        if found := place.find_repo():
-            removals = found.versions(
+        if found := place.vault.find_repo():
+            removals = found.history.versions(
                 [place.profile_dir / "skills"], "--no-merges", "--diff-filter=D"
             )
             for commit in unique(removal.commit for removal in removals):
@@ -7895,18 +8509,16 @@ class SkillRestore:
             if Masks.any_unresolved(*([decode_leniently(f[name])] for f in (self.files, self.old))):
                 yield name, UNRESOLVED
         texts = {name: self.to_screen(name) for name in written if not trust}
-        for name, reasons in zip(texts, screen(self.place, SOUL, [*texts.values()], self.report)):
-            if name.endswith(SKILL_FILE):
-                reasons += InstalledSkills.inline_shell(texts[name])
-            if reasons:
-                yield name, Hold("screened", ", ".join(reasons), READ_AND_TRUST)
+        in_skill = [text for name, text in texts.items() if name.endswith(SKILL_FILE)]
+        findings = screen(self.place, SOUL, texts.values(), self.report, in_skill)
+        yield from ((name, Hold.screened(findings[t])) for name, t in texts.items() if findings[t])
 
     def is_allowed(self, trust: bool) -> bool:
         self.require_own_folder()
         holds, copies = list(self.holds(trust)), self.listed.copies()
         for name, hold in holds:
             problem, remedy = f"held for {copies[name]}: {hold.cause}.", f"{hold.remedy}."
-            self.report.add(Notice(Kind.HELD, Level.ATTENTION, problem, remedy, self.label))
+            self.report.hold(self.label, problem, remedy)
         return not holds
 
     def write(self) -> None:
@@ -7946,7 +8558,7 @@ class SkillRestore:
         if not self.exists:
             return f"To undo, delete {self.folder}"
         kept = f"The files that were replaced are in {self.backups}"
-        present = [s.stem for s in self.place.inventory().skills if self.listed.is_same(s)]
+        present = [s.stem for s in self.place.vault.skills_index().skills if self.listed.is_same(s)]
         if not repo or not present:
             return kept
         version = "--skill", present[0], "--from", repo.resolve("HEAD"), "--trust"
@@ -7955,24 +8567,19 @@ class SkillRestore:
 
 def restore_skill(place: Place, options: argparse.Namespace) -> Report:
     report, installed = Report(), InstalledSkills(place.profile)
-    place.ready_repo()
+    place.vault.require_ready(place.vault.find_repo())
     source = place.machines.named(options.machine)
     version = SkillVersion.find(source, options.skill, getattr(options, "from"))
     restore = SkillRestore(place, version, installed, installed.read(), report)
-    if not restore.due or not restore.is_allowed(options.trust):
-        return report.conclude("Hermes already has that version. --from chooses another.")
-    if options.dry_run:
-        report.add(restore.notice("would restore"))
-        return report
-    with report.guard(), Transaction.open_alone(place, report) as sync:
-        report.each(STORES, sync.sync)
-        sync.finish()  # So git has the skill as it is now.
-        undo = restore.undo(sync.committer.repo)
-        restore.write()
-        report.add(restore.notice("restored"), Notice(Kind.UNDO, Level.INFO, undo))
-        sync.committer.source = "restore"
-        sync.finish()
-    return report.conclude()
+    if restore.due and restore.is_allowed(options.trust):
+        with report.guard(), changing(place, STORES, report, dry_run=options.dry_run) as change:
+            change.finish()  # So git has the skill as it is now.
+            undo = Notice(Kind.UNDO, Level.INFO, restore.undo(change.committer.repo))
+            change.write(restore.write)
+            report.add(restore.notice("would restore" if options.dry_run else "restored"))
+            change.write(report.add, NEW_SESSION, undo)
+            change.finish("restore")
+    return report.conclude("Hermes already has that version. --from chooses another.")
 
 
 class Rebuild:
@@ -7982,8 +8589,8 @@ class Rebuild:
         self.place, self.profile, self.report = place, place.profile, report
         self.dry_run, self.trust = options.dry_run, options.trust
         self.verb = "would add" if self.dry_run else "added"
-        place.require_folder()
-        self.inventory = place.inventory()
+        place.vault.require_folder()
+        self.inventory = place.vault.skills_index()
 
     def run(self) -> None:
         place, profile = self.place, self.profile
@@ -7992,12 +8599,9 @@ class Rebuild:
             if not profile.home.is_dir() and not self.dry_run:
                 return
         limits = {store: self.set_limit(store) for store in STORES}
-        with nullcontext() if self.dry_run else profile.run_lock():
-            if not self.dry_run:
-                for folder in place.home_folders():
-                    clear_temporaries(folder)
-            self.report.each(STORES, lambda store: self.fill(store, limits[store]))
-            self.add_skills()
+        with changing(place, (), Report(), dry_run=self.dry_run, memory_only=True) as change:
+            self.report.each(STORES, lambda store: self.fill(change, store, limits[store]))
+            self.add_skills(change)
         if hub := [skill.name for skill in self.inventory.skills if skill.origin == "hub"]:
             install = profile.hermes_command("skills", "install", "NAME")
             self.report.info(
@@ -8018,63 +8622,51 @@ class Rebuild:
 
     def set_limit(self, store: Store) -> int:
         """Return the limit that holds from now on. One that the home sets itself is only raised."""
-        profile, present = self.profile, self.profile.limit(store)
+        profile, present = self.profile, self.profile.config.limit(store)
         wanted = self.inventory.limits.get(store.name, present)
         size = store.size(store.parse(read_file(path := profile.memory_file(store)), path))
         if wanted > present or (size <= wanted < present == store.default_limit):
             self.hermes(profile, "config", "set", f"memory.{store.limit_key}", str(wanted))
-            profile.reload("configs")
-            return wanted if self.dry_run else profile.limit(store)
+            profile.config = ProfileConfig(profile)  # Hermes has changed the file.
+            return wanted if self.dry_run else profile.config.limit(store)
         return present
 
-    def fill(self, store: Store, limit: int) -> None:
-        place = self.place
-        comparison = place.compare(store, importing=True)
-        added = {change.new[0] for change in comparison.waiting if not change.old}
-        wanted = [
-            entry for entry in comparison.merged if entry in added or entry in comparison.hermes
-        ]
-        is_stock = (
-            store is SOUL
-            and comparison.hermes
-            and self.profile.hermes.is_stock(comparison.hermes[0])
-        )
-        if is_stock:
+    def fill(self, change: Transaction, store: Store, limit: int) -> None:
+        """Give a store the entries that only its note has. Hermes's stock SOUL is replaced."""
+        place, profile = self.place, self.profile
+        comparison = place.stores.compare(store, importing=True)
+        hermes, notices = comparison.hermes, StoreNotices(place, comparison)
+        added = {waiting.new[0] for waiting in comparison.waiting if not waiting.old}
+        wanted = [entry for entry in comparison.merged if entry in added or entry in hermes]
+        if is_stock := store is SOUL and hermes and profile.hermes.is_stock(hermes[0]):
             wanted = comparison.note.entries
         elif comparison.collided:
-            self.report.add(*StoreNotices(place, comparison).decisions())
-        if not set(wanted).difference(comparison.hermes):
+            self.report.add(*notices.decisions())
+        if not set(wanted).difference(hermes):
             return
-        request = Refill(wanted, keep=store.has_entries, trust=self.trust)
-        comparison = compare(place.read(store, memory_only=True)._replace(limit=limit))
-        plan = place.plan(comparison, request)
-        if not self.dry_run:
-            plan = Transaction.write_memory(place, plan)
-            for file in Backlog(place).files(store) if is_stock else ():
-                if (
-                    read_file(file) == comparison.snapshot.memory_data
-                ):  # Git has no use for that text.
-                    file.unlink()
-        notices, verdict = StoreNotices(place, comparison), plan.verdict
+        verdict = change.apply(store, Refill(wanted, store.has_entries, self.trust, limit)).verdict
+        if is_stock:  # Git has no use for that text.
+            change.write(change.backlog.clear, store, comparison.snapshot.memory_data)
         if verdict.applied:
             what = count(len(verdict.applied), "entry") if store.has_entries else "its text"
             self.report.add(notices.notice(Kind.APPLIED, Level.INFO, f"{self.verb} {what}"))
-        self.report.add(*notices.unscanned(verdict))
-        self.report.add(*notices.held(verdict, "It stays in the note."))
+        self.report.add(
+            *notices.unscanned(verdict), *notices.held(verdict, "It stays in the note.")
+        )
         if (size := store.size(wanted)) > max(limit, self.inventory.limits.get(store.name, 0)):
-            command = self.profile.hermes_command(
+            command = profile.hermes_command(
                 "config", "set", f"memory.{store.limit_key}", str(size)
             )
             self.report.info(f"To make room for it all, run this, then rebuild again: {command}")
 
-    def add_skills(self) -> None:
+    def add_skills(self, change: Transaction) -> None:
         """Add the custom skills that the profile lacks. `init` writes the one that is ours."""
         installed = InstalledSkills(self.profile)
         skills = installed.read()
 
         def add(version: SkillVersion) -> None:
             restore = SkillRestore(self.place, version, installed, skills, self.report)
-            if version.listed.name == AGENT_SKILL_NAME and OUR_LABEL in restore.files[SKILL_FILE]:
+            if version.listed.name == installed.OURS and OUR_LABEL in restore.files[SKILL_FILE]:
                 return
             if restore.exists and restore.due:
                 command = self.place.command("restore", "--skill", version.listed.stem)
@@ -8083,12 +8675,11 @@ class Rebuild:
                     f"{restore.label}: Hermes has another version, which stays. {remedy}"
                 )
             elif restore.due and restore.is_allowed(self.trust):
-                if not self.dry_run:
-                    restore.write()
+                change.write(restore.write)
                 self.report.add(restore.notice(self.verb))
 
         custom = [skill for skill in self.inventory.skills if skill.copy]
-        self.report.each((SkillVersion(self.place, s, self.place.read_inside) for s in custom), add)
+        self.report.each((SkillVersion(self.place, s, self.place.vault.read) for s in custom), add)
         listed = {Path(skill.copy).name for skill in custom}
         found = (
             name for name in list_folder(self.place.profile_dir / "skills") if name.endswith(".md")
@@ -8165,7 +8756,10 @@ class Selection(NamedTuple):
         ]
 
     def place_of(self, profile: Profile) -> Place:
-        vault, folder = profile.find_vault(self.vault), profile.find_folder(self.folder)
+        vault, folder = (
+            profile.config.find_vault(self.vault),
+            profile.config.find_folder(self.folder),
+        )
         options = {
             "hermes_home": self.hermes_home and profile.root,
             "profile": profile.name_in_commands,
@@ -8198,7 +8792,7 @@ class Selection(NamedTuple):
             profiles = chosen.all_profiles() if self.all_profiles else [chosen]
         places = report.each(profiles, self.place_of)
         is_chosen = self.profile or self.all_profiles
-        if places and not is_chosen and (others := places[0].other_profiles()):
+        if places and not is_chosen and (others := places[0].vault.other_profiles()):
             report.add(left_out(others, Level.INFO))
         return places
 
@@ -8429,11 +9023,11 @@ class Joining:
             return
         if not is_renaming and place.machines.identity():
             return
-        with open_vault([place]) as repo:
-            is_current = not (repo and pull and Remote.name_for(repo))
+        with open_vault([place]) as (repo, _):
+            is_current = not (repo and pull and repo.remote())
             if repo and not is_current:
                 with suppress(SyncError, OSError):  # The sync reports that.
-                    Pull(Remote(repo), [place.tool_dir]).run()
+                    Pull(repo.require_remote(), [place.tool_dir]).run()
                     is_current = True
             own = self.choose(is_current)
             make_folder(own.machine_dir)
@@ -8443,7 +9037,7 @@ class Joining:
     @staticmethod
     def become(place: Place, report: Report) -> None:
         """Make this home a place's machine. `.env` has the name too, in case records are lost."""
-        report.info(*place.profile.root_profile.set_env(MACHINE_KEY, place.machine))
+        report.info(*place.profile.root_profile.config.set_env(MACHINE_KEY, place.machine))
         place.machines.record_identity()
 
     @staticmethod
@@ -8463,7 +9057,7 @@ class Joining:
         stores = [store.name for store in MEMORIES if store.name in ledger.stores]
         flags = ["--share-only", *stores] if len(stores) == 1 else ["--share"]
         with suppress(SyncError):
-            if (repo := place.find_repo()) and Remote.name_for(repo):
+            if (repo := place.vault.find_repo()) and repo.remote():
                 flags += ["--pull", "--push"]
         return flags
 
@@ -8495,7 +9089,8 @@ class Joining:
         if place.machines.identity() or not place.is_first:
             return True
         return any(
-            Place(p, place.vault_dir, place.tool_dir, {}).sharing().has_twin for p in self.profiles
+            Place(p, place.vault_dir, place.tool_dir, {}).records.sharing().has_twin
+            for p in self.profiles
         )
 
     def lacking_profiles(self) -> Iterator[str]:
@@ -8512,7 +9107,9 @@ class Joining:
         """Tell whether any of a machine's notes is from this home. None if there are no notes."""
         notes = [(s, folder / f"{s}.md") for folder in place.profile_folders() for s in MEMORIES]
         names = [(store, Revision.named_in(read_vault_file(note))) for store, note in notes]
-        files = [place.revision_file(s, name).name for s, name in names if Revision.is_name(name)]
+        files = [
+            place.records.revision_file(s, name).name for s, name in names if Revision.is_name(name)
+        ]
         ours = ((p.revisions / file).exists() for p in self.profiles for file in files)
         return any(ours) if files else None
 
@@ -8537,6 +9134,11 @@ PUSHES = 5  # How often a push is tried while other machines get in first.
 def given_options(options: argparse.Namespace) -> dict[str, Any]:
     """Return the options that have a value."""
     return {name: value for name, value in vars(options).items() if value is not None}
+
+
+def options_as(kind: type[Record], options: argparse.Namespace) -> Record:
+    """Return the options that a NamedTuple has fields for. Those not given get its defaults."""
+    return record_of(kind, given_options(options))
 
 
 class SyncOptions(NamedTuple):
@@ -8588,27 +9190,28 @@ class Sync:
         if self.options.quiet:
             alerts, report = Alerts.condense(report.notices, list(self.reports)), Report()
             report.add(*alerts)
-        return report.conclude()
+        return report
 
     def sync_vault(self, places: list[Place]) -> None:
         """Sync the places of one vault. Trouble with the remote never stops the local part."""
         options, folders = self.options, {place.tool_dir for place in places}
-        with open_vault(places, options.commit) as repo:
+        with open_vault(places, options.commit) as vault:
+            repo = vault.repo
             if repo and (options.whole_vault or options.pull or options.push):
                 with self.opening.guard():
                     self.commit_rest(repo, places)
             may_push = self.pull(repo, places) if repo and options.pull else True
             for place in places:
                 place.synced_with = places
-                self.sync_place(place, repo)
+                self.sync_place(place, vault)
             if repo and options.push and may_push:
                 with self.closing.guard():
-                    self.push(Remote(repo), folders)
+                    self.push(repo.require_remote(), folders)
 
     @staticmethod
     def keep_versions(place: Place) -> None:
         """Keep the memory of a place that could not be synced, unless its vault never existed."""
-        if place.record or place.vault_dir.is_dir():
+        if place.records.file or place.vault_dir.is_dir():
             with place.profile.run_lock():
                 for store in STORES:
                     Backlog(place).add(store)
@@ -8633,7 +9236,7 @@ class Sync:
         sharing = {
             p.tool_dir: p
             for p in places
-            if p.sharing().stores or os.path.isdir(p.tool_dir / MACHINES)
+            if p.records.sharing().stores or os.path.isdir(p.tool_dir / MACHINES)
         }
         for top, place in sharing.items():
             edited = repo.changed(top).items()
@@ -8644,60 +9247,57 @@ class Sync:
             if status != IGNORED and not re.fullmatch(IN_TRANSIT, path.name)
         }
         subject = f"Vault: {count(len(files), 'other file')}"
-        if files and repo.commit(files, subject, "vault", slow=True):
+        if files and commit_files(repo, files, subject, "vault", slow=True):
             self.opening.info(f"Committed: {subject}")
 
     def pull(self, repo: Repo, places: list[Place]) -> bool:
         """Commit our folders, and merge the upstream. Returns whether that merge worked."""
         for place in places:
             if any(map(Backlog(place).files, STORES)):  # Those versions have to come first.
-                self.sync_place(place, repo)
+                self.sync_place(place, OpenVault(repo))
                 continue
-            with self.opening.guard(), Transaction.open(place, repo, self.opening) as transaction:
-                transaction.committer.commit()
+            with self.opening.guard(), changing(place, (), self.opening, vault=OpenVault(repo)):
+                pass  # Its end commits the owner's edits.
         with self.opening.guard():
-            remote = Remote(repo)
+            remote = repo.require_remote()
             if Pull(remote, {place.tool_dir for place in places}).run():
                 self.opening.info(f"Pulled from {remote.name}.")
             return True
         return False
 
-    def sync_place(self, place: Place, repo: Repo | None) -> None:
+    def sync_place(self, place: Place, vault: OpenVault) -> None:
         report = self.reports.setdefault(place, Report())
-        opening = Transaction.open(place, repo, report, self.options.commit)
-        with report.guard(), opening as transaction:
-            for notice in two_homes_notices(place, transaction.stores.values()):
-                place.record_sharing(has_twin=True)
+        with report.guard(), changing(place, STORES, report, vault=vault) as change:
+            for notice in two_homes_notices(place, change.found):
+                place.records.put_sharing(has_twin=True)
                 report.add(notice)
-            report.each(STORES, transaction.sync)
             if self.options.two_way:
-                synced = transaction.usable(MEMORIES)
-                report.each(synced, partial(self.import_unattended, transaction))
+                report.each(change.usable(MEMORIES), partial(self.import_unattended, change))
             with report.guard():
-                self.share(transaction)
-            self.stores[place] = transaction.finish()
+                self.share(change)
+            self.stores[place] = change.usable(STORES)
 
-    def share(self, transaction: Transaction) -> None:
-        place, stores = transaction.place, self.options.shared
+    def share(self, change: Transaction) -> None:
+        """Exchange entries with the other machines or, for --no-share, withdraw our ledger."""
+        place, stores = change.place, self.options.shared
         if stores:
-            place.record_sharing(stores=[store.name for store in stores])
-            Sharing(place).run(transaction, stores)
+            place.records.put_sharing(stores=[store.name for store in stores])
+            Sharing(place).run(change, stores)
         elif self.options.share is False and Sharing(place).stores:
-            transaction.pages.write({LEDGER: None}, ours=[LEDGER])
-            place.record_sharing(stores=[])
+            change.pages.write({LEDGER: None}, ours=[LEDGER])
+            place.records.put_sharing(stores=[])
 
     @staticmethod
-    def import_unattended(transaction: Transaction, store: Store) -> None:
-        place, comparison = transaction.place, transaction.stores[store]
-        if (
-            not comparison.waiting_count or comparison.needs_decision
-        ):  # That has a notice of its own.
-            return
-        notices, approval = StoreNotices(place, comparison), place.profile.needs_approval
+    def import_unattended(change: Transaction, comparison: Comparison) -> None:
+        """Import a store's waiting edits, or say why --two-way leaves them."""
+        if not comparison.waiting_count or comparison.needs_decision:
+            return  # A decision has a notice of its own.
+        notices = StoreNotices(change.place, comparison)
+        approval = change.place.profile.config.needs_approval
         if approval or comparison.pauses:
-            transaction.report.add(notices.paused(approval))
+            change.report.add(notices.paused(approval))
         else:
-            transaction.change(store, UnattendedImport(), if_held=notices.by_hand())
+            change.apply(comparison.store, UnattendedImport(), if_held=notices.by_hand())
 
     def to_say(self, place: Place, failed: bool) -> list[Notice]:
         """Return what to print. The alerts of a failed run stay due, as its message is cut."""
@@ -8721,7 +9321,7 @@ class Sync:
 
 
 def sync_command(options: argparse.Namespace) -> Report:
-    sync, selection = Sync(record_of(SyncOptions, given_options(options))), Selection.of(options)
+    sync, selection = Sync(options_as(SyncOptions, options)), Selection.of(options)
     if sync.options.shared or selection.machine:
         Joining(selection, is_init=False).run(sync.options.pull, sync.opening)
     return sync.run(selection)
@@ -8729,12 +9329,6 @@ def sync_command(options: argparse.Namespace) -> Report:
 
 def export_command(options: argparse.Namespace) -> Report:
     return Sync(SyncOptions(commit=False)).run(Selection.of(options))
-
-
-def preview(place: Place, comparison: Comparison, request: Request) -> list[Notice]:
-    """Return what a request would do and what would be held, for --dry-run."""
-    verdict, notices = place.plan(comparison, request).verdict, StoreNotices(place, comparison)
-    return [*notices.applied(verdict, f"would {request.verb}"), *notices.held(verdict)]
 
 
 def nothing_to_import(places: Sequence[Place]) -> str:
@@ -8746,41 +9340,44 @@ def nothing_to_import(places: Sequence[Place]) -> str:
 
 def import_command(options: argparse.Namespace) -> Report:
     report, request = Report(), Import(options.force, options.trust)
-    stores = Store.chosen(options.store, STORES)
+    stores, dry_run = Store.chosen(options.store, STORES), options.dry_run
 
-    def preview_place(place: Place) -> None:
-        place.ready_repo()
-        found = report.each(stores, partial(place.compare, importing=True))
-        for comparison in found:
-            notices = StoreNotices(place, comparison)
-            report.add(*notices.note_state(), *notices.stray_text())
-            report.add(*preview(place, comparison, request))
-        for exchange, verdict in Sharing(place).incoming(found, request):
-            notices = StoreNotices(place, exchange.comparison)
-            report.add(*notices.applied(verdict, "would take from other machines"))
-            report.add(*notices.held_from_others(verdict))
+    def import_store(change: Transaction, comparison: Comparison) -> None:
+        if comparison.for_request(request).waiting_count:
+            change.apply(comparison.store, request)
+        report.add(*StoreNotices(change.place, comparison).stray_text())
 
-    def import_store(transaction: Transaction, store: Store) -> None:
-        comparison = transaction.stores[store].for_request(request)
-        if comparison.waiting_count:
-            transaction.change(store, request)
-        report.add(*StoreNotices(transaction.place, comparison).stray_text())
-
-    def perform(place: Place) -> None:
-        with Transaction.open_alone(place, report) as transaction:
-            report.each(stores, partial(transaction.sync, request=SyncBeforeImport()))
-            report.each(transaction.usable(stores), partial(import_store, transaction))
+    def import_place(place: Place) -> None:
+        with changing(place, stores, report, dry_run=dry_run, sync_as=SyncBeforeImport()) as change:
+            report.each(change.usable(stores), partial(import_store, change))
             with report.guard():
                 if (sharing := Sharing(place)).stores:
-                    sharing.run(transaction, stores, by_hand=request)
-            for comparison in transaction.finish():
-                if comparison.store in stores:
-                    report.add(*StoreNotices(place, comparison).fullness())
-        report.add(*PlaceNotices(place).conflict_copies())
+                    sharing.run(change, stores, by_hand=request)
+        if not dry_run:
+            for comparison in change.usable(stores):
+                report.add(*StoreNotices(place, comparison).fullness())
+            report.add(*PlaceNotices(place).conflict_copies())
 
     places = Selection.of(options).places(report)
-    report.each(places, preview_place if options.dry_run else perform)
+    report.each(places, import_place)
     return report.conclude(nothing_to_import(places))
+
+
+def read_version(place: Place, store: Store, name: str) -> tuple[list[str], bool]:
+    """Return the entries of a backup, a date or a commit, and whether they are Hermes's own."""
+    memories = place.profile.memory_file(store).parent
+    for path in (memories / name, expand(name)):
+        if os.path.isfile(path):
+            backed_up = store.parse_backup(read_file(path), path)
+            if path.parent.resolve() == memories.resolve():
+                return backed_up, True
+            return unique(map(place.profile.masks.reveal, backed_up)), False
+    notes = place.history(STORES)
+    data = notes.history.file_at(notes.commit_named(name, store), place.note(store))
+    if (entries := place.stores.old_entries(store, data)) is None:
+        remedy = f"See the versions with: {place.command('log', store)}"
+        raise SyncError(name, f"that version has no readable {store}.md", remedy)
+    return entries, False
 
 
 def restore_request(place: Place, comparison: Comparison, options: argparse.Namespace) -> Restore:
@@ -8789,7 +9386,7 @@ def restore_request(place: Place, comparison: Comparison, options: argparse.Name
         subject = f"{place.label(store)} (removed entries)"
         entry = place.history([store]).select_removed(comparison, selector, subject)
         return RestoreEntry(entry, options.trust)
-    entries, is_hermess_own = place.read_version(store, version)
+    entries, is_hermess_own = read_version(place, store, version)
     trust = options.trust or is_hermess_own
     if selector:
         return RestoreEntry(select(entries, selector, version), trust)
@@ -8809,20 +9406,10 @@ def restore_command(options: argparse.Namespace) -> Report:
     if (options.entry or options.keep) and not store.has_entries:
         raise UsageError(f"{store} has no entries: give --from alone")
     place, report = Selection.of(options).one_place(), Report()
-    place.require_folder()
-    comparison = place.compare(store)
-    request = restore_request(place, comparison, options)
-    for entry in set(comparison.hermes).intersection(request.returning.entries) - set(
-        comparison.merged
-    ):
-        report.add(StoreNotices(place, comparison).only_in_note(entry))
-    if options.dry_run:
-        place.ready_repo()
-        report.add(*preview(place, comparison, request))
-    else:
-        if_held = "It waits in the note." if store.has_entries else ""
-        with report.guard(), Transaction.between_syncs(place, store, report) as transaction:
-            transaction.change(store, request, if_held)
+    place.vault.require_folder()
+    request = restore_request(place, place.stores.compare(store), options)
+    with report.guard(), changing(place, STORES, report, dry_run=options.dry_run) as change:
+        change.apply(store, request, "It waits in the note." if store.has_entries else "")
     return report.conclude("Hermes already holds that.")
 
 
@@ -8933,7 +9520,7 @@ class StoreStatus(NamedTuple):
 
     @staticmethod
     def of(place: Place, comparison: Comparison) -> StoreStatus:
-        wrote = place.agent_wrote(comparison.store)
+        wrote = place.records.agent_wrote(comparison.store)
         days = None if wrote is None else max(int((time.time() - wrote) // DAY), 0)
         return StoreStatus(
             entries=len(comparison.hermes),
@@ -8942,7 +9529,7 @@ class StoreStatus(NamedTuple):
             waiting=comparison.waiting_count,
             unsynced=len(comparison.unsynced),
             days_since_agent_wrote=days,
-            enabled=place.profile.enabled(comparison.store),
+            enabled=place.profile.config.enabled(comparison.store),
         )
 
     def lines(self, name: str) -> Iterator[str]:
@@ -8970,19 +9557,19 @@ class PlaceView:
 
     def __init__(self, place: Place, report: Report) -> None:
         self.place, self.report = place, report
-        place.require_folder()
+        place.vault.require_folder()
 
     def compare(self, stores: Iterable[Store]) -> list[Comparison]:
-        return self.report.each(stores, partial(self.place.compare, importing=True))
+        return self.report.each(stores, partial(self.place.stores.compare, importing=True))
 
     def status(self) -> dict[str, object]:
         place, report, comparison = self.place, self.report, self.compare(STORES)
         report.add(*self.notices(comparison))
-        repo, commits = place.find_repo(), []
+        repo, commits = place.vault.find_repo(), []
         if repo:
             with report.guard():
                 repo.require_settled()
-            commits = repo.log(
+            commits = repo.history.log(
                 "%h %cs %s", "-3", "--", repo.pathspec(place.profile_dir)
             ).splitlines()
         stores = {each.store.name: StoreStatus.of(place, each) for each in comparison}
@@ -8992,7 +9579,7 @@ class PlaceView:
             name = exchange.comparison.store.name
             stores[name] = stores[name]._replace(incoming=len(exchange.changes))
             report.add(*StoreNotices(place, exchange.comparison).held_from_others(verdict))
-        last_sync = timestamp(place.record.saved_at) if place.record.saved_at else None
+        last_sync = timestamp(place.records.file.saved_at) if place.records.file.saved_at else None
         if any(status.waiting for status in stores.values()):
             report.needs_attention = True
 
@@ -9005,7 +9592,7 @@ class PlaceView:
             "machines": self.machines(sharing),
             "awaiting_approval": len(place.profile.staged),
             **self.staged(STORES),
-            "conflict_copies": place.conflict_copies(),
+            "conflict_copies": place.vault.conflict_copies(),
             "last_sync": last_sync,
             "commits": commits,
         }
@@ -9015,7 +9602,7 @@ class PlaceView:
             notices = StoreNotices(self.place, comparison)
             yield from notices.note_state()
             if not (comparison.frozen or comparison.mass_removal):
-                yield from notices.held(self.place.judge(comparison, Import()))
+                yield from notices.held(judge(self.place, comparison, Import()))
             if comparison.snapshot.last.pauses and comparison.pauses:
                 reasons = notices.pause_reasons()
                 yield notices.info(
@@ -9057,7 +9644,7 @@ class PlaceView:
     def diff(self, chosen: Sequence[Store]) -> dict[str, object]:
         place, report, found, stores = self.place, self.report, self.compare(chosen), {}
         for comparison in found:
-            verdict, notices = place.judge(comparison, Import()), StoreNotices(place, comparison)
+            verdict, notices = judge(place, comparison, Import()), StoreNotices(place, comparison)
             report.lines += self.diff_lines(comparison, verdict)
             report.add(*notices.note_state(), *notices.decisions(), *notices.stray_text())
             stores[comparison.store.name] = {
@@ -9147,21 +9734,19 @@ class Log:
     """What `log` finds in one place's history."""
 
     def __init__(self, place: Place, options: argparse.Namespace) -> None:
-        self.place, self.options = place, options
-        self.stores, text = Store.split_off(options.words, STORES)
-        self.history, self.piece = place.history(self.stores), fold(text)
+        self.place, self.options, self.skills_dir = place, options, place.profile_dir / "skills"
+        stores, text = Store.split_off(options.words, STORES)
+        self.notes = place.history(stores, *([self.skills_dir] if stores == STORES else []))
+        self.piece = fold(text)
 
     def describe(self, report: Report) -> dict[str, object]:
         events, skills = self.entry_events(), self.skill_events()
         if not self.options.json:
-            report.lines += self.lines(
-                [*map(self.entry_row, events)], [*map(self.skill_row, skills)]
-            )
+            report.lines += self.lines([*map(self.entry_row, events), *map(self.skill_row, skills)])
         rows = [
-            {"commit": version.commit, "time": timestamp(version.seconds), "store": store.name}
-            | Source(source).json()
-            | change.json()
-            for version, store, source, change in events
+            {"id": key, "commit": version.commit, "time": timestamp(version.seconds)}
+            | {"store": store.name, **source.json(), **change.json()}
+            for key, version, store, source, change in events
         ]
         return {"events": rows, "skills": [event._asdict() for event in skills]}
 
@@ -9172,7 +9757,7 @@ class Log:
     def entry_events(self) -> list[Event]:
         options, events = self.options, list[Event]()
         since = options.since.start if options.since else 0
-        for event in self.history.events():
+        for event in self.notes.events():
             change = event.change
             if len(events) == options.n or event.version.seconds < since - DAY:  # Clocks differ.
                 break
@@ -9192,12 +9777,10 @@ class Log:
         return [event._replace(change=change) for event, change in zip(events, changes)]
 
     def skill_events(self) -> list[SkillEvent]:
-        if self.stores != STORES:
-            return []
-        repo, top = self.history.repo, self.place.profile_dir / "skills"
+        top = f"{self.notes.history.repo.relative(self.skills_dir)}/"
         by_skill = defaultdict[tuple[str, str], dict[str, FileVersion]](dict)
-        for version in repo.versions([top], "--no-merges"):
-            name, _, file = version.path.removeprefix(f"{repo.relative(top)}/").partition("/")
+        for version in (each for each in self.notes.all_versions if each.path.startswith(top)):
+            name, _, file = version.path.removeprefix(top).partition("/")
             skill = name if file else name.removesuffix(".md")
             if self.piece in fold(skill) and self.is_in_period(version.seconds):
                 by_skill[version.commit, skill][file or SKILL_FILE] = version
@@ -9216,22 +9799,21 @@ class Log:
         return LogRow(commit, f"{to_the_minute(when)}  {commit}  {who}", list(lines))
 
     def entry_row(self, event: Event) -> LogRow:
-        version, store, source, change = event
-        when = timestamp(version.seconds)
-        return self.row(version.commit, when, store, source, *change_lines(change))
+        key, version, store, source, change = event
+        lines = list(change_lines(change))
+        lines[-1] += f"  (id {key})"
+        return self.row(version.commit, timestamp(version.seconds), store, source, *lines)
 
     def skill_row(self, event: SkillEvent) -> LogRow:
         files = f" ({excerpt(', '.join(event.files))})" if event.change == "edited" else ""
         line = f"  {SIGNS[event.change]} {event.skill}{files}"
         return self.row(event.commit, event.time, "skills", event.source, line)
 
-    def lines(self, entries: list[LogRow], skills: list[LogRow]) -> Iterator[str]:
-        rows = [*entries, *skills]
-        if entries and skills:
-            commits = self.history.repo.log("%H", "--date-order").split()
-            position = {commit[:8]: number for number, commit in enumerate(commits)}
-            rows.sort(key=lambda row: position.get(row.commit, 0))
-        for heading, of_commit in groupby(rows[: self.options.n], lambda row: row.heading):
+    def lines(self, rows: list[LogRow]) -> Iterator[str]:
+        """Yield the rows in the order of the history, under one heading for each commit."""
+        position = {each.commit: number for number, each in enumerate(self.notes.all_versions)}
+        rows = sorted(rows, key=lambda row: position[row.commit])[: self.options.n]
+        for heading, of_commit in groupby(rows, lambda row: row.heading):
             yield heading
             yield from (line for row in of_commit for line in row.lines)
 
@@ -9260,6 +9842,154 @@ def merge_driver_command(options: argparse.Namespace) -> Report:
     MergeDriver(repo).install([folder])
     report.info(f"Git now merges the notes in {folder} by entry.")
     return report
+
+
+# ==================================================================================================
+# Undo
+# ==================================================================================================
+
+CHANGES_LISTED = 10
+
+
+def record_of_event(notes: NoteHistory, event: Event) -> UndoRecord:
+    """Return what one event has changed, with the archive files that its commit moved for it."""
+    place, history, (key, version, store, source, change) = notes.place, notes.history, event
+    after = notes.entries(version.path, version.new) or []
+    kept = set(after).difference(change.new).union(change.old)
+    before = interleave(after, notes.before(version), kept, successors([change]))
+    titles = dict[str, str]()
+    for blob in (version.new, version.old):
+        if note := store.old_note(history.text(version.path, blob)):
+            titles |= note.revealed(place.profile.masks).titles()
+
+    def moved(blobs: Iterable[tuple[str, str]], entries: Sequence[str]) -> list[ArchiveFile]:
+        top, files = history.repo.top, []
+        for name, blob in blobs:
+            with suppress(SyncError):
+                files.append(ArchiveFile.parse(place, top / name, history.text(name, blob)))
+        return [f for f in files if f.store is store and set(f.note.entries) <= set(entries)]
+
+    in_commit = [each for each in notes.all_versions if each.commit == version.commit]
+    archived = moved(((v.path, v.new) for v in in_commit if not v.old), change.old)
+    unarchived = moved(((v.path, v.old) for v in in_commit if not v.new), change.new)
+    transition = Transition(before, after)
+    changes = [StoreChange(store, transition, transition, titles)]
+    return UndoRecord(key, version.seconds, source, changes, archived, unarchived)
+
+
+class Undoing:
+    """One `undo` of a command or an event."""
+
+    def __init__(self, place: Place, key: str, trust: bool) -> None:
+        self.place = place
+        place.vault.require_folder()
+        record = UndoRecords(place).load(key)
+        self.screened = not (record or trust)  # Hermes has had all that a record gives back to it.
+        if record is None:
+            notes = place.history(STORES, place.archive_dir)
+            if not (event := notes.event(key)):
+                remedy = f"See the last changes, with their ids: {place.command('undo')}"
+                raise SyncError(
+                    key, f"is no id of a change in the profile {place.profile.name}", remedy
+                )
+            record = record_of_event(notes, event)
+        self.record = record
+
+    def run(self, report: Report, dry_run: bool) -> None:
+        """Try it in a dry run first, so that nothing changes unless all can."""
+        self.require_not_forgotten()
+        with changing(self.place, STORES, trial := Report(), dry_run=True) as change:
+            self.reverse(change)
+        if trial.holds:
+            report.add(*trial.holds)
+            report.info("Nothing was undone.")
+            return
+        with changing(self.place, STORES, report, dry_run=dry_run) as change:
+            self.require_not_forgotten()  # A `forget` may have had the lock before us.
+            self.reverse(change)
+
+    def require_not_forgotten(self) -> None:
+        forgotten = self.place.records.forgotten()
+        if self.record.source == "forget" or any(
+            digest(e) in forgotten for e in self.record.returning()
+        ):
+            cause = "would bring back an entry that forget has taken"
+            raise SyncError(self.record.id, cause, "To have it again, type it into the note.")
+
+    def reverse(self, change: Transaction) -> None:
+        """Take the change back. Each entry reaches its new place before it leaves its old one."""
+        record, label = self.record, self.place.label("archive")
+        change.source = Undo.source
+        for file in record.archived:
+            if read_vault_file(file.path) not in (None, file.data):
+                remedy = "To bring it back as it is now, use promote."
+                change.report.hold(label, f"{file.path.name} has been edited since.", remedy)
+        present = {file.text for file in ArchiveFile.all_in(self.place, MEMORIES, Report())}
+        for file in record.unarchived:
+            if file.text not in present:
+                change.add_to_archive(file)
+                self.report_move(change, file, "back into")
+        for made in reversed(record.stores):
+            if change.apply(made.store, Undo(made, self.screened)).verdict.held:
+                return
+        for file in record.archived:
+            is_back = set(file.note.entries) <= set(change.comparison(file.store).hermes)
+            if is_back and read_vault_file(file.path) is not None:
+                change.remove_from_archive(file)
+                self.report_move(change, file, "out of")
+
+    @staticmethod
+    def report_move(change: Transaction, file: ArchiveFile, where: str) -> None:
+        verb = "would go" if change.is_dry else "went"
+        text = f"Entry {file.id} {verb} {where} the archive."
+        change.report.add(Notice(Kind.APPLIED, Level.INFO, text))
+        copies = {
+            "skill": "The skill {} keeps its copy.",
+            "hindsight": "The Hindsight bank {} keeps its copy.",
+        }
+        change.report.info(
+            *(copies[n].format(file.details[n]) for n in copies if n in file.details)
+        )
+
+
+def recent_changes(place: Place) -> list[UndoRecord]:
+    """Return the last changes, newest first: our commands, and the events that they lack."""
+    place.vault.require_folder()
+    records = [r for r in UndoRecords(place).all() if any(made.changes for made in r.stores)]
+    made = {(each.store, c) for record in records for each in record.stores for c in each.changes}
+    if place.vault.find_repo():
+        notes = place.history(STORES)
+        events = (
+            e for e in notes.events() if (e.store, e.change) not in made or e.source == "agent"
+        )
+        records += (record_of_event(notes, event) for event in islice(events, CHANGES_LISTED))
+    return sorted(records, key=lambda record: -int(record.seconds))[:CHANGES_LISTED]
+
+
+def recent_lines(place: Place) -> Iterator[str]:
+    masks = place.profile.masks
+    for record in recent_changes(place):
+        when = to_the_minute(timestamp(record.seconds))
+        stores = " and ".join(unique(place.label(made.store) for made in record.stores))
+        yield f"{record.id:<8}  {when}  {stores}, {Source(record.source).by_whom}"
+        changes = [(made.store, change) for made in record.stores for change in made.changes]
+        for store, change in changes[:UNFOLDED]:
+            yield f"  {SIGNS[change.kind]} {store.gist(change, masks)}"
+        if len(changes) > UNFOLDED:
+            yield f"  and {len(changes) - UNFOLDED:,} more"
+
+
+def undo_command(options: argparse.Namespace) -> Report:
+    report, selection = Report(), Selection.of(options)
+    if options.id:
+        with report.guard():
+            Undoing(selection.one_place(), options.id, options.trust).run(report, options.dry_run)
+        return report.conclude(f"Nothing of {options.id} is left to undo.")
+    for place in selection.places(report):
+        with report.guard():
+            if lines := list(recent_lines(place)):
+                report.lines += [*lines, f"To take one back: {place.command('undo', 'ID')}"]
+    return report if report.lines else report.conclude("No changes found.")
 
 
 # ==================================================================================================
@@ -9375,7 +10105,7 @@ class Hook:
     def is_approved(self, command: str) -> bool:
         switches = [self.config.top.get("hooks_auto_accept", Yaml()).text()]
         switches += [os.environ.get("HERMES_ACCEPT_HOOKS", "")]
-        switches += [self.profile.setting("HERMES_ACCEPT_HOOKS")]
+        switches += [self.profile.config.setting("HERMES_ACCEPT_HOOKS")]
         listed = read_json(self.profile.home / "shell-hooks-allowlist.json").get("approvals") or []
         approved = [(a.get("event"), a.get("command")) for a in listed if isinstance(a, dict)]
         return (self.EVENT, command) in approved or any(s.lower() in TRUTHS for s in switches)
@@ -9383,7 +10113,7 @@ class Hook:
 
 def set_up_agent_skill(place: Place, wanted: bool, report: Report) -> None:
     """Install the skill with which the agent uses its archive, or remove it."""
-    path, job = place.profile.home / f"skills/{AGENT_SKILL_NAME}/SKILL.md", Job.of(place)
+    path, job = place.profile.home / f"skills/{InstalledSkills.OURS}/SKILL.md", Job.of(place)
     old = read_file(path)
     if old is not None and OUR_LABEL not in old:
         raise SyncError(path, "is not our skill, so it was left alone", "Move it away.")
@@ -9392,8 +10122,8 @@ def set_up_agent_skill(place: Place, wanted: bool, report: Report) -> None:
             remedy = f"Put {job.archive_script.name} beside the engine, then run init again."
             raise SyncError(job.archive_script, "is missing, and the skill needs it", remedy)
         command = partial(job.command, job.archive_script, place)
-        text = AGENT_SKILL.format(name=AGENT_SKILL_NAME, search=command("search", "--screened"))
-        if not place.profile.needs_approval:  # Archiving would get round that.
+        text = AGENT_SKILL.format(name=InstalledSkills.OURS, search=command("search", "--screened"))
+        if not place.profile.config.needs_approval:  # Archiving would get round that.
             text += AGENT_SKILL_FOR_ROOM.format(archive=command("archive"))
         write_file(path, os.fsencode(text))
         report.info(f"Installed the agent's skill: {path}")
@@ -9408,14 +10138,14 @@ def set_up_vault(profiles: list[Profile], vault: Path, folder: str, report: Repo
     """Create the vault and record it in the first profile. Say which would look elsewhere."""
     make_folder(vault / folder)
     report.info(f"Vault: {vault}")
-    if not profiles[0].setting(VAULT_KEY):
-        report.info(*profiles[0].set_env(VAULT_KEY, str(vault)))
-    is_usual_vault = expand(profiles[0].setting(VAULT_KEY)).resolve() == vault
-    if folder != DEFAULT_FOLDER and is_usual_vault and not profiles[0].setting(FOLDER_KEY):
-        report.info(*profiles[0].set_env(FOLDER_KEY, folder))
+    if not profiles[0].config.setting(VAULT_KEY):
+        report.info(*profiles[0].config.set_env(VAULT_KEY, str(vault)))
+    is_usual_vault = expand(profiles[0].config.setting(VAULT_KEY)).resolve() == vault
+    if folder != DEFAULT_FOLDER and is_usual_vault and not profiles[0].config.setting(FOLDER_KEY):
+        report.info(*profiles[0].config.set_env(FOLDER_KEY, folder))
     for profile in profiles:
         with report.guard():
-            usual = profile.find_vault() / profile.find_folder()
+            usual = profile.config.find_vault() / profile.config.find_folder()
             if usual != vault / folder:
                 options = quoted("--vault", vault, "--folder", folder)
                 report.info(
@@ -9426,11 +10156,11 @@ def set_up_vault(profiles: list[Profile], vault: Path, folder: str, report: Repo
 
 def init_command(options: argparse.Namespace) -> Report:
     profile, report = Profile.choose(options.hermes_home, options.profile), Report()
-    vault = profile.find_vault(options.path or options.vault)
+    vault = profile.config.find_vault(options.path or options.vault)
     job = Job(profile, vault)
     earlier = job.saved_options()
     chosen = vars(earlier) | given_options(options)
-    folder = profile.find_folder(chosen["folder"])
+    folder = profile.config.find_folder(chosen["folder"])
     everyone = options.all_profiles or bool(earlier.all_profiles and not options.profile)
     selection = Selection(str(profile.root), profile.name, everyone, str(vault), folder)
     if options.share is not None:
@@ -9529,7 +10259,7 @@ class Doctor:
             yield notice._replace(fix=partial(path.chmod, mode & ~bits))
 
     def memory(self, store: Store) -> Comparison:
-        return compare(self.place.read(store, memory_only=True))
+        return compare(self.place.stores.read(store, memory_only=True))
 
     def memories(self) -> list[Comparison]:
         """Return Hermes's side of each store that can be read. Other checks report the rest."""
@@ -9593,18 +10323,13 @@ class Doctor:
 
     def check_memory_file(self, store: EntryStore) -> Iterator[Notice]:
         comparison = self.memory(store)
-        path, data, entries = (
-            comparison.snapshot.memory_path,
-            comparison.snapshot.memory_data,
-            comparison.hermes,
-        )
-        plan, text = self.place.plan(comparison, Repair()), decode(data, path)
-        problems = []
+        path, data = comparison.snapshot.memory_path, comparison.snapshot.memory_data
+        entries, text, problems = comparison.hermes, decode(data, path), []
         if data and data.startswith(BOM):
             problems.append(f"{path} starts with a BOM, so its first entry is blocked.")
         if text.strip() != DELIMITER.join(filter(None, map(str.strip, text.split(DELIMITER)))):
             problems.append(f"{path} has drift, so Hermes refuses replace and remove.")
-        fix = None if plan.memory_data is None else partial(self.repair, plan)
+        fix = partial(self.repair, store) if Repair().rewrites_anyway(comparison) else None
         is_tolerated = problems and self.profile.hermes.version >= (0, 22)
         if not is_tolerated:
             remedy = "Remove the stray § line or U+FEFF by hand."
@@ -9612,26 +10337,26 @@ class Doctor:
         if entries and entries[-1].endswith("\n§"):
             problem = f"{path} ends in a § line, which will garble the next entry."
             yield warning(problem, "Delete that line.")
-        if any(len(entry) > self.profile.limit(store) for entry in entries):
+        if any(len(entry) > self.profile.config.limit(store) for entry in entries):
             problem = f"{path} has one entry over the whole limit, which Hermes counts as drift."
             yield failure(problem, "Split it in the note and import, or raise the limit.")
 
-    def repair(self, plan: Plan) -> None:
-        """This needs no vault, so it works whatever else is wrong."""
-        with self.profile.run_lock():
-            Transaction.write_memory(self.place, plan)
+    def repair(self, store: Store) -> None:
+        """Write a memory file again. That needs no vault, so it works whatever else is wrong."""
+        with changing(self.place, (), Report(), memory_only=True) as change:
+            change.apply(store, Repair())
 
     def check_limits(self) -> Iterator[Notice]:
         for store in MEMORIES:
-            self.profile.limit(store)
+            self.profile.config.limit(store)
         yield from PlaceNotices(self.place).config()
-        self.profile.require_valid_yaml()
+        self.profile.config.require_valid_yaml()
 
     def check_notes(self) -> Iterator[Notice]:
         def check(store: Store) -> Iterator[Notice]:
-            return StoreNotices(self.place, self.place.compare(store)).decisions()
+            return StoreNotices(self.place, self.place.stores.compare(store)).decisions()
 
-        self.place.require_folder()
+        self.place.vault.require_folder()
         for store in STORES:
             yield from self.attempt(check, store)
 
@@ -9655,15 +10380,13 @@ class Doctor:
                     yield warning(problem, "Reword it in the note, then run import.")
 
     def check_credentials(self) -> Iterator[Notice]:
-        for comparison in self.place.readable():
+        for comparison in self.place.stores.readable():
             yield from StoreNotices(self.place, comparison).credentials()
-        if repo := self.place.find_repo():
+        if repo := self.place.vault.find_repo():
             ours = [self.place.profile_dir / name for name in list_folder(self.place.profile_dir)]
-            ours = [
-                path for path in {*ours, self.place.archive_dir} if path.name not in OTHER_PLACES
-            ]
+            ours = list(filter(self.place.owns, {*ours, self.place.archive_dir}))
             known = [value for value in self.profile.masks.values.values() if not value.isalpha()]
-            exposed = PlainVersions(repo, repo.versions(ours, "-m")).with_credentials(known)
+            exposed = repo.history.with_credentials(repo.history.versions(ours, "-m"), known)
             forget = self.place.command("forget", "OLD_VALUE", program=ARCHIVE_PROGRAM)
             for path, version in {version.path: version for version in exposed}.items():
                 problem = f"Git's history still has a credential: {path}, commit {version.commit}."
@@ -9671,7 +10394,7 @@ class Doctor:
                 yield warning(problem, f"Replace the credential. To take it out of git, {purge}")
 
     def check_repository(self) -> Iterator[Notice]:
-        repo = self.place.require_repo()
+        repo = self.place.vault.require_repo()
         repo.require_settled()
         guard = GitWriteGuard(repo)
         if guard.file.exists():
@@ -9686,23 +10409,22 @@ class Doctor:
             yield failure(f"{self.place.profile_dir} is git-ignored.", UNIGNORE)
 
     def check_filter(self) -> Iterator[Notice]:
-        if repo := self.place.find_repo():
-            ledger = [LEDGER] if self.place.sharing().stores else []
-            self.place.require_encryption(repo, ARCHIVE_FILES, ARCHIVE_INDEX, *ledger)
+        if repo := self.place.vault.find_repo():
+            ledger = [LEDGER] if self.place.records.sharing().stores else []
+            self.place.vault.require_encryption(repo, ARCHIVE_FILES, ARCHIVE_INDEX, *ledger)
             filtered = [note for note in map(self.place.note, MEMORIES) if repo.filters[note]]
-            if plain := repo.count_unencrypted(filtered):
-                versions = count(plain, "version")
+            if filtered and (plain := repo.history.unencrypted(repo.history.versions(filtered))):
+                versions = count(len({version.new for version in plain}), "version")
                 problem = f"The notes have a filter, but history has {versions} in plain text."
                 yield warning(problem, "Start a new history, as docs/privacy.md describes.")
 
     def check_remote(self) -> Iterator[Notice]:
-        repo = self.place.find_repo()
+        repo = self.place.vault.find_repo()
         if repo and repo.ask("remote"):
-            remote = Remote(repo)
+            remote = repo.require_remote()
             repo.git("ls-remote", remote.name, "HEAD")
-            if repo.count_unencrypted([self.place.tool_dir]) and (
-                address := remote.public_address()
-            ):
+            plain = repo.history.unencrypted(repo.history.versions([self.place.tool_dir]))
+            if plain and (address := remote.public_address()):
                 yield failure(f"The remote is public: anyone can read {address}", MAKE_PRIVATE)
 
     def check_copies(self) -> Iterator[Notice]:
@@ -9710,9 +10432,9 @@ class Doctor:
 
     def check_machines(self) -> Iterator[Notice]:
         sharing = Sharing(self.place)
-        yield from two_homes_notices(self.place, self.place.readable())
+        yield from two_homes_notices(self.place, self.place.stores.readable())
         yield from sharing.unread_notices()
-        if sharing.expects_others and (repo := self.place.find_repo()):
+        if sharing.expects_others and (repo := self.place.vault.find_repo()):
             yield from PlaceNotices.carriers(repo.git_dir)
 
 
@@ -10138,6 +10860,18 @@ COMMANDS = {
             "restore --skill deploy-blog --from yesterday",
         ],
     ),
+    "undo": Command(
+        undo_command,
+        "take back one change, and keep all that came after it",
+        [
+            Option.value(
+                "id", "ID", "a change's id (default: list the last few)", str.lower, nargs="?"
+            ),
+            Option.dry_run(),
+            Option.trust(),
+        ],
+        ["undo", "undo 9c01de --dry-run"],
+    ),
     "rebuild": Command(
         rebuild_command,
         "fill a new Hermes home from the vault",
@@ -10210,7 +10944,7 @@ SYNC = Program(
         "to set up": "demo init doctor merge-driver",
         "to keep Hermes and the vault in step": "sync import export",
         "to see what has changed": "status diff log",
-        "to get something back": "restore rebuild",
+        "to get something back": "undo restore rebuild",
     },
 )
 

@@ -204,13 +204,13 @@ def test_a_hook_that_hangs_after_the_commit_is_reported(synced, monkeypatch):
 
 def test_another_tools_commit_in_the_middle_of_a_run_is_no_error(synced, monkeypatch):
     synced.learn("Owns a cat")
-    change = engine.Transaction.change
+    change = engine.Transaction.apply
 
-    def commit_first(*arguments, **options):
-        synced.git("commit", "-am", "x")
-        return change(*arguments, **options)
+    def commit_first(transaction, *arguments):
+        transaction.write(synced.git, "commit", "-am", "x")
+        return change(transaction, *arguments)
 
-    monkeypatch.setattr(engine.Transaction, "change", commit_first)
+    monkeypatch.setattr(engine.Transaction, "apply", commit_first)
     synced.archive("archive", "USER", "cat")
     assert synced.subjects()[:2] == ["Archive: USER -1", "x"]
 

@@ -33,7 +33,7 @@ def test_env_files_read_as_hermes_reads_them(world, monkeypatch, encoding):
     for text in ENV_FILES:
         # Hermes loses the first line to a BOM, and we do not.
         (world.home / ".env").write_bytes(ENCODINGS[encoding](f"# Mine\n{text}"))
-        ours = engine.Profile(world.home, "default").recorded(KEY)
+        ours = engine.Profile(world.home, "default").config.setting(KEY)
         with monkeypatch.context() as patch:
             patch.setattr(os, "environ", dict(os.environ))
             load_hermes_dotenv(hermes_home=world.home)
@@ -75,7 +75,9 @@ def test_limits_read_as_hermes_reads_them(world, monkeypatch, encoding):
         from hermes_cli.config import load_config
 
         theirs = load_config()["memory"] or {"user_char_limit": 1375}
-        assert engine.Profile(home, "default").limit(engine.USER) == theirs["user_char_limit"], text
+        assert (
+            engine.Profile(home, "default").config.limit(engine.USER) == theirs["user_char_limit"]
+        ), text
 
 
 @pytest.mark.parametrize(

@@ -207,7 +207,7 @@ def test_a_sync_that_shares_is_finished_by_the_next(trio, at_every_fault):
 
 def test_a_write_that_the_faults_cannot_reach_is_noticed(shared, monkeypatch):
     shared(prepare)
-    monkeypatch.setattr(engine.Transaction, "prune_revisions", lambda _: Path("x").write_text("x"))
+    monkeypatch.setattr(engine.PlaceRecords, "prune_revisions", lambda _: Path("x").write_text("x"))
     with pytest.raises(AssertionError, match="a call got past the faults"):
         count_fault_points(SYNC, "sync")
 

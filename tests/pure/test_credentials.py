@@ -87,8 +87,8 @@ def masks_for(*texts, salt="one"):
 
 def test_hidden_text_has_no_credential_and_comes_back_whole():
     masks = masks_for(*ENTRIES)
-    hidden = list(map(masks.hide, ENTRIES))
-    assert find_credentials("\n".join(hidden + list(map(masks.blank, ENTRIES)))) == set()
+    hidden = list(map(masks.mask, ENTRIES))
+    assert find_credentials("\n".join(hidden + list(map(masks.redact, ENTRIES)))) == set()
     assert list(map(masks.reveal, hidden)) == ENTRIES
 
 

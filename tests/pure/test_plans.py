@@ -42,9 +42,11 @@ def found(base, hermes, note, store=USER, **more):
     return compare(snapshot._replace(**more))
 
 
-def plan(before, request, blocked=None):
+def plan(before, request, findings=None):
     proposal = request.propose(before)
-    verdict = request.judge(before, proposal, blocked or {}) if proposal else Verdict(before.hermes)
+    verdict = (
+        request.judge(before, proposal, findings or {}) if proposal else Verdict(before.hermes)
+    )
     return Planner(before, request, verdict).plan(NEW, "now")
 
 

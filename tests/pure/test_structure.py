@@ -111,4 +111,11 @@ def test_a_breach_is_found(check, code, name):
 def test_the_archive_script_imports_the_named_interface_and_no_more():
     imports = imports_in(ast.parse(ARCHIVE.read_text()))
     from_engine = [name for name, module in imports.items() if module == engine.__name__]
-    assert sorted(from_engine) == sorted(engine.ARCHIVE_INTERFACE)
+    assert sorted(from_engine) == sorted(engine.ARCHIVE_INTERFACE + engine.ARCHIVE_HELPERS)
+
+
+def test_the_archive_script_leaves_the_parts_of_a_transaction_alone():
+    nodes = ast.walk(ast.parse(ARCHIVE.read_text()))
+    attributes = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+    assert "apply" in attributes
+    assert attributes.isdisjoint({"committer", "pages", "backlog", "carry_out"})
