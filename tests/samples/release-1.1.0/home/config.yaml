@@ -1,0 +1,3 @@
+memory:
+  user_char_limit: 1375
+  memory_char_limit: 3000

@@ -1,0 +1,3 @@
+memory:
+  user_char_limit: 60
+  memory_char_limit: 2200
