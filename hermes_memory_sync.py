@@ -46,10 +46,12 @@ Each section uses only those above it. The pure ones touch no file, process or c
     Transaction         `changing`, the one way to make a change
     Sharing             Reading the other machines' ledgers, and writing our own
     Backup              Skills and whole profiles on their way back: `SkillRestore`, `Rebuild`
-    Jobs                The `Selection` of places, and the cron `Job` that syncs them
+    Options             The options that commands share, and the `Selection` of places
+    Jobs                The cron `Job`, and the scripts that it runs
     Joining             How a home gets a name among machines, and a folder of its own
     Commands            sync, export, import, restore, rebuild, status, diff, log, merge-driver
     Undo                undo
+    Installed things    What `init` sets up and `doctor` checks: scripts, cron entry, hook, skill
     Set-up              init, doctor
     Command line        Printing, options, demo, `main`
 
@@ -8691,45 +8693,110 @@ class Rebuild:
 
 
 # ==================================================================================================
-# Jobs
+# Options
 # ==================================================================================================
 
-SCHEDULE = "0 */6 * * *"
-PLATFORMS = words(
-    "telegram discord slack whatsapp signal matrix mattermost homeassistant dingtalk feishu wecom "
-    "wecom_callback weixin sms email webhook bluebubbles qqbot yuanbao"
+NO_OPTION = "\0"  # Marks a word that came after `--`.
+
+
+class Option:
+    """One option or positional argument, with what `add_argument` needs for it."""
+
+    def __init__(self, name: str, text: str, **settings: Any) -> None:
+        self.name, self.settings = name, {"help": text, **settings}
+
+    @property
+    def key(self) -> str:
+        """Return the name under which argparse keeps the value."""
+        return self.name.lstrip("-").replace("-", "_")
+
+    def argument(self, value: object) -> str:
+        """Return the word that gives the option this value on a command line."""
+        if value is True:
+            return self.name
+        return f"{self.name}={value:g}" if isinstance(value, float) else f"{self.name}={value}"
+
+    @staticmethod
+    def switch(name: str, text: str) -> Option:
+        return Option(name, text, action="store_true")
+
+    @staticmethod
+    def toggle(name: str, text: str) -> Option:
+        """Return a switch with a `--no-` form, so that `init` can tell "off" from "as before"."""
+        return Option(name, text, action=argparse.BooleanOptionalAction)
+
+    @staticmethod
+    def value(
+        name: str, metavar: str, text: str, convert: Callable[[str], object] = str, **settings: Any
+    ) -> Option:
+        """`convert` refuses a value by returning None or raising ValueError."""
+
+        def checked(word: str) -> object:
+            value = word.removeprefix(NO_OPTION)
+            with suppress(ValueError):
+                if value and (converted := convert(value)) is not None:
+                    return converted
+            raise argparse.ArgumentTypeError(f"cannot use {value!r}. Expected: {text}")
+
+        return Option(name, text, metavar=metavar, type=checked, **settings)
+
+    @staticmethod
+    def percent(name: str, text: str, **settings: Any) -> Option:
+        return Option.value(name, "PERCENT", text, percentage, **settings)
+
+    @staticmethod
+    def store(stores: Sequence[Store], **settings: Any) -> Option:
+        text = f"one of {', '.join(map(str, stores))}, in any letter case"
+        return Option.value("store", "STORE", text, partial(Store.named, among=stores), **settings)
+
+    @staticmethod
+    def json() -> Option:
+        return Option.switch("--json", "print JSON")
+
+    @staticmethod
+    def dry_run() -> Option:
+        return Option.switch("--dry-run", "show what would change, and change nothing")
+
+    @staticmethod
+    def trust() -> Option:
+        return Option.switch("--trust", "let through text that screening would hold")
+
+
+def given_options(options: argparse.Namespace) -> dict[str, Any]:
+    """Return the options that have a value."""
+    return {name: value for name, value in vars(options).items() if value is not None}
+
+
+def options_as(kind: type[Record], options: argparse.Namespace) -> Record:
+    """Return the options that a NamedTuple has fields for. Those not given get its defaults."""
+    return record_of(kind, given_options(options))
+
+
+PLACE_OPTIONS = (
+    Option.value("--vault", "PATH", f"the Obsidian vault (default: {VAULT_KEY})"),
+    Option.value(
+        "--folder", "NAME", f"our folder in the vault (default: {FOLDER_KEY}, or _hermes)"
+    ),
+    Option.value("--hermes-home", "PATH", "the Hermes home (default: HERMES_HOME, or ~/.hermes)"),
+    Option.value("--profile", "NAME", "one profile; the root is called default"),
+    Option.switch("--all-profiles", "every profile"),
+    Option.value("--machine", "NAME", f"a machine, by {A_NAME}", machine_name),
 )
-HOME_CHANNEL = r"""(?xm)
-    ^(?:export)? [ \t]* (?: (\w+)_HOME_(?:CHANNEL|ROOM|ADDRESS) [ \t]*[=:][ \t"']* [^\s"']
-                          | home_channel: )
-"""
-JOB_FLAGS = {
-    "two_way": "--two-way",
-    "pull": "--pull",
-    "push": "--push",
-    "whole_vault": "--whole-vault",
-    "share": "--share",
-}
-LAUNCHER = '''#!/usr/bin/env python3
-"""{purpose} Part of hermes-memory-sync: `init` writes this file."""
-
-import os
-import sys
-
-sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)))
-{settings}
-from hermes_memory_sync import main
-
-sys.exit(main(ARGUMENTS))
-'''
-RESCUE_STEP = f"""
-# This leaves its alerts to the sync, which runs whatever becomes of it.
-import subprocess
-
-ARCHIVE = os.path.join(sys.path[0], "{ARCHIVE_PROGRAM}.py")
-PLACE = [word for word in ARGUMENTS if word.startswith({{place}})]
-subprocess.run([sys.executable, ARCHIVE, "rescue", "--defer-alerts", *PLACE], capture_output=True)
-"""
+# The options of `sync` that `init` also takes, writes into the cron wrapper, and keeps.
+JOB_OPTIONS = (
+    Option.toggle("--two-way", "also import the vault's edits, where nothing is in doubt"),
+    Option.toggle("--pull", "merge the git upstream first"),
+    Option.toggle("--push", "push afterwards"),
+    Option.toggle("--whole-vault", "commit the rest of the vault too"),
+    Option.toggle("--share", "have one memory with the other machines that share this vault"),
+    Option.value(
+        "--share-only",
+        "STORE",
+        "share only USER, or only MEMORY",
+        partial(Store.named, among=MEMORIES),
+    ),
+    Option.percent("--warn-at", "fullness to alert at, from 1 to 100 (default: 90)"),
+)
 
 
 class Selection(NamedTuple):
@@ -8797,6 +8864,51 @@ class Selection(NamedTuple):
         return places
 
 
+# ==================================================================================================
+# Jobs
+# ==================================================================================================
+
+LAUNCHER = '''#!/usr/bin/env python3
+"""{purpose} Part of hermes-memory-sync: `init` writes this file."""
+
+import gc
+import os
+import sys
+
+gc.disable()  # A run is short.
+sys.dont_write_bytecode = False  # Or each run would compile the engine again.
+sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)))
+from hermes_memory_sync import main
+
+{settings}
+sys.exit(main(ARGUMENTS))
+'''
+RESCUE_STEP = """
+# The rescue has a process of its own, so that the sync runs whatever becomes of it. It prints
+# nothing, and leaves its alerts to the sync. A fork spares it the loading of the engine.
+RESCUE = ["rescue", "--defer-alerts", *(word for word in ARGUMENTS if word.startswith({place}))]
+try:
+    if not hasattr(os, "fork"):
+        import subprocess
+
+        script = os.path.join(sys.path[0], "{program}.py")
+        subprocess.run([sys.executable, script, *RESCUE], capture_output=True, timeout={limit})
+    elif child := os.fork():
+        os.waitpid(child, 0)
+    else:
+        try:
+            __import__("signal").alarm({limit})
+            for stream in (1, 2):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+            __import__("{program}").main(RESCUE)
+        finally:
+            os._exit(0)
+except Exception:
+    pass
+"""
+RESCUE_LIMIT = 60  # Seconds.
+
+
 class Job:
     """The cron job with which one profile syncs one vault, and its scripts."""
 
@@ -8820,8 +8932,6 @@ class Job:
         home = None if root == Profile.default_root() else root
         name = None if "--all-profiles" in self.arguments() else self.profile.name_in_commands
         return command_line(SYNC_PROGRAM, "init", self.vault, *more, hermes_home=home, profile=name)
-
-    # The scripts
 
     def programs(self) -> dict[Path, bytes]:
         """Return the programs that `init` installs. An engine that was copied alone has fewer."""
@@ -8859,145 +8969,25 @@ class Job:
     def saved_options(self) -> argparse.Namespace:
         """Return the wrapper's options that another `init` keeps."""
         parser = argparse.ArgumentParser(str(self.wrapper), add_help=False, allow_abbrev=False)
-        for flag in ("--all-profiles", *JOB_FLAGS.values()):
-            parser.add_argument(flag, action=argparse.BooleanOptionalAction)
-        parser.add_argument("--folder")
-        parser.add_argument("--share-only", type=partial(Store.named, among=MEMORIES))
-        parser.add_argument("--warn-at", type=percentage)
+        for option in (*JOB_OPTIONS, Option.switch("--all-profiles", ""), Option("--folder", "")):
+            parser.add_argument(option.name, **option.settings)
         return parser.parse_known_args(self.arguments())[0]
 
-    def render_wrapper(self, selection: Selection, options: Mapping[str, Any]) -> bytes:
-        arguments = [
-            "sync",
-            "--quiet",
-            *selection.arguments(),
-            *(flag for name, flag in JOB_FLAGS.items() if name in options),
-            *([f"--share-only={options['share_only']}"] if "share_only" in options else []),
-            *([f"--warn-at={options['warn_at']:g}"] if "warn_at" in options else []),
+    def render_wrapper(self, options: argparse.Namespace) -> bytes:
+        """Return the script that cron starts, with the places and `JOB_OPTIONS` that are given."""
+        place = Selection.of(options).arguments()
+        chosen = [
+            each.argument(value) for each in JOB_OPTIONS if (value := vars(options)[each.key])
         ]
-        lines = "".join(f"    {argument!a},\n" for argument in arguments)
+        lines = "".join(f"    {argument!a},\n" for argument in ["sync", "--quiet", *place, *chosen])
         settings = f'os.environ["HERMES_REAL_HOME"] = {str(real_home())!a}\n'
         settings += f"ARGUMENTS = [\n{lines}]\n"
         # `hermes cron create` refuses a line with "kill" (so "skills"), "hermes" and "gateway".
         settings = re.sub("(?i)k(?=ill)", lambda match: f"\\x{ord(match[0]):x}", settings)
         if self.archive_script in self.programs():
-            place = tuple(argument.partition("=")[0] for argument in selection.arguments())
-            settings += RESCUE_STEP.format(place=place)
+            names = tuple(argument.partition("=")[0] for argument in place)
+            settings += RESCUE_STEP.format(place=names, program=ARCHIVE_PROGRAM, limit=RESCUE_LIMIT)
         return LAUNCHER.format(purpose="Syncs one vault for cron.", settings=settings).encode()
-
-    def install(self, wrapper: bytes, report: Report) -> None:
-        scripts = {**self.programs(), self.wrapper: wrapper}
-        for path, data in scripts.items():
-            old = read_file(path)
-            if old is not None and OUR_LABEL not in old:
-                report.info(f"Your own {path.name} is kept as {back_up(path, old)}")
-            if path.is_symlink():  # Hermes runs only real files, and the link's target is not ours.
-                path.unlink()
-            if old != data or not path.exists() or stat.S_IMODE(path.stat().st_mode) != 0o700:
-                write_file(path, data, 0o700)
-        report.info(f"Installed in {self.scripts}: {', '.join(path.name for path in scripts)}")
-
-    # Hermes's list of jobs
-
-    def all_listed(self) -> list[dict[str, Any]]:
-        return list(read_json(self.profile.home / "cron/jobs.json").get("jobs", []))
-
-    def listed(self) -> dict[str, Any] | None:
-        for job in self.all_listed():
-            if os.path.basename(job.get("script") or "") == self.wrapper.name:
-                return job
-        return None
-
-    def listed_by_hand(self) -> dict[str, Any] | None:
-        """Return a job that starts us from a wrapper of the owner's."""
-        for job in self.all_listed():
-            script = read_file(self.scripts / job["script"]) if job.get("script") else None
-            if script and re.search(rb"hermes.memory.sync", script) and OUR_LABEL not in script:
-                return job
-        return None
-
-    def register(self, schedule: str | None, deliver: str | None) -> dict[str, Any]:
-        """Create or update the job. `hermes cron` exits 0 when it fails, so the list decides."""
-        if job := self.listed():
-            action = ["edit", job["id"], *([f"--schedule={schedule}"] if schedule else [])]
-        else:
-            slug = re.sub("[^A-Za-z0-9]+", "-", self.vault.name).strip("-").lower()
-            name = f"memory-sync-{slug or 'vault'}"
-            if any(other.get("name") == name for other in self.all_listed()):
-                name += f"-{self.wrapper.stem[-4:]}"
-            action = ["create", schedule or SCHEDULE, f"--name={name}"]
-        action += ["--no-agent", f"--script={self.wrapper.name}"]
-        if deliver:
-            action.append(f"--deliver={deliver}")
-        result = self.profile.run_hermes("cron", *action)
-        job, refusal = self.listed(), re.search(rb"Failed to .*", result.output)
-        if job is None or refusal or result.code:
-            why = refusal[0].decode(errors="replace").rstrip(":. ") if refusal else result.complaint
-            remedy = "Check --schedule, then run init again."
-            raise SyncError(f"hermes cron {action[0]}", why, remedy)
-        return job
-
-    def schedule(self, options: argparse.Namespace, report: Report) -> None:
-        """Register the job with Hermes, or else print a line for the system's cron."""
-        if options.no_cron or not which("hermes"):
-            why = "No job was registered" if options.no_cron else "The hermes command was not found"
-            report.info(f"{why}. {self.by_the_system(options.schedule or SCHEDULE)}")
-        else:
-            job = self.register(options.schedule, options.deliver)
-            when, target = job["schedule"].get("display"), job.get("deliver")
-            report.info(f"Job {job['name']}: schedule '{when}', alerts to '{target}'")
-            report.add(*self.delivery_troubles(job))
-
-    def by_the_system(self, schedule: str) -> str:
-        """Return how to have the system's own scheduler run the wrapper."""
-        start = quoted(sys.executable, self.wrapper)
-        if WINDOWS:
-            task = ("/create", "/tn", self.wrapper.stem, "/sc", "hourly", "/mo", 6, "/tr", start)
-            return f"For the Task Scheduler, run:\n  {quoted('schtasks', *task)}"
-        when = schedule if len(schedule.split()) == 5 else SCHEDULE
-        line = f"{when} {start}".replace("%", r"\%")
-        return f"For the system's cron, add this with crontab -e:\n  {line}"
-
-    def delivery_troubles(self, job: dict[str, Any]) -> Iterator[Notice]:
-        """Yield each reason why nobody would hear from this job."""
-        if not job.get("enabled", True):
-            resume = self.profile.hermes_command("cron", "resume", job["id"])
-            yield warning("The job is paused.", f"Run: {resume}")
-        for target in map(str.strip, str(job.get("deliver") or "local").split(",")):
-            if why := self.why_unheard(target, job):
-                remedy = f"Name a chat, as in: {self.init_line('--deliver', 'telegram')}"
-                yield warning(f"Alerts to {target} would reach nobody: {why}.", remedy)
-        shared = not self.profile.is_default and self.profile.hermes.version > (0, 19)
-        host = self.profile.root_profile if shared else self.profile  # One gateway serves all.
-        if not any(map(self.gateway_runs, {self.profile.home, host.home})):
-            remedy = f"Run: {host.hermes_command('gateway', 'install')}"
-            yield warning("No gateway is running, so the job will not fire.", remedy)
-
-    def why_unheard(self, target: str, job: dict[str, Any]) -> str:
-        """Return why Hermes could not deliver to a target, or ""."""
-        platform, profile = target.partition(":")[0].lower(), self.profile
-        settings = "\n".join(
-            [f"{key}={value}" for key, value in os.environ.items()]
-            + [decode_leniently(read_file(profile.home / name)) for name in (".env", "config.yaml")]
-        )
-        with_home_channel = {name.lower() for name in re.findall(HOME_CHANNEL, settings)}
-        if platform == "local":
-            return "that is no chat"
-        if platform in ("origin", "all"):
-            return "" if with_home_channel or job.get("origin") else "no home channel is set"
-        return "" if platform in {*PLATFORMS, *with_home_channel} else "we know no such platform"
-
-    @staticmethod
-    def gateway_runs(home: Path) -> bool:
-        """Tell from its heartbeat or its process id whether a gateway would fire jobs."""
-        with suppress(OSError):
-            if time.time() - (home / "cron/ticker_heartbeat").stat().st_mtime < 600:
-                return True
-        with suppress(OSError, SyncError, KeyError, ValueError, TypeError):
-            if not WINDOWS:  # There, signal 0 is not a mere question.
-                os.kill(int(read_json(home / "gateway.pid")["pid"]), 0)
-                return True
-        return False
 
 
 # ==================================================================================================
@@ -9129,16 +9119,6 @@ def two_homes_notices(place: Place, stores: Iterable[Comparison]) -> Iterator[No
 
 
 PUSHES = 5  # How often a push is tried while other machines get in first.
-
-
-def given_options(options: argparse.Namespace) -> dict[str, Any]:
-    """Return the options that have a value."""
-    return {name: value for name, value in vars(options).items() if value is not None}
-
-
-def options_as(kind: type[Record], options: argparse.Namespace) -> Record:
-    """Return the options that a NamedTuple has fields for. Those not given get its defaults."""
-    return record_of(kind, given_options(options))
 
 
 class SyncOptions(NamedTuple):
@@ -9854,9 +9834,9 @@ CHANGES_LISTED = 10
 def record_of_event(notes: NoteHistory, event: Event) -> UndoRecord:
     """Return what one event has changed, with the archive files that its commit moved for it."""
     place, history, (key, version, store, source, change) = notes.place, notes.history, event
-    after = notes.entries(version.path, version.new) or []
+    earlier, after = notes.before(version), notes.entries(version.path, version.new) or []
     kept = set(after).difference(change.new).union(change.old)
-    before = interleave(after, notes.before(version), kept, successors([change]))
+    before = interleave(after, earlier, kept, successors(store.changes(earlier, after)))
     titles = dict[str, str]()
     for blob in (version.new, version.old):
         if note := store.old_note(history.text(version.path, blob)):
@@ -9955,14 +9935,18 @@ class Undoing:
 def recent_changes(place: Place) -> list[UndoRecord]:
     """Return the last changes, newest first: our commands, and the events that they lack."""
     place.vault.require_folder()
-    records = [r for r in UndoRecords(place).all() if any(made.changes for made in r.stores)]
+    records = [r for r in UndoRecords(place).all() if any(each.changes for each in r.stores)]
     made = {(each.store, c) for record in records for each in record.stores for c in each.changes}
+    forgotten = place.records.forgotten()
+
+    def is_listed(event: Event) -> bool:
+        is_made = (event.store, event.change) in made and event.source != "agent"
+        return not is_made and forgotten.keys().isdisjoint(map(digest, chain(*event.change)))
+
     if place.vault.find_repo():
         notes = place.history(STORES)
-        events = (
-            e for e in notes.events() if (e.store, e.change) not in made or e.source == "agent"
-        )
-        records += (record_of_event(notes, event) for event in islice(events, CHANGES_LISTED))
+        events = islice(filter(is_listed, notes.events()), CHANGES_LISTED)
+        records += (record_of_event(notes, event) for event in events)
     return sorted(records, key=lambda record: -int(record.seconds))[:CHANGES_LISTED]
 
 
@@ -9993,9 +9977,20 @@ def undo_command(options: argparse.Namespace) -> Report:
 
 
 # ==================================================================================================
-# Set-up
+# Installed things
 # ==================================================================================================
 
+SCHEDULE = "0 */6 * * *"
+CRON_FIELD = r"(?i)(\*|\d+|[a-z]{3})([-/,](\d+|[a-z]{3}))*"
+INTERVAL = r"(?i)every\s+(?P<number>\d+)\s*(?P<unit>m(in(ute)?s?)?|h(rs?|ours?)?|d(ays?)?)\s*"
+PLATFORMS = words(
+    "telegram discord slack whatsapp signal matrix mattermost homeassistant dingtalk feishu wecom "
+    "wecom_callback weixin sms email webhook bluebubbles qqbot yuanbao"
+)
+HOME_CHANNEL = r"""(?xm)
+    ^(?:export)? [ \t]* (?: (\w+)_HOME_(?:CHANNEL|ROOM|ADDRESS) [ \t]*[=:][ \t"']* [^\s"']
+                          | home_channel: )
+"""
 BOM = "\ufeff".encode()
 AGENT_SKILL = """\
 ---
@@ -10021,14 +10016,235 @@ health, safety and standing rules. If an entry is refused, choose another, and a
 """
 
 
-class Hook:
+def too_open(path: Path, bits: int, notice: Notice) -> Iterator[Notice]:
+    """Yield the notice, with a way to mend it, if a file's mode has any of these bits."""
+    mode = stat.S_IMODE(path.stat().st_mode) if path.exists() and not WINDOWS else 0
+    if mode & bits:
+        yield notice._replace(fix=partial(path.chmod, mode & ~bits))
+
+
+def as_cron_fields(schedule: str) -> str:
+    """Return a schedule as the system's cron takes it. Raises if that cannot keep to it."""
+    if interval := re.fullmatch(INTERVAL, schedule):
+        minutes = (
+            int(interval["number"]) * {"m": 1, "h": 60, "d": 1440}[interval["unit"][0].lower()]
+        )
+        if 0 < minutes < 60 and 60 % minutes == 0:
+            return f"*/{minutes} * * * *"
+        if minutes and minutes % 60 == 0 and 1440 % minutes == 0:
+            return "0 0 * * *" if minutes == 1440 else f"0 */{minutes // 60} * * *"
+    elif len(fields := schedule.split()) == 5 and all(re.fullmatch(CRON_FIELD, f) for f in fields):
+        return " ".join(fields)
+    remedy = (
+        "Give five cron fields, or an interval that divides an hour or a day, such as 'every 30m'."
+    )
+    raise SyncError("--schedule", f"the system's scheduler cannot keep to '{schedule}'", remedy)
+
+
+class Installed(ABC):
+    """One thing that `init` sets up and `doctor` checks."""
+
+    name: str  # Of its check in `doctor`.
+    if_well: str  # What that says when it finds nothing.
+    switch = ""  # The option that gives it to each profile, or takes it away. "" is once a job.
+    is_essential = False  # Whether `init` stops if it cannot be set up.
+
+    def __init__(self, job: Job, place: Place) -> None:
+        self.job, self.place, self.profile = job, place, place.profile
+
+    @property
+    def run_init(self) -> str:
+        """Return the remedy that sets it up again."""
+        flags = [f"--{self.switch.replace('_', '-')}"] if self.switch else []
+        return f"Run: {self.job.init_line(*flags)}"
+
+    @abstractmethod
+    def set_up(self, options: argparse.Namespace, report: Report) -> None:
+        """Install it, update it or remove it, as the options of `init` say."""
+
+    @abstractmethod
+    def troubles(self) -> Iterator[Notice]:
+        """Yield what is wrong with it."""
+
+
+class Scripts(Installed):
+    """Our programs and the job's wrapper, in the folder from which Hermes runs scripts."""
+
+    name, if_well, is_essential = "scripts", "The installed scripts are current.", True
+
+    def set_up(self, options: argparse.Namespace, report: Report) -> None:
+        scripts = {**self.job.programs(), self.job.wrapper: self.job.render_wrapper(options)}
+        for path, data in scripts.items():
+            old = read_file(path)
+            if old is not None and OUR_LABEL not in old:
+                report.info(f"Your own {path.name} is kept as {back_up(path, old)}")
+            if path.is_symlink():  # Hermes runs only real files, and the link's target is not ours.
+                path.unlink()
+            if old != data or not path.exists() or stat.S_IMODE(path.stat().st_mode) != 0o700:
+                write_file(path, data, 0o700)
+        report.info(f"Installed in {self.job.scripts}: {', '.join(path.name for path in scripts)}")
+
+    def troubles(self) -> Iterator[Notice]:
+        job, programs = self.job, self.job.programs()
+        if old := [path.name for path, data in programs.items() if read_file(path) != data]:
+            problem = f"Missing or out of date in {job.scripts}: {', '.join(old)}."
+            yield warning(problem, self.run_init)
+        for path in [job.scripts, job.scripts / "__pycache__", job.wrapper, *programs]:
+            writable = failure(f"{path} is writable by others, and cron runs it.")
+            yield from too_open(path, 0o022, writable)
+
+
+class CronEntry(Installed):
+    """The job's entry in Hermes's list of cron jobs."""
+
+    name, if_well = "job", "The cron job is in order."
+
+    def set_up(self, options: argparse.Namespace, report: Report) -> None:
+        """Register the job with Hermes, or else print a line for the system's scheduler."""
+        if options.no_cron or not which("hermes"):
+            why = "No job was registered" if options.no_cron else "The hermes command was not found"
+            report.info(f"{why}. {self.by_the_system(options.schedule or SCHEDULE)}")
+        else:
+            entry = self.register(options.schedule, options.deliver)
+            when, target = entry["schedule"].get("display"), entry.get("deliver")
+            report.info(f"Job {entry['name']}: schedule '{when}', alerts to '{target}'")
+            report.add(*self.delivery_troubles(entry))
+
+    def by_the_system(self, schedule: str) -> str:
+        """Return how to have the system's own scheduler run the wrapper."""
+        start, fields = quoted(sys.executable, self.job.wrapper), as_cron_fields(schedule)
+        if not WINDOWS:
+            line = f"{fields} {start}".replace("%", r"\%")
+            return f"For the system's cron, add this with crontab -e:\n  {line}"
+        units = {"*/N * * * *": "minute", "0 */N * * *": "hourly", "0 0 * * *": "daily"}
+        if not (unit := units.get(re.sub(r"/\d+", "/N", fields))):
+            cause = f"the Task Scheduler cannot keep to '{schedule}'"
+            raise SyncError("--schedule", cause, "Give an interval, such as 'every 6h'.")
+        every = "".join(re.findall(r"/(\d+)", fields)) or 1
+        task = "/create", "/tn", self.job.wrapper.stem, "/sc", unit, "/mo", every, "/tr", start
+        return f"For the Task Scheduler, run:\n  {quoted('schtasks', *task)}"
+
+    def all_listed(self) -> list[dict[str, Any]]:
+        return list(read_json(self.job.profile.home / "cron/jobs.json").get("jobs", []))
+
+    def listed(self) -> dict[str, Any] | None:
+        for entry in self.all_listed():
+            if os.path.basename(entry.get("script") or "") == self.job.wrapper.name:
+                return entry
+        return None
+
+    def listed_by_hand(self) -> dict[str, Any] | None:
+        """Return a job that starts us from a wrapper of the owner's."""
+        for entry in self.all_listed():
+            script = read_file(self.job.scripts / entry["script"]) if entry.get("script") else None
+            if script and re.search(rb"hermes.memory.sync", script) and OUR_LABEL not in script:
+                return entry
+        return None
+
+    def register(self, schedule: str | None, deliver: str | None) -> dict[str, Any]:
+        """Create or update the job. `hermes cron` exits 0 when it fails, so the list decides."""
+        if entry := self.listed():
+            action = ["edit", entry["id"], *([f"--schedule={schedule}"] if schedule else [])]
+        else:
+            slug = re.sub("[^A-Za-z0-9]+", "-", self.job.vault.name).strip("-").lower()
+            name = f"memory-sync-{slug or 'vault'}"
+            if any(other.get("name") == name for other in self.all_listed()):
+                name += f"-{self.job.wrapper.stem[-4:]}"
+            action = ["create", schedule or SCHEDULE, f"--name={name}"]
+        action += ["--no-agent", f"--script={self.job.wrapper.name}"]
+        if deliver:
+            action.append(f"--deliver={deliver}")
+        result = self.job.profile.run_hermes("cron", *action)
+        entry, refusal = self.listed(), re.search(rb"Failed to .*", result.output)
+        if entry is None or refusal or result.code:
+            why = refusal[0].decode(errors="replace").rstrip(":. ") if refusal else result.complaint
+            remedy = "Check --schedule, then run init again."
+            raise SyncError(f"hermes cron {action[0]}", why, remedy)
+        return entry
+
+    def troubles(self) -> Iterator[Notice]:
+        if not (entry := self.listed() or self.listed_by_hand()):
+            yield warning("No Hermes cron job syncs this vault.", self.run_init)
+            return
+        script = self.job.scripts / entry["script"]
+        if not script.exists() or not entry.get("no_agent"):
+            yield failure(
+                "The job's script is missing, or it is not a no-agent job.", self.run_init
+            )
+        yield from self.script_troubles(script)
+        if entry.get("last_status") not in (None, "ok", "delivery_queued", "delivery_failed"):
+            problem = f"The job's last run failed: {excerpt(str(entry.get('last_error')), 300)}"
+            again = self.job.profile.hermes_command("cron", "run", entry["id"])
+            yield failure(problem, f"Mend that, then run: {again}")
+        error = entry.get("last_delivery_error")
+        if error or entry.get("last_status") == "delivery_failed":
+            problem = f"The job's last message was not delivered: {excerpt(error or 'no reason')}"
+            yield failure(problem, f"{self.run_init} --deliver TARGET")
+        yield from self.delivery_troubles(entry)
+
+    def script_troubles(self, script: Path) -> Iterator[Notice]:
+        """Yield each reason why the script that cron starts would not sync this profile."""
+        job, code = self.job, re.sub(r"(?m)^\s*#.*", "", decode_leniently(read_file(script)))
+        if script == job.wrapper and job.arguments() and not job.covers(self.profile):
+            problem = "The job syncs another profile: this one was probably cloned from that."
+            yield warning(problem, self.run_init)
+        elif code and not re.search(r"""[\s"'](sync|export)\b(?! \w+=)""", code):
+            problem = f"{script} names no command, and cron passes no arguments to it."
+            yield failure(problem, "Put sync --quiet in it.")
+
+    def delivery_troubles(self, entry: dict[str, Any]) -> Iterator[Notice]:
+        """Yield each reason why nobody would hear from this job."""
+        if not entry.get("enabled", True):
+            resume = self.job.profile.hermes_command("cron", "resume", entry["id"])
+            yield warning("The job is paused.", f"Run: {resume}")
+        for target in map(str.strip, str(entry.get("deliver") or "local").split(",")):
+            if why := self.why_unheard(target, entry):
+                remedy = f"Name a chat, as in: {self.job.init_line('--deliver', 'telegram')}"
+                yield warning(f"Alerts to {target} would reach nobody: {why}.", remedy)
+        profile = self.job.profile
+        is_shared = not profile.is_default and profile.hermes.version > (0, 19)
+        host = profile.root_profile if is_shared else profile  # One gateway serves all.
+        if not any(map(self.gateway_runs, {profile.home, host.home})):
+            remedy = f"Run: {host.hermes_command('gateway', 'install')}"
+            yield warning("No gateway is running, so the job will not fire.", remedy)
+
+    def why_unheard(self, target: str, entry: dict[str, Any]) -> str:
+        """Return why Hermes could not deliver to a target, or ""."""
+        platform, profile = target.partition(":")[0].lower(), self.job.profile
+        settings = "\n".join(
+            [f"{key}={value}" for key, value in os.environ.items()]
+            + [decode_leniently(read_file(profile.home / name)) for name in (".env", "config.yaml")]
+        )
+        with_home_channel = {name.lower() for name in re.findall(HOME_CHANNEL, settings)}
+        if platform == "local":
+            return "that is no chat"
+        if platform in ("origin", "all"):
+            return "" if with_home_channel or entry.get("origin") else "no home channel is set"
+        return "" if platform in {*PLATFORMS, *with_home_channel} else "we know no such platform"
+
+    @staticmethod
+    def gateway_runs(home: Path) -> bool:
+        """Tell from its heartbeat or its process id whether a gateway would fire jobs."""
+        with suppress(OSError):
+            if time.time() - (home / "cron/ticker_heartbeat").stat().st_mtime < 600:
+                return True
+        with suppress(OSError, SyncError, KeyError, ValueError, TypeError):
+            if not WINDOWS:  # There, signal 0 is not a mere question.
+                os.kill(int(read_json(home / "gateway.pid")["pid"]), 0)
+                return True
+        return False
+
+
+class Hook(Installed):
     """The shell hooks with which, after every write to memory, one profile syncs one vault."""
 
+    name, if_well = "hook", "There is no hook, or it is approved and syncs this profile."
+    switch = "hook"
     EVENT = "post_tool_call"
 
-    def __init__(self, place: Place) -> None:
-        self.place, self.profile, self.job = place, place.profile, Job.of(place)
-        self.config = ConfigFile(self.profile.home / "config.yaml")
+    @cached_property
+    def config(self) -> ConfigFile:
+        return ConfigFile(self.profile.home / "config.yaml")
 
     def commands(self) -> list[str]:
         """Return our commands. Hermes splits them as a POSIX shell would, also on Windows."""
@@ -10057,9 +10273,9 @@ class Hook:
         hooks = self.config.top.get("hooks", Yaml()).mapping().get(self.EVENT, Yaml())
         return list(filter(None, map(self.command_of, hooks.items())))
 
-    def set_up(self, wanted: bool, report: Report) -> None:
+    def set_up(self, options: argparse.Namespace, report: Report) -> None:
         """Put our hook in config.yaml, or take it out, and leave all else there as it is."""
-        path, commands = self.config.path, self.commands() if wanted else []
+        path, commands = self.config.path, self.commands() if options.hook else []
         if (listed := self.listed()) != commands:
             old = read_file(path) or b""
             text = self.edited(commands).replace("\n", "\r\n" if b"\r\n" in old else "\n")
@@ -10071,7 +10287,7 @@ class Hook:
             self.config = ConfigFile(path)
             for command in (command for command in listed if command not in commands):
                 report.info(f"Took out the hook: {command}")
-            if wanted:
+            if options.hook:
                 report.info(f"Set up the hook in {path}")
         report.add(*self.troubles())
 
@@ -10091,12 +10307,11 @@ class Hook:
 
     def troubles(self) -> Iterator[Notice]:
         """Yield each reason why a hook that is listed would not sync this place."""
-        again = f"Run: {self.job.init_line('--hook')}"
         for command in self.listed():
             if not which(str(expand(shlex.split(command)[0]))):
-                yield failure("The hook's program is missing.", again)
+                yield failure("The hook's program is missing.", self.run_init)
             elif self.profile.name_in_commands not in ("", self.option(command, "profile")):
-                yield warning("The hook may sync another profile than this one.", again)
+                yield warning("The hook may sync another profile than this one.", self.run_init)
             elif not self.is_approved(command):
                 start = self.profile.hermes_command()
                 remedy = f"Start {start} in a terminal, approve it, and restart the gateway."
@@ -10111,27 +10326,50 @@ class Hook:
         return (self.EVENT, command) in approved or any(s.lower() in TRUTHS for s in switches)
 
 
-def set_up_agent_skill(place: Place, wanted: bool, report: Report) -> None:
-    """Install the skill with which the agent uses its archive, or remove it."""
-    path, job = place.profile.home / f"skills/{InstalledSkills.OURS}/SKILL.md", Job.of(place)
-    old = read_file(path)
-    if old is not None and OUR_LABEL not in old:
-        raise SyncError(path, "is not our skill, so it was left alone", "Move it away.")
-    if wanted:
-        if not job.archive_script.exists():
-            remedy = f"Put {job.archive_script.name} beside the engine, then run init again."
-            raise SyncError(job.archive_script, "is missing, and the skill needs it", remedy)
-        command = partial(job.command, job.archive_script, place)
+class AgentSkill(Installed):
+    """The skill with which the agent searches its archive, and adds to it."""
+
+    name, if_well = "skill", "The agent has no skill for its archive, or the current one."
+    switch = "agent_archive"
+
+    @property
+    def path(self) -> Path:
+        return self.profile.home / "skills" / InstalledSkills.OURS / SKILL_FILE
+
+    def render(self) -> bytes:
+        command = partial(self.job.command, self.job.archive_script, self.place)
         text = AGENT_SKILL.format(name=InstalledSkills.OURS, search=command("search", "--screened"))
-        if not place.profile.config.needs_approval:  # Archiving would get round that.
+        if not self.profile.config.needs_approval:  # Archiving would get round that.
             text += AGENT_SKILL_FOR_ROOM.format(archive=command("archive"))
-        write_file(path, os.fsencode(text))
-        report.info(f"Installed the agent's skill: {path}")
-    elif old is not None:
-        path.unlink()
-        with suppress(OSError):
-            path.parent.rmdir()
-        report.info(f"Removed the agent's skill: {path}")
+        return os.fsencode(text)
+
+    def set_up(self, options: argparse.Namespace, report: Report) -> None:
+        path, script, old = self.path, self.job.archive_script, read_file(self.path)
+        if old is not None and OUR_LABEL not in old:
+            raise SyncError(path, "is not our skill, so it was left alone", "Move it away.")
+        if options.agent_archive:
+            if not script.exists():
+                remedy = f"Put {script.name} beside the engine, then run init again."
+                raise SyncError(script, "is missing, and the skill needs it", remedy)
+            write_file(path, self.render())
+            report.info(f"Installed the agent's skill: {path}")
+        elif old is not None:
+            path.unlink()
+            with suppress(OSError):
+                path.parent.rmdir()
+            report.info(f"Removed the agent's skill: {path}")
+
+    def troubles(self) -> Iterator[Notice]:
+        if OUR_LABEL in (data := read_file(self.path) or b"") and data != self.render():
+            yield warning(f"{self.path} has been changed, or is out of date.", self.run_init)
+
+
+INSTALLED = (Scripts, CronEntry, Hook, AgentSkill)  # In the order in which `init` sets them up.
+
+
+# ==================================================================================================
+# Set-up
+# ==================================================================================================
 
 
 def set_up_vault(profiles: list[Profile], vault: Path, folder: str, report: Report) -> None:
@@ -10154,36 +10392,41 @@ def set_up_vault(profiles: list[Profile], vault: Path, folder: str, report: Repo
                 )
 
 
+def install(job: Job, place: Place, options: argparse.Namespace, report: Report) -> None:
+    """Set up each of the `INSTALLED` things: once for the job, or for each place that it syncs."""
+    places = Selection.of(options).places(Report())  # The sync reports those that cannot be found.
+    for kind in INSTALLED:
+        if not kind.switch:
+            things = [kind(job, place)]
+        elif getattr(options, kind.switch) is not None:
+            things = [kind(Job.of(each), each) for each in places]
+        else:
+            continue
+        for thing in things:
+            with nullcontext() if kind.is_essential else report.guard():
+                thing.set_up(options, report)
+
+
 def init_command(options: argparse.Namespace) -> Report:
     profile, report = Profile.choose(options.hermes_home, options.profile), Report()
     vault = profile.config.find_vault(options.path or options.vault)
     job = Job(profile, vault)
     earlier = job.saved_options()
-    chosen = vars(earlier) | given_options(options)
+    chosen = vars(options) | vars(earlier) | given_options(options)
     folder = profile.config.find_folder(chosen["folder"])
     everyone = options.all_profiles or bool(earlier.all_profiles and not options.profile)
     selection = Selection(str(profile.root), profile.name, everyone, str(vault), folder)
     if options.share is not None:
         chosen["share_only"] = options.share_only if options.share else None
-    names = *JOB_FLAGS, "warn_at", "share_only"
-    pinned = {name: chosen[name] for name in names if chosen[name]}
-    sync = Sync(SyncOptions(**pinned)._replace(share=chosen["share"]))
+    settled = argparse.Namespace(**chosen | selection._asdict())
+    sync = Sync(options_as(SyncOptions, settled))
 
     set_up_vault(profile.all_profiles() if everyone else [profile], vault, folder, report)
     joining = Joining(selection._replace(machine=options.machine), is_init=True)
     if sync.options.shared or options.machine or joining.place.machine:
         joining.run(sync.options.pull, report)
         report.add(*PlaceNotices.carriers(vault / ".git"))
-    job.install(job.render_wrapper(selection, pinned), report)
-    with report.guard():
-        job.schedule(options, report)
-    for place in selection.places(Report()):  # The sync reports those that cannot be found.
-        if options.hook is not None:
-            with report.guard():
-                Hook(place).set_up(options.hook, report)
-        if options.agent_archive is not None:
-            with report.guard():
-                set_up_agent_skill(place, options.agent_archive, report)
+    install(job, joining.place, settled, report)
     report.add(*sync.run(selection).notices)  # Last: `hermes` may write a SOUL.md.
     others = [p.name for p in profile.all_profiles() if not Job(p, vault).covers(p)]
     if others and not everyone:
@@ -10198,9 +10441,6 @@ class Doctor:
 
     UNCHECKED = "Who can read or change the files is not checked on Windows."
     CHECKS = {
-        "job": "The cron job is in order.",
-        "hook": "There is no hook, or it is approved and syncs this profile.",
-        "scripts": "The installed scripts are current.",
         "permissions": UNCHECKED if WINDOWS else "Memory files and notes are private.",
         "memory": "The installed Hermes can read and change the memory files.",
         "limits": "The limits can be read.",
@@ -10217,10 +10457,20 @@ class Doctor:
     def __init__(self, place: Place) -> None:
         self.place, self.profile = place, place.profile
 
+    def checks(self) -> Iterator[tuple[str, str, Callable[[], Iterable[Notice]]]]:
+        """Yield each check's name, what to say if all is well, and the check itself."""
+        for kind in INSTALLED:
+            yield kind.name, kind.if_well, partial(self.troubles_of, kind)
+        for name, if_well in self.CHECKS.items():
+            yield name, if_well, getattr(self, f"check_{name}")
+
+    def troubles_of(self, kind: type[Installed]) -> Iterator[Notice]:
+        return kind(Job.of(self.place), self.place).troubles()
+
     def examine(self, options: argparse.Namespace, report: Report) -> dict[str, object]:
         rows, lines = [], []
-        for name, if_well in self.CHECKS.items():
-            notices = list(self.attempt(getattr(self, f"check_{name}")))
+        for name, if_well, check in self.checks():
+            notices = {notice.text: notice for notice in self.attempt(check)}.values()
             graded = [self.grade(notice, options.fix, report) for notice in notices]
             for grade, text, remedy in graded or [("ok", if_well, "")]:
                 rows.append({"check": name, "grade": grade, "text": text, "remedy": remedy})
@@ -10251,60 +10501,12 @@ class Doctor:
         except (SyncError, OSError) as error:
             yield Notice.of(error)
 
-    @staticmethod
-    def too_open(path: Path, bits: int, notice: Notice) -> Iterator[Notice]:
-        """Yield the notice if a file's mode has any of these bits."""
-        mode = stat.S_IMODE(path.stat().st_mode) if path.exists() and not WINDOWS else 0
-        if mode & bits:
-            yield notice._replace(fix=partial(path.chmod, mode & ~bits))
-
     def memory(self, store: Store) -> Comparison:
         return compare(self.place.stores.read(store, memory_only=True))
 
     def memories(self) -> list[Comparison]:
         """Return Hermes's side of each store that can be read. Other checks report the rest."""
         return Report().each(STORES, self.memory)
-
-    def check_job(self) -> Iterator[Notice]:
-        job = Job.of(self.place)
-        init, listed = f"Run: {job.init_line()}", job.listed() or job.listed_by_hand()
-        if listed is None:
-            yield warning("No Hermes cron job syncs this vault.", init)
-            return
-        if not (job.scripts / listed["script"]).exists() or not listed.get("no_agent"):
-            yield failure("The job's script is missing, or it is not a no-agent job.", init)
-        yield from self.check_wrapper(job, job.scripts / listed["script"])
-        if listed.get("last_status") not in (None, "ok", "delivery_queued", "delivery_failed"):
-            problem = f"The job's last run failed: {excerpt(str(listed.get('last_error')), 300)}"
-            again = job.profile.hermes_command("cron", "run", listed["id"])
-            yield failure(problem, f"Mend that, then run: {again}")
-        error = listed.get("last_delivery_error")
-        if error or listed.get("last_status") == "delivery_failed":
-            problem = f"The job's last message was not delivered: {excerpt(error or 'no reason')}"
-            yield failure(problem, f"{init} --deliver TARGET")
-        yield from job.delivery_troubles(listed)
-
-    def check_wrapper(self, job: Job, script: Path) -> Iterator[Notice]:
-        code = re.sub(r"(?m)^\s*#.*", "", decode_leniently(read_file(script)))
-        if script == job.wrapper and job.arguments() and not job.covers(self.profile):
-            problem = "The job syncs another profile: this one was probably cloned from that."
-            yield warning(problem, f"Run: {job.init_line()}")
-        elif code and not re.search(r"""[\s"'](sync|export)\b(?! \w+=)""", code):
-            problem = f"{script} names no command, and cron passes no arguments to it."
-            yield failure(problem, "Put sync --quiet in it.")
-
-    def check_hook(self) -> Iterator[Notice]:
-        yield from dict.fromkeys(Hook(self.place).troubles())
-
-    def check_scripts(self) -> Iterator[Notice]:
-        job = Job.of(self.place)
-        programs = job.programs()
-        if old := [path.name for path, data in programs.items() if read_file(path) != data]:
-            problem = f"Missing or out of date in {job.scripts}: {', '.join(old)}."
-            yield warning(problem, f"Run: {job.init_line()}")
-        for path in [job.scripts, job.scripts / "__pycache__", job.wrapper, *programs]:
-            writable = failure(f"{path} is writable by others, and cron runs it.")
-            yield from self.too_open(path, 0o022, writable)
 
     def check_permissions(self) -> Iterator[Notice]:
         owner = self.profile.home.stat().st_uid
@@ -10315,7 +10517,7 @@ class Doctor:
                 risk = "Hermes overwrites what it cannot open."
                 yield failure(f"{problem} {risk}", f"Run: {command_line('chown', owner, memory)}")
             for path in (memory, self.place.note(store)):
-                yield from self.too_open(path, 0o077, warning(f"{path} is open to other users."))
+                yield from too_open(path, 0o077, warning(f"{path} is open to other users."))
 
     def check_memory(self) -> Iterator[Notice]:
         for store in MEMORIES:
@@ -10458,7 +10660,6 @@ PROVIDER_WORDS = r"""(?xi)
     | time(?=out) | auth(?=enticat|oriz)
 """
 CHAT_LENGTH = 145  # Of a failed job's message.
-NO_OPTION = "\0"  # Marks a word that came after `--`.
 ARCHIVE_COMMANDS = ("archive", "search", "list", "promote", "suggest", "rescue", "why", "forget")
 
 
@@ -10492,75 +10693,11 @@ def print_safely(text: str, stream: TextIO | None) -> None:
     print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
 
 
-class Option:
-    """One option or positional argument, with what `add_argument` needs for it."""
-
-    def __init__(self, name: str, text: str, **settings: Any) -> None:
-        self.name, self.settings = name, {"help": text, **settings}
-
-    @staticmethod
-    def switch(name: str, text: str) -> Option:
-        return Option(name, text, action="store_true")
-
-    @staticmethod
-    def toggle(name: str, text: str) -> Option:
-        """Return a switch with a `--no-` form, so that `init` can tell "off" from "as before"."""
-        return Option(name, text, action=argparse.BooleanOptionalAction)
-
-    @staticmethod
-    def value(
-        name: str, metavar: str, text: str, convert: Callable[[str], object] = str, **settings: Any
-    ) -> Option:
-        """`convert` refuses a value by returning None or raising ValueError."""
-
-        def checked(word: str) -> object:
-            value = word.removeprefix(NO_OPTION)
-            with suppress(ValueError):
-                if value and (converted := convert(value)) is not None:
-                    return converted
-            raise argparse.ArgumentTypeError(f"cannot use {value!r}. Expected: {text}")
-
-        return Option(name, text, metavar=metavar, type=checked, **settings)
-
-    @staticmethod
-    def percent(name: str, text: str, **settings: Any) -> Option:
-        return Option.value(name, "PERCENT", text, percentage, **settings)
-
-    @staticmethod
-    def store(stores: Sequence[Store], **settings: Any) -> Option:
-        text = f"one of {', '.join(map(str, stores))}, in any letter case"
-        return Option.value("store", "STORE", text, partial(Store.named, among=stores), **settings)
-
-    @staticmethod
-    def json() -> Option:
-        return Option.switch("--json", "print JSON")
-
-    @staticmethod
-    def dry_run() -> Option:
-        return Option.switch("--dry-run", "show what would change, and change nothing")
-
-    @staticmethod
-    def trust() -> Option:
-        return Option.switch("--trust", "let through text that screening would hold")
-
-
 class Command(NamedTuple):
     run: Callable[[argparse.Namespace], Report]
     summary: str
     options: Sequence[Option]
     examples: Sequence[str]
-
-
-PLACE_OPTIONS = (
-    Option.value("--vault", "PATH", f"the Obsidian vault (default: {VAULT_KEY})"),
-    Option.value(
-        "--folder", "NAME", f"our folder in the vault (default: {FOLDER_KEY}, or _hermes)"
-    ),
-    Option.value("--hermes-home", "PATH", "the Hermes home (default: HERMES_HOME, or ~/.hermes)"),
-    Option.value("--profile", "NAME", "one profile; the root is called default"),
-    Option.switch("--all-profiles", "every profile"),
-    Option.value("--machine", "NAME", f"a machine, by {A_NAME}", machine_name),
-)
 
 
 class Program:
@@ -10767,27 +10904,13 @@ def demo_command(options: argparse.Namespace) -> Report:
     return Demo(folder).run()
 
 
-SYNC_OPTIONS = (
-    Option.toggle("--two-way", "also import the vault's edits, where nothing is in doubt"),
-    Option.toggle("--pull", "merge the git upstream first"),
-    Option.toggle("--push", "push afterwards"),
-    Option.toggle("--whole-vault", "commit the rest of the vault too"),
-    Option.toggle("--share", "have one memory with the other machines that share this vault"),
-    Option.value(
-        "--share-only",
-        "STORE",
-        "share only USER, or only MEMORY",
-        partial(Store.named, among=MEMORIES),
-    ),
-    Option.percent("--warn-at", "fullness to alert at, from 1 to 100 (default: 90)"),
-)
 A_DATE = "a date such as 2026-06-28, 2026-06, 'last week' or '3 days ago'"
 COMMANDS = {
     "sync": Command(
         sync_command,
         "bring the agent's changes into the vault, and commit",
         [
-            *SYNC_OPTIONS,
+            *JOB_OPTIONS,
             Option.switch("--quiet", "for cron: print only what needs a person, once"),
             Option.switch(
                 "--defer-alerts", "for hooks: print only errors, and leave alerts to --quiet"
@@ -10891,7 +11014,7 @@ COMMANDS = {
         "set up the vault, the scripts and the cron job",
         [
             Option.value("path", "VAULT", "the vault, which is created if need be", nargs="?"),
-            *SYNC_OPTIONS,
+            *JOB_OPTIONS,
             Option.value(
                 "--schedule",
                 "WHEN",

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import sys
 
@@ -12,8 +13,6 @@ from support.programs import (
     shell,
 )
 from support.world import FOUR, backups
-
-import hermes_memory_sync as engine
 
 
 def change_job(world, **fields):
@@ -34,6 +33,12 @@ def attribute(world, clean):
     (world.vault / ".gitattributes").write_text("_hermes/** filter=x\n")
     for step in ("clean", "smudge") * clean:
         world.git("config", f"filter.x.{step}", "cat")
+
+
+def approve_writes_after_the_skill(world):
+    world.run("init", "--agent-archive", "--no-cron")
+    assert troubles(world) == []
+    world.set_limits("  write_approval: true\n")
 
 
 def share_beside(world, name):
@@ -67,6 +72,7 @@ FAULTS = {
     "job: was not delivered": lambda w: change_job(w, last_status="delivery_failed"),
     "job: cron passes no arguments": pass_arguments_on,
     "hook: until you approve it": lambda w: w.run("init", "--hook", "--no-cron"),
+    "skill: out of date": approve_writes_after_the_skill,
     "scripts: out of date": write("scripts/hermes_memory_sync.py", "old"),
     "scripts: writable by others": lambda w: (w.home / "scripts").chmod(0o777),
     "permissions: memories/USER.md is open": lambda w: w.memory_file().chmod(0o644),
@@ -99,8 +105,8 @@ FAULTS = {
 
 def test_a_healthy_set_up_passes_every_check(healthy):
     assert healthy.run("doctor").stdout == f"Profile default: {healthy.folder}: all is in order.\n"
-    assert healthy.run("doctor", "--verbose").stdout.count("\n  ok ") == len(engine.Doctor.CHECKS)
-    assert {fault.split(":")[0] for fault in FAULTS} == set(engine.Doctor.CHECKS)
+    passed = re.findall(r"\n  ok +(\w+)", healthy.run("doctor", "--verbose").stdout)
+    assert sorted(passed) == sorted({fault.split(":")[0] for fault in FAULTS})
 
 
 @pytest.mark.parametrize("fault", FAULTS)

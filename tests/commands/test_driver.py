@@ -1,5 +1,8 @@
 """Git merges our files by entry: in `--pull`, and in a clone that has the merge driver."""
 
+import shutil
+import sys
+
 import pytest
 from support.depth import thorough
 from support.programs import SYNC, needs, shell
@@ -229,3 +232,12 @@ def test_a_pin_on_one_side_outlasts_a_removal_on_the_other(synced, laptop, meet)
     laptop.edit("## Entry 4", "## Entry 4 #pin")
     meet()
     assert synced.memory() == FOUR and "#pin\nPlays chess" in laptop.text()
+
+
+def test_the_driver_runs_from_cached_bytecode(synced):
+    copy = shutil.copy(SYNC.with_name("hermes_memory_sync.py"), synced.root)
+    shell(sys.executable, copy, "merge-driver", "--install", cwd=synced.vault)
+    driver = synced.git("config", "merge.hermes-memory-sync.driver").partition(" merge-driver")[0]
+    shell("sh", "-c", f"{driver} --version", env={"PYTHONDONTWRITEBYTECODE": 1})
+    loading = shell("sh", "-c", f"{driver} --version".replace(" -I ", " -I -v ")).stderr
+    assert f"code object from '{synced.root}/__pycache__/hermes_memory_sync." in loading

@@ -35,6 +35,17 @@ def test_no_object_holds_an_entry_and_history_still_works(encrypted):
 
 
 @needs("git-crypt")
+def test_log_tells_the_owners_own_commit_from_the_agents(encrypted):
+    encrypted.edit("last_synced: 2", "last_synced: 1")
+    encrypted.edit("Surabaya", "Bandung")
+    encrypted.commit_all()
+    encrypted.learn("Owns a cat")
+    encrypted.run("export")
+    encrypted.commit_all()
+    assert [e["source"] for e in encrypted.json("log", "-n", "2")["events"]] == ["agent", "vault"]
+
+
+@needs("git-crypt")
 def test_a_clone_without_the_key_refuses(encrypted):
     clone = encrypted.but(vault="clone")
     clone.git("clone", encrypted.vault, ".")

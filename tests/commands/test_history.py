@@ -100,6 +100,32 @@ def test_restore_from_a_commit_a_date_and_a_backup(world):
     assert "not of MEMORY" in world.run("restore", "MEMORY", "--from", backup, code=1).stderr
 
 
+@pytest.mark.parametrize("merger", ["server", "laptop"])
+def test_a_date_means_this_homes_version_of_that_day(world, monkeypatch, merger):
+    def on_june(day):
+        monkeypatch.setenv("GIT_COMMITTER_DATE", f"2020-06-0{day}T12:00:00")
+
+    on_june(1)
+    world.learn(*FOUR)
+    world.run("sync")
+    laptop = world.clone(world.add_remote())
+    on_june(2)
+    world.learn("Owns a cat")
+    world.run("sync", *["--push"] * (merger == "laptop"))
+    on_june(3)
+    (laptop.vault / "Shopping.md").write_text("Milk")
+    laptop.commit_all()
+    on_june(5)
+    if merger == "laptop":
+        laptop.git("pull", "--no-rebase", "--no-edit")
+    laptop.git("push")
+    world.forget("chess")
+    world.run("sync", "--pull")
+    assert len(world.git("rev-list", "--merges", "HEAD").split()) == 1
+    world.run("restore", "USER", "--from", "2020-06-04")
+    assert world.memory() == [*FOUR, "Owns a cat"]
+
+
 @pytest.mark.parametrize(
     "option",
     ["--from=abc1234", "--from=yesterdya", "--from=1999-01-01", "--from=--all", "--entry=tennis"],

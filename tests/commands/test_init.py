@@ -4,12 +4,16 @@ import os
 import shutil
 import sys
 
+import pytest
 from support.programs import (
+    PROJECT,
     SYNC,
     printed_command,
     script,
     shell,
 )
+
+import hermes_memory_sync as engine
 
 
 def test_two_vaults_get_two_jobs_that_work_under_another_home(world):
@@ -90,6 +94,45 @@ def test_without_hermes_the_crontab_line_works(world):
     world.learn("Plays chess")
     shell("sh", "-c", line, cwd="/")
     assert world.but(vault="New Vault").entries() == ["Plays chess"]
+
+
+@pytest.mark.parametrize(
+    ("schedule", "crontab", "task"),
+    [
+        ("every 30m", "*/30 * * * *", "/sc minute /mo 30"),
+        ("every 120 minutes", "0 */2 * * *", "/sc hourly /mo 2"),
+        ("every 1d", "0 0 * * *", "/sc daily /mo 1"),
+        ("0 */6 * * *", "0 */6 * * *", "/sc hourly /mo 6"),
+        ("15 7,19 * * mon-fri", "15 7,19 * * mon-fri", None),
+        *((when, None, None) for when in ("every 45m", "every 5h", "every 2d", "every 0m")),
+        *((when, None, None) for when in ("every other day at noon", "* * * * ;reboot")),
+    ],
+)
+def test_the_systems_scheduler_gets_the_schedule_or_a_refusal(
+    synced, monkeypatch, schedule, crontab, task
+):
+    done = synced.run("init", "--no-cron", "--schedule", schedule, code=0 if crontab else 1)
+    assert (f"\n  {crontab} /" in done.stdout) if crontab else ("every 30m" in done.stderr)
+    assert ("crontab" in done.stdout) == bool(crontab)
+    monkeypatch.setattr(engine, "WINDOWS", True)
+    done = synced.run("init", "--no-cron", "--schedule", schedule, code=0 if task else 1)
+    assert (task in done.stdout) if task else ("cannot keep to" in done.stderr)
+
+
+def test_the_job_brings_an_edit_to_hermes_and_undo_takes_it_back(world):
+    samples = PROJECT / "tests/samples"
+    shutil.copy(samples / "08-non-latin-and-emoji.USER.md", world.memory_file())
+    shutil.copy(samples / "01-plain-single-line.MEMORY.md", world.memory_file("MEMORY"))
+    user, (first, *others) = world.memory(), world.memory("MEMORY")
+    world.run("init", "--two-way")
+    world.edit(first, corrected := f"{first} (checked)", store="MEMORY")
+    job, _ = world.fire(world.jobs()[0])
+    assert job["last_status"] == "ok" and world.memory("MEMORY") == [corrected, *others]
+    world.learn("Backups run at two", store="MEMORY")
+    world.run("undo", world.run("undo").stdout.split()[0])
+    assert world.fire(job)[0]["last_status"] == "ok"
+    assert world.memory("MEMORY") == [first, *others, "Backups run at two"]
+    assert (world.entries("MEMORY"), world.entries()) == (world.memory("MEMORY"), user)
 
 
 def test_a_hand_made_script_is_backed_up_and_its_name_still_works(world):

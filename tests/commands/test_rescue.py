@@ -238,6 +238,25 @@ def test_a_database_that_cannot_be_read_never_stops_the_sync(full, trouble, caus
     assert "1 fact" in job(full) and full.archived() == [FACT]
 
 
+@pytest.mark.parametrize("has_fork", [True, False])
+def test_whatever_becomes_of_the_rescue_the_sync_runs(full, chat, has_fork):
+    full.run("init", "--no-cron")
+    [wrapper] = (full.home / "scripts").glob("hermes-memory-sync-*.py")
+    text = wrapper.read_text().replace('"fork"', '"fork"' if has_fork else '"no_fork"')
+    wrapper.write_text(re.sub(r"(?<=[(=])60(?=\))", "1", text))  # The time limit.
+    chat.turn(FACT)
+    script, troubles = full.home / "scripts" / ARCHIVE.name, ["(", "exit(7)"]
+    troubles += ["import os; os.kill(os.getpid(), 9)", "import time; time.sleep(600)"]
+    for number, code in enumerate(troubles):
+        script.write_text(code)
+        full.revise("Plays", f"Plays {number}")
+        assert shell(sys.executable, wrapper).stderr == ""
+        assert f"Plays {number}" in full.entries()
+    wrapper.write_text(text)
+    shutil.copy(ARCHIVE, script)
+    assert "1 fact" in job(full)
+
+
 def test_a_fact_waits_for_a_missing_vault(full, chat):
     chat.turn(FACT)
     full.vault.rename(full.root / "away")

@@ -41,6 +41,19 @@ def test_the_engine_works_alone(synced, version, outer_environment):
     assert "Owns a cat" not in synced.memory()
 
 
+def test_a_stray_file_among_profiles_or_machines_is_skipped_on_python_3_9(trio, outer_environment):
+    server, laptop, _ = trio
+    for folder in ("profiles", "machines", "machines/laptop/profiles"):
+        (server.vault / "_hermes" / folder).mkdir(exist_ok=True)
+        for name in (".DS_Store", "notes"):
+            (server.vault / "_hermes" / folder / name).touch()
+    laptop.learn("Owns a cat")
+    start = [find_python("3.9", outer_environment), PROJECT / "hermes_memory_sync.py"]
+    for home in (laptop, server, server.but(home="new")):
+        shell(*start, "sync", "--share", *home.options)
+        assert "Owns a cat" in home.memory()
+
+
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_package_works(synced, source):
     clone, target = synced.root / "clone", synced.root / "installed"
