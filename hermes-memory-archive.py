@@ -2,7 +2,7 @@
 """Look after what is in Hermes Agent's memory: make room, keep refused facts, explain, forget.
 
 An entry is in every new place before it leaves memory, so a kill can double it but not lose it.
-Memory files change only through the engine's `Transaction`, and never unattended.
+Memory files change only through the engine's `changing`, and never unattended.
 
 Each section uses only those above it. The first two are rules of thumb, and touch no file.
 
@@ -387,7 +387,7 @@ def is_protected(entry: str) -> bool:
 
 
 def is_personal(entry: str) -> bool:
-    """Tell whether an entry might be a protected one. Of a person, only tastes surely are not."""
+    """Tell whether an entry may be about who the owner is, their health or a rule of theirs."""
     text = plain(entry)
     about_a_person = re.search(A_PERSON, text) and not re.search(TASTE, text)
     if about_a_person or re.match(r"[A-Z][a-z]+ [A-Z][a-z]+ ?([(,]|$)", entry):  # As a name is.
@@ -549,7 +549,7 @@ class HindsightSettings:
         return re.sub(r"([-_])\1+", r"\1", filled).strip("-_") or bank
 
     def item_options(self) -> dict[str, object]:
-        """Without the tags that Hermes recalls by, it would never find an entry."""
+        """Return an item's tags and scopes. Without the tags, Hermes would never recall it."""
         lists = self.get("retain_tags"), self.config.get("recall_tags") or []
         listed = (each.split(",") if isinstance(each, str) else each for each in lists)
         tags = {str(tag).strip() for each in listed for tag in each} - {""}
@@ -589,7 +589,7 @@ class Hindsight:
         return f"hermes-archive-{self.store}-{self.checksum(entry)}"
 
     def delete(self, entry: str) -> None:
-        """Its facts go with it. One that is not there is no error."""
+        """Delete an entry's document and its facts. One that is not there is no error."""
         self.request(f"documents/{self.document(entry)}", method="DELETE")
 
     def keep(self, entry: str) -> None:
@@ -677,14 +677,14 @@ SKILL_SIZE, DESCRIPTION_SIZE = 100_000, 1024
 
 
 class TargetSkill:
-    """A new or custom skill, and what it becomes with some entries. Raises if it cannot be one."""
+    """A new or custom skill, and the text that it has once some entries are added to it."""
 
     def __init__(self, profile: Profile, name: str, description: str, entries: Sequence[str]):
         self.name, self.path = name, self.find(InstalledSkills(profile), name)
         self.old, self.description = read_file(self.path), description
         text = decode(self.old, self.path, "utf-8")
         if self.old is None:
-            about = self.quoted(description or self.made_up(profile, entries[0]))
+            about = self.quoted(description or self.default_description(profile, entries[0]))
             text = f'---\nname: "{name}"\ndescription: {about}\n---\n\n# {name}\n'
         added = "".join(f"\n{entry}\n" for entry in entries if f"\n{entry}\n" not in text)
         added = added if text.endswith("\n") else f"\n{added}"
@@ -699,8 +699,8 @@ class TargetSkill:
         return json.dumps(description, ensure_ascii=False)
 
     @staticmethod
-    def made_up(profile: Profile, entry: str) -> str:
-        """Return a description. The cut could leave half a credential, which nothing would mask."""
+    def default_description(profile: Profile, entry: str) -> str:
+        """Return a description from an entry, redacted before the cut can halve a credential."""
         return excerpt(profile.masks.redact(entry), 60)
 
     @staticmethod
@@ -711,9 +711,8 @@ class TargetSkill:
             raise SyncError(name, "is no name for a skill", remedy)
         if name == installed.OURS:
             raise SyncError(name, "is the skill that init --agent-archive writes", another)
-        same = [
-            s for s in installed.read() if name in (s.name.lower(), Path(s.folder).name.lower())
-        ]
+        skills = installed.read()
+        same = [s for s in skills if name in (s.name.lower(), Path(s.folder).name.lower())]
         origins = {skill.origin for skill in same} - {"custom"}
         if origins or name in installed.bundled():
             origin = min(origins, default="bundled")
@@ -764,7 +763,7 @@ class Archiving:
     def __init__(
         self, place: Place, store: Store, reasons: Mapping[str, str], options: ArchiveOptions
     ) -> None:
-        """`reasons` has the entries that are to leave, each with why."""
+        """Prepare the move. `reasons` has the entries that are to leave, each with why."""
         self.place, self.store, self.options = place, store, options
         self.reasons, self.entries = reasons, list(reasons)
         self.skill, self.hindsight, profile = None, None, place.profile
@@ -802,6 +801,7 @@ class Archiving:
                 trial.hold(self.place.label(self.store), problem, remedy)
 
     def hand_over(self) -> None:
+        """Give each entry to Hindsight and to --pipe, or raise."""
         for entry in self.entries:
             if self.hindsight:
                 self.hindsight.keep(entry)
@@ -840,9 +840,8 @@ class Archiving:
         after = change.apply(store, request, "" if change.is_dry else if_held).after
         if not change.is_dry:
             for entry, path in paths.items():
-                change.report.info(
-                    f"Archived as {entry_id(place.profile.masks.mask(entry))}: {path}"
-                )
+                key = entry_id(place.profile.masks.mask(entry))
+                change.report.info(f"Archived as {key}: {path}")
             change.report.info(f"{place.label(store)} is {after.fullness}.")
         change.report.info(*self.remarks(change.is_dry))
 
@@ -1028,7 +1027,7 @@ def list_command(options: argparse.Namespace) -> Report:
 
 def stores_and_text(words: Sequence[str]) -> tuple[Sequence[Store], str]:
     """Read `[STORE] TEXT`. A lone "user" is the text."""
-    stores, text = Store.split_off(words, MEMORIES)
+    stores, text = Store.parse_arguments(words, MEMORIES)
     return (stores, text) if text else (MEMORIES, " ".join(words))
 
 
@@ -1089,7 +1088,7 @@ class Suggestion:
         return self.store.size(set(self.comparison.hermes).difference(entries))
 
     def choose(self, others: list[str]) -> list[str]:
-        """Return as few entries as reach the target, the last no larger than it has to be."""
+        """Return the fewest entries that reach the target, with the smallest last one that does."""
         excess, chosen = self.size_without(*self.evidence) - self.allowed, []
         others, delimiter = sorted(others, key=len), self.store.size(["", ""])
         while excess > 0 and others:
@@ -1344,7 +1343,7 @@ def message_text(content: object) -> str:
 
 
 def masked_excerpt(text: str, masks: Masks) -> str:
-    """A chat may have broken a private key's lines, so nothing after its start is shown."""
+    """Return the redacted start of a message. It ends where a private key begins."""
     shown = masks.redact(text[:10_000])
     return excerpt(re.sub(r"(?s)(?<=PRIVATE KEY-----).*", "", shown), 300)
 
@@ -1376,12 +1375,12 @@ class Fact(NamedTuple):
         return text == self.text or wording(text).restates(wording(self.text), share)
 
     def is_retried_in(self, later: Fact) -> bool:
-        """Within minutes and one conversation, even a much shorter text is another try."""
+        """Tell whether a later text is another try at this one. At once, a shorter one counts."""
         at_once = later.session == self.session and later.seconds - self.seconds < 600
         return later.store == self.store and self.is_said_by(later.text, 0.2 if at_once else 0.5)
 
     def is_kept_in(self, entry: str) -> bool:
-        """An entry that was there before the refusal has to say all that the fact does."""
+        """Tell whether an entry has this fact. One from before the refusal must say all of it."""
         if entry_id(entry) in self.known:
             return wording(entry).contains(wording(self.text))
         return self.is_said_by(entry, 0.5)
@@ -1402,7 +1401,7 @@ def rescue_file(profile: Profile) -> RecordFile:
     return RecordFile(profile.state_dir / "rescue.json")
 
 
-def news_in(attempt: Attempt) -> Iterator[str]:
+def new_facts_in(attempt: Attempt) -> Iterator[str]:
     """Yield a refused call's texts, less those that only shorten the entries that it names."""
     pieces = [piece for change in attempt.call.changes for piece in change.old]
     named = " ".join(e for e in attempt.entries if any(piece in e for piece in pieces))
@@ -1430,7 +1429,7 @@ def facts_in(attempts: Iterable[Attempt]) -> Iterator[Fact]:
             attempt = attempt._replace(entries=attempt.entries or (last.entries if last else []))
             refusals[call.session, call.store] = attempt
             known = list(map(entry_id, attempt.entries))
-            yield from (fact(text, refused=True, known=known) for text in news_in(attempt))
+            yield from (fact(text, refused=True, known=known) for text in new_facts_in(attempt))
 
 
 def last_tries(facts: Iterable[Fact]) -> list[Fact]:
@@ -1474,7 +1473,7 @@ class Rescue:
         self.is_done = False
 
     def run(self, dry_run: bool) -> None:
-        """Those facts that the hook heard need no database."""
+        """Archive the facts that were refused, as the database and the hook have them."""
         facts = self.record.heard_facts()
         with self.report.guard(), Database.open(self.profile) as database:
             facts += list(facts_in(self.new_attempts(database))) if database else []
@@ -1492,9 +1491,8 @@ class Rescue:
             start = 0  # It is another database.
         earlier = [(row - 1, row) for row in self.record.unanswered if row <= start]
         unanswered = set()
-        for call in (
-            call for span in [*earlier, (start, end[0])] for call in database.calls(*span)
-        ):
+        spans = [*earlier, (start, end[0])]
+        for call in (call for span in spans for call in database.calls(*span)):
             if attempt := database.attempt(call):
                 yield attempt
             elif time.time() - call.seconds < ANSWER_WAIT:
@@ -1526,7 +1524,7 @@ class Rescue:
                 change.archive(store, {text: {"reason": REFUSED} for text in texts})
 
     def remember(self, defer_alerts: bool) -> None:
-        """The alert is stored first, so that a kill cannot lose it."""
+        """Record what was rescued. The alert is stored first, so that a kill cannot lose it."""
         with self.profile.run_lock():
             file = rescue_file(self.profile)
             record = file.get(RescueRecord)  # A hook may have added to it.
@@ -1543,7 +1541,7 @@ class Rescue:
             file.save(record)
 
     def leave_alerts(self, failures: int) -> None:
-        """Leave the next sync what it has to say. One failure, as of a locked database, is none."""
+        """Leave alerts for the next sync: of rescued facts, and of a second failure in a row."""
         alerts, facts = Alerts(self.place), self.facts
         if facts:
             listing = command_line(NAME, "list", **self.place.needed_options())
@@ -1554,9 +1552,8 @@ class Rescue:
             subject = "" if self.profile.is_default else self.profile.name
             alerts.leave(f"rescue {facts[-1].key}", text, subject)
         if failures == 2:
-            alerts.leave(
-                "rescue", f"Refused facts are not being rescued. {self.report.errors[0].text}"
-            )
+            cause = self.report.errors[0].text
+            alerts.leave("rescue", f"Refused facts are not being rescued. {cause}")
         elif not failures:
             alerts.leave("rescue", "")
 
@@ -1621,14 +1618,11 @@ class EntryHistory:
         ][::-1]
         committed = {step.change for step in self.steps}
         for source, changes in (("vault", comparison.waiting), ("agent", comparison.unsynced)):
-            self.steps += [
-                Step(change, Source(source)) for change in changes if change not in committed
-            ]
+            self.steps += [Step(each, Source(source)) for each in changes if each not in committed]
         self.present, self.waiting = {*comparison.hermes, *comparison.merged}, comparison.waiting
         self.states = {text: "gone" for step in self.steps for text in step.change.new}
-        self.archive = (
-            ArchiveFile.all_in(place, [store], Report()) if place.vault_dir.is_dir() else []
-        )
+        has_vault = place.vault_dir.is_dir()
+        self.archive = ArchiveFile.all_in(place, [store], Report()) if has_vault else []
         for archived in self.archive:
             reason = f" ({archived.reason})" if archived.reason else ""
             self.states[archived.text] = f"in the archive{reason}"
@@ -1819,7 +1813,7 @@ class AllCopies(EntryHistory):
         self.states = dict.fromkeys(texts, "gone") | self.states
 
     def last_wording(self, entry: str) -> str:
-        """An edit that waits in the note or in the archive is a wording of the same entry."""
+        """Return an entry's last wording, counting edits in the note and in the archive."""
         entry = super().last_wording(entry)
         edits = [c.new[0] for c in self.waiting if entry in c.old and len(c.new) == 1]
         if entry not in self.present:
@@ -1831,7 +1825,7 @@ class AllCopies(EntryHistory):
         return {entry_id(text), entry_id(self.place.profile.masks.mask(text))}
 
     def matching(self, selector: str) -> list[str]:
-        """`list` and `log` show an entry with its marks, so that form selects it too."""
+        """Return the texts that an id or a piece selects, with credentials or with their marks."""
         by_id = [text for text in self.states if selector.lower() in self.ids(text)]
         return by_id or matching(list(self.states), self.place.profile.masks.reveal(selector))
 
@@ -1900,7 +1894,7 @@ class Traces:
         return is_found or any(value in text for value in self.values)
 
     def without_staying(self, words: str, sought: str) -> str:
-        """Take out the entries that stay and have what is sought. Others may be a part of it."""
+        """Return the words less the entries that stay, where those contain what is sought."""
         for other in self.staying_with[sought]:
             words = words.replace(other, " | ")
         return words
@@ -1973,7 +1967,7 @@ class Forgetting:
         for text in self.texts:
             for ending in ("\n", "\r\n"):
                 new = new.replace(f"\n{text}\n".replace("\n", ending).encode(), b"")
-            for start in (excerpt(text, 60), TargetSkill.made_up(self.profile, text)):
+            for start in (excerpt(text, 60), TargetSkill.default_description(self.profile, text)):
                 line = f"description: {TargetSkill.quoted(start)}"
                 new = new.replace(line.encode(), f'description: "{name}"'.encode())
         if new != old:
@@ -2029,7 +2023,7 @@ class Forgetting:
         return text_as_bytes(text)
 
     def is_ours(self, place: Place, path: Path, data: bytes) -> bool:
-        """Tell whether we may have put it in this file. Others may merely have the same words."""
+        """Tell whether this is a file into which we may have copied the entry."""
         top = path.relative_to(place.profile_dir).parts[0]
         if top.startswith("skills"):
             names = "index", *self.skills
@@ -2038,7 +2032,7 @@ class Forgetting:
         return top.startswith((self.store.name, "overview", "archive", LEDGER))  # Or a copy.
 
     def report_remaining(self, report: Report) -> None:
-        """Name the copies that are not ours to change. For a skill, that is Hermes's own file."""
+        """Name the files and services that still have the words, and that we do not change."""
         place, profile, skills = self.place, self.profile, InstalledSkills(self.profile)
         folders = [place.tool_dir, profile.home / "memories"]
         folders += [profile.note_backups, profile.skill_backups]
@@ -2083,7 +2077,7 @@ class HistoryRewrite:
         self.blobs = repo.history.forgotten_blobs()  # An earlier recipe may not have been run yet.
 
     def prepare(self) -> int:
-        """Returns how many versions have a trace. The present ones are the owner's to mend."""
+        """Write the list of replacement blobs, and return how many old versions have a trace."""
         present, found = set(self.repo.ask("ls-tree", "-r", "HEAD").split()), 0
         for place in [self.place, *self.place.machines.peers()]:
             for path, blob, data in committed_files(place, place.profile_dir):
@@ -2115,9 +2109,8 @@ class HistoryRewrite:
 
     def recipe(self) -> str:
         repo, git = self.repo, partial(command_line, "git")
-        callback = self.CALLBACK.format(
-            json.dumps(str(repo.history.forgotten_list), ensure_ascii=False)
-        )
+        blob_list = json.dumps(str(repo.history.forgotten_list), ensure_ascii=False)
+        callback = self.CALLBACK.format(blob_list)
         refs = "--refs $(git for-each-ref --format='%(refname)' refs/heads refs/tags)"
         steps = [
             # git-filter-repo discards what is not committed.
@@ -2131,9 +2124,8 @@ class HistoryRewrite:
             known = git("merge-base", "--is-ancestor", remote.upstream, repo.resolve("HEAD"))
             stop = "echo 'The remote has moved on: sync --pull, then forget again.'; false;"
             steps[:0] = [git("fetch", "-q", remote.name), f"{{ {known} || {{ {stop} }}; }}"]
-            steps.insert(
-                -1, git("push", "--force-with-lease", remote.name, f"HEAD:{remote.branch}")
-            )
+            push = git("push", "--force-with-lease", remote.name, f"HEAD:{remote.branch}")
+            steps.insert(-1, push)
         return "  " + " &&\n  ".join([command_line("cd", repo.top), *steps])
 
     def lines(self) -> Iterator[str]:

@@ -8,8 +8,9 @@ to the owner, and neither overwrites the other.
 
 Every change to a store takes one path:
 
-    read    `Place.read` takes a `Snapshot` of both sides.
-    decide  `compare`, `Request.judge` and `Planner` turn that into a `Plan`, with no I/O.
+    open    `changing` takes the locks, and gives a `Transaction`, or a `DryRun` of one.
+    read    `StoreReader.read` takes a `Snapshot` of both sides.
+    decide  `compare`, a `Request` and `Planner` turn that into a `Plan`, with no I/O.
     act     `Transaction.carry_out` writes it, reading again only under Hermes's lock.
 
 A run may be killed at any instant, and the next one needs no special case, because:
@@ -35,7 +36,7 @@ Each section uses only those above it. The pure ones touch no file, process or c
     Driver        pure  Merging two versions of a file of ours, for git
     System              Files, records, locks and processes
     Hermes              A `Profile` with its settings and skills, and the `InstalledHermes`
-    Git                 `Repo`, `GitWriteGuard`, `Remote` and `Pull`
+    Git                 `Repo` and its `History`, `GitWriteGuard`, `Remote` and `Pull`
     Places              A `Place` (a profile's folder in a vault), its records, stores and history
     Notices             `Notice`, the `Report` that collects them, and `Alerts`
     Screening           What may reach the agent: `screen` and `judge`
@@ -149,7 +150,7 @@ class SyncError(Exception):
 
     @staticmethod
     def of(error: SyncError | OSError, subject: object = "") -> SyncError:
-        """Return the error with a remedy."""
+        """Return any error as a SyncError, with a remedy that fits its error number."""
         if isinstance(error, SyncError):
             return error
         remedies: dict[int | None, str] = {
@@ -200,7 +201,7 @@ def digest(value: object, length: int = 16) -> str:
 
 
 def record_of(kind: type[Record], stored: Mapping[str, Any]) -> Record:
-    """Keys that a later release may add are left out."""
+    """Make a record from stored values, leaving out keys that a later release may add."""
     make: Callable[..., Record] = kind
     return make(**{key: stored[key] for key in kind._fields if key in stored})
 
@@ -524,9 +525,10 @@ ANY_MASK = r"⟦?credential-[0-9a-f]{8}\b⟧?|⟦credential-[0-9a-f]{1,7}⟧?"
 
 
 def labelled_value(found: re.Match[str]) -> str:
-    """Return the value after a label if it looks like a secret, or "".
+    """Return the value after a label such as "password:" if it looks like a secret, or "".
 
-    The bar is lower for a password, which people make up, and higher where the label is far.
+    A password passes more easily, as people make those up. Words between label and value make
+    it harder.
     """
     value, is_direct = found["value"].rstrip(".,;:)]}>*|"), not found["purpose"]
     is_stated = bool(found["sign"].strip())
@@ -546,7 +548,7 @@ def labelled_value(found: re.Match[str]) -> str:
 
 @lru_cache(maxsize=256)
 def find_credentials(text: str) -> frozenset[str]:
-    """Return the values. A false match is costly, so placeholders, paths and code are none."""
+    """Return the credentials in a text. Placeholders, paths and code are not taken for any."""
     keys = re.findall(KEY_FORMAT, text)
     logins = (login for pattern in LOGINS for login in re.findall(pattern, text))
     keys += [key for user, key in logins if key != user and not re.fullmatch(USUAL_LOGIN, key)]
@@ -558,8 +560,8 @@ def find_credentials(text: str) -> frozenset[str]:
 class Masks(NamedTuple):
     """The credentials that one profile has had, and the marks that stand for them in the vault.
 
-    We work on the real text, and mask it on its way into the vault. A value that was once a
-    credential needs no label any more, so an edit around its mark cannot bring it out.
+    We work on the real text, and mask it on its way into the vault. A known value is masked
+    wherever it appears, so editing away its label ("password:") does not expose it.
     """
 
     values: dict[str, str]  # By their marks. Another home may have given one a second.
@@ -568,12 +570,14 @@ class Masks(NamedTuple):
     salt: str = ""  # For new marks. It is random and never stored.
 
     def mark(self, value: str) -> str:
+        """Return a credential's mark. A new credential gets one."""
         marks = [mark for mark, known in self.values.items() if known == value]
         mark = min(marks, default=MASK.format(f"-{digest([self.salt, value], 8)}"))
         self.values[mark] = value
         return mark
 
     def learn(self, texts: Iterable[str]) -> None:
+        """Give a mark to each credential in these texts."""
         if self.is_on:
             for value in chain.from_iterable(map(find_credentials, texts)):
                 self.mark(value)
@@ -589,7 +593,10 @@ class Masks(NamedTuple):
         return re.sub("|".join(patterns), lambda found: mark(found[0]), text)
 
     def values_in(self, text: str) -> list[str]:
-        """A plain word counts only as a password, or in a text that the vault had with a mark."""
+        """Return the known credentials in a text.
+
+        One that is a plain word counts only after a label, or where the vault had a mark for it.
+        """
         values = [value for value in self.values.values() if value in text] if self.is_on else []
         if any(map(str.isalpha, values)) and text not in self.revealed:
             found = find_credentials(text)
@@ -597,7 +604,10 @@ class Masks(NamedTuple):
         return values
 
     def mask(self, text: str) -> str:
-        """Return text for the vault. Even one of our marks gets a mark, if Hermes's text has it."""
+        """Return a text with marks for its credentials, ready for the vault.
+
+        Where Hermes's own text has one of our marks, that is masked too, so that it reads back.
+        """
 
         def mark(found: str) -> str:
             is_foreign = found not in self.values and re.fullmatch(ANY_MASK, found)
@@ -606,6 +616,7 @@ class Masks(NamedTuple):
         return self.replace(text, self.values_in(text), mark) if self.values else text
 
     def reveal(self, shown: str) -> str:
+        """Return a text from the vault with the credentials in place of their marks."""
         if not self.values or "⟦" not in shown:
             return shown
         text = self.replace(shown, (), lambda mark: self.values.get(mark, mark))
@@ -618,17 +629,17 @@ class Masks(NamedTuple):
 
     @staticmethod
     def any_unresolved(revealed: Iterable[str], hermes: Iterable[str]) -> bool:
-        """Tell whether texts still have a mark, other than one that Hermes itself has written."""
+        """Tell whether revealed texts still have a mark that Hermes's own text lacks."""
         marks = re.findall(ANY_MASK, "\n".join(revealed))
         return bool(marks) and not set(marks) <= set(re.findall(ANY_MASK, "\n".join(hermes)))
 
     def redact(self, text: str) -> str:
-        """Return text that is only shown, so its marks need not be told apart."""
+        """Return a text for display, with one anonymous mark for every credential."""
         values = [*self.values_in(text), *find_credentials(text)] if self.is_on else []
         return self.replace(text, values, lambda _: MASK.format(""))
 
     def learn_marks(self, shown: Iterable[str], entries: Collection[str]) -> None:
-        """Learn the marks in a text that is one of these entries, but for marks that we lack."""
+        """Work out what unknown marks stand for, by matching the vault's texts with Hermes's."""
         for text in shown:
             marks = re.findall(ANY_MASK, text) if "⟦" in text and text not in entries else []
             if set(marks) - set(self.values):
@@ -653,9 +664,7 @@ COMMON_WORDS = words(
     "uses likes wants prefers about their them they than then there after before yang dengan untuk"
 )
 STOP_WORDS = COMMON_WORDS | words("a an the is are has s of to in on at for and di ke dan")
-STOP_WORDS |= frozenset(
-    "用户的是在"
-)  # For these, `words` would compile a slow pattern at start-up.
+STOP_WORDS |= frozenset("用户的是在")  # `words` would compile a slow pattern for these.
 
 SIGNS = {"added": "+", "edited": "~", "removed": "-"}
 
@@ -751,7 +760,7 @@ def link_by_words(removed: tuple[str, ...], added: tuple[str, ...]) -> Mapping[s
 def in_same_position(
     before: Sequence[str], after: Sequence[str], edit_of: Mapping[str, str]
 ) -> Iterator[tuple[list[str], list[str]]]:
-    """Yield the removed and the added entries that follow the same entry, or precede it."""
+    """Yield groups of removed and of added entries that have the same neighbour."""
     kept = set(before) & set(after)
 
     def unlinked_by_neighbour(entries: Sequence[str]) -> dict[str, list[str]]:
@@ -777,7 +786,7 @@ def on_one_subject(old: str, new: str) -> bool:
 
 
 def link_edits(before: Sequence[str], after: Sequence[str]) -> dict[str, str]:
-    """Like `link_by_words`, and link an entry to one on its subject whose place it took."""
+    """Like `link_by_words`, but also link a new entry to a related one that it displaced."""
     kept = set(before) & set(after)
     removed, added = (tuple(e for e in side if e not in kept) for side in (before, after))
     if not removed or not added:
@@ -802,6 +811,7 @@ def find_changes(before: Sequence[str], after: Sequence[str]) -> list[Change]:
 
 
 def successors(changes: Iterable[Change]) -> dict[str, str]:
+    """Map each edited entry to the first entry that it became."""
     return {old: change.new[0] for change in changes if change.new for old in change.old}
 
 
@@ -836,14 +846,14 @@ def lost_entries(changes: Iterable[Change]) -> list[str]:
 
 
 def is_condensed(entry: str, carried: AbstractSet[str]) -> bool:
-    """Tell whether these words of a new text are a third of an entry's, and two at least."""
+    """Tell whether a new text keeps a third of an entry's words, and at least two."""
     return len(words(entry) & carried) >= max(2, len(words(entry)) / 3)
 
 
 def is_mass_removal(changes: Collection[Change], total: int = 0) -> bool:
-    """Tell whether at least three entries, and more than half of `total`, are unreplaced.
+    """Tell whether at least three entries, and more than half of `total`, go unreplaced.
 
-    One that new text condenses is not, but words that removed entries share do not count there.
+    An entry counts as replaced if the new text keeps enough words that were its alone.
     """
     if len(removed := lost_entries(changes)) < 3:
         return False
@@ -884,7 +894,10 @@ def interleave(
 def find_counterparts(
     other: Sequence[str], theirs: list[Change], ours: list[Change]
 ) -> dict[str, str]:
-    """Map each entry of `other`, which made `theirs`, to the same entry after `ours`."""
+    """Map each entry on one side of a merge (`other`) to its wording on the opposite side.
+
+    `theirs` are the changes that made `other`, and `ours` those that made the opposite side.
+    """
     origin = {new: change.old[0] for change in theirs if change.old for new in change.new}
     in_base, successor = {entry: origin.get(entry, entry) for entry in other}, successors(ours)
     return {entry: successor.get(old, old) for entry, old in in_base.items()}
@@ -970,7 +983,7 @@ EMBEDDED_CODE = r"(?ms)^```(?:json|[jt]s|(?:java|type)script|css|html|ya?ml)$.{0
 
 @lru_cache(maxsize=2**12)
 def unformatted(text: str) -> str:
-    """Return what is left of a text whichever formatter has rewritten it."""
+    """Return a form of a text that is the same whichever formatter has rewritten it."""
     import html
     from urllib.parse import unquote
 
@@ -988,7 +1001,10 @@ def unformatted(text: str) -> str:
 
 
 class OriginalTexts:
-    """Texts that a formatter may have rewritten. `tags` may have moved to the frontmatter."""
+    """Finds the text from which a formatter has made another.
+
+    `tags` are those in the frontmatter, which a linter may have moved there from the texts.
+    """
 
     def __init__(self, texts: Iterable[str], tags: Collection[str] = ()) -> None:
         self.texts: dict[str, list[str]] = defaultdict(list)
@@ -1012,7 +1028,7 @@ class OriginalTexts:
         return True
 
     def take(self, text: str) -> str:
-        """Return, once, the text that only a formatter would turn into this one; else ""."""
+        """Return the original that a formatter turned into this text, or "". Each is used once."""
         candidates = self.texts.get(unformatted(text), []) if self.texts else []
         for original in candidates:
             if self.is_renumbering(original, text):
@@ -1022,7 +1038,7 @@ class OriginalTexts:
 
 
 def unformat_words(originals: Iterable[str], texts: Collection[str]) -> dict[str, str]:
-    """Return the edited texts in which a formatter has also changed words, with those put back."""
+    """Map each edited text to the same text less a formatter's changes to single words."""
     before = [word for text in originals for word in text.split()]
     present = {word for text in texts for word in text.split()}
     gone = [index for index, word in enumerate(before) if word not in present]
@@ -1189,9 +1205,8 @@ class Block(NamedTuple):
 
     def reads_back(self) -> bool:
         try:
-            blocks = NoteReader(
-                MarkdownFile.split(f"## Entry\n{self.text}"), "", ExpectedEntries()
-            ).blocks()
+            note = MarkdownFile.split(f"## Entry\n{self.text}")
+            blocks = NoteReader(note, "", ExpectedEntries()).blocks()
         except SyncError:
             return False
         return [block.text for block in blocks] == ["", self.text]
@@ -1210,7 +1225,7 @@ class Note(NamedTuple):
 
     @staticmethod
     def markdown_of(entry: str) -> str:
-        """Return an entry for a file of which we keep no record, so fenced if it has any markup."""
+        """Return an entry as Markdown for the archive, fenced if a formatter might change it."""
         return Block(entry, fenced=bool(re.search(r"[*_\\#|&\[\n]|://|@|  ", entry))).markdown()
 
     def reworded(self, wording: Callable[[str], str]) -> Note:
@@ -1251,9 +1266,9 @@ class Note(NamedTuple):
         return with_successors(tagged, changes).intersection(entries)
 
     def pins_dropped(self, base: Sequence[str], entries: Sequence[str]) -> set[str]:
-        """Return the pinned entries of `base` that `entries` lack, even in other words.
+        """Return the pinned entries of `base` that `entries` no longer have in any wording.
 
-        A text that took an entry's place has to keep a third of its telling words to be an edit.
+        A replacement counts as a wording only if it keeps a third of the telling words.
         """
         dropped = self.pins().intersection(base).difference(entries)
         if not dropped:
@@ -1295,7 +1310,7 @@ class Note(NamedTuple):
         return [e for e in missing if outside.strip() and plain(e).strip() and plain(e) in outside]
 
     def with_remarks_of(self, other: Note) -> Note:
-        """Return the note with all that the owner keeps around the entries of another."""
+        """Return the note with another note's titles and comments added."""
         above = other.preamble.asides
         if other.preamble.text:  # Among entries, it would become one.
             harmless = re.sub("%(?=%)", "% ", other.preamble.text)
@@ -1330,7 +1345,7 @@ class Note(NamedTuple):
 
 
 class ExpectedEntries(frozenset[str]):
-    """The entries that a note may be expected to hold."""
+    """The entries that we know a note to have had, by which we tell an edit from reformatting."""
 
     @staticmethod
     def with_masks(entries: Sequence[str], masks: Masks) -> ExpectedEntries:
@@ -1354,7 +1369,7 @@ class ExpectedEntries(frozenset[str]):
         return {line.rstrip() for entry in self for line in entry.split("\n")}
 
     def without_editing(self, blocks: list[Block]) -> list[Block]:
-        """Give back its known text to each block that differs from it only as editors do."""
+        """Restore the exact text of each block that differs only in blank space or accents."""
         taken, seen, restored = {block.text for block in blocks}, set(), []
         for block in blocks:
             text = block.text
@@ -1367,7 +1382,7 @@ class ExpectedEntries(frozenset[str]):
         return restored
 
     def without_formatting(self, note: Note) -> Note:
-        """Give back its known text, in a fence, to each entry that only a formatter has changed."""
+        """Restore the exact text of each entry that only a formatter has changed, and fence it."""
         exposed = {block.text for block in note.blocks if not block.fenced} - self - {""}
         if not exposed:
             return note
@@ -1489,6 +1504,7 @@ class NoteReader:
         return Block(content if is_verbatim else typed, typed=typed, fenced=is_verbatim)
 
     def believes(self, text: str) -> bool:
+        """Tell whether a `verbatim` fence holds a known entry, so needs no check for damage."""
         return (
             self.known is None
             or text in self.known
@@ -1555,7 +1571,7 @@ class NoteReader:
             self.check_marker(number, line)
 
     def check_diff_marks(self) -> None:
-        """Some sync plugins mark both versions of a line, with a wide minus and a wide plus."""
+        """Raise if a sync plugin has marked two versions of a line with a wide minus and plus."""
         text = self.page.text
         if self.known is None or not ("\uff0d" in text or "\uff0b" in text):
             return
@@ -1678,7 +1694,9 @@ class Store(ABC):
         return [store] if store else among
 
     @staticmethod
-    def split_off(arguments: Sequence[str], among: Sequence[Store]) -> tuple[Sequence[Store], str]:
+    def parse_arguments(
+        arguments: Sequence[str], among: Sequence[Store]
+    ) -> tuple[Sequence[Store], str]:
         """Read `[STORE] [TEXT]`."""
         if arguments and (store := Store.named(arguments[0], among)):
             return [store], " ".join(arguments[1:])
@@ -1732,10 +1750,10 @@ class Store(ABC):
 
     @abstractmethod
     def admit(self, hermes: list[str], proposal: Proposal, limit: int) -> Verdict:
-        """Take Hermes as near to the proposal as its holds and the limit allow."""
+        """Return what Hermes may hold: the proposal, less what is held or does not fit."""
 
     def gist(self, change: Change, masks: Masks) -> str:
-        """Return one line for a change. `forget` needs the whole excerpt of each entry in it."""
+        """Return one line for a change. It has whole excerpts, by which `forget` finds it."""
         return " / ".join(excerpt(masks.redact(text)) for text in (change.new or change.old)[:3])
 
     def parse_leniently(self, data: bytes | None) -> list[str]:
@@ -1857,7 +1875,7 @@ class EntryStore(Store):
         return [reason for entry in change.new for reason in found[entry]]
 
     def admit(self, hermes: list[str], proposal: Proposal, limit: int) -> Verdict:
-        """A held edit leaves its old text."""
+        """Apply the changes that are not held. Where an edit is held, its old text stays."""
         held = self.hold_back(hermes, proposal, limit)
         applied = [change for change in proposal.changes if change not in held]
         gone = {entry for change in applied for entry in change.old}
@@ -1894,6 +1912,7 @@ class EntryStore(Store):
 
     @staticmethod
     def growth(change: Change) -> int:
+        """Return how many characters a change adds, delimiters included."""
         old, new = (sum(len(entry) + len(DELIMITER) for entry in side) for side in change)
         return new - old
 
@@ -1936,7 +1955,7 @@ class EntryStore(Store):
     def removals_beside(
         hermes: list[str], proposal: Proposal, held: Iterable[Change]
     ) -> set[Change]:
-        """Return the removals in the place of held text that resembles no old text.
+        """Return the removals next to a held text that resembles no old entry.
 
         Any of them may be the entry that the owner was rewriting.
         """
@@ -1999,12 +2018,12 @@ class TextStore(Store):
         return old, new, new_lines(old, new)
 
     def gist(self, change: Change, masks: Masks) -> str:
-        """The text starts the same after most edits, so show the lines that are new."""
+        """Return an excerpt of the new lines, as the start is the same after most edits."""
         old, new = (masks.redact("".join(side)) for side in change)
         return excerpt(new_lines(old, new).strip() or new or old)
 
     def objections(self, change: Change, found: Mapping[str, list[str]]) -> list[str]:
-        """The new lines count alone, and together with those that Hermes has."""
+        """Return what is found in the new lines, or only now in the text as a whole."""
         old, new, added = self.texts_to_scan(change)
         reasons = found[added] + [reason for reason in found[new] if reason not in found[old]]
         before, after = (set(re.findall(r"(?s)<!--(.*?)(?:-->|\Z)", text)) for text in (old, new))
@@ -2099,7 +2118,7 @@ class Revision(NamedTuple):
         return found[1].decode() if found else ""
 
     def with_version(self, entries: list[str]) -> Revision:
-        """Return the record, knowing that a note of this revision had these entries."""
+        """Return the record, extended by one more version of its note."""
         dropped = sorted(set(self.base).difference(entries).union(self.dropped))
         return self._replace(seen=unique([*self.seen, digest(entries)]), dropped=dropped)
 
@@ -2307,7 +2326,7 @@ class Comparison(NamedTuple):
         return [c for c in waited if not (merged.issuperset(c.new) and merged.isdisjoint(c.old))]
 
     def for_request(self, request: Request) -> Comparison:
-        """Return the comparison as this request takes it."""
+        """Return the comparison for a request. Only an import goes back to an old note."""
         if self.state is NoteState.OLD and request.importing != self.importing:
             return compare(self.snapshot, request.importing)
         return self._replace(importing=request.importing)
@@ -2416,7 +2435,7 @@ def open_conflicts(
 
 
 class Request:
-    """What a command wants of a store. This one is a sync: only the note follows the merge."""
+    """What a command wants of a store. This base class is a sync, which changes only the note."""
 
     source = "agent"  # For the commit.
     verb = done = ""  # For the report: "import" and "imported".
@@ -2439,6 +2458,7 @@ class Request:
         return False
 
     def pauses_after(self, before: Comparison, verdict: Verdict) -> list[str]:
+        """Return why --two-way is to leave the store alone after this request."""
         return before.pauses
 
     def judge(
@@ -2456,7 +2476,7 @@ class Request:
 
 
 class SyncBeforeImport(Request):
-    """A sync that leaves an earlier version, if one was put back, waiting for the import."""
+    """The sync before an import. It keeps an old version of the note that the owner put back."""
 
     importing = True
 
@@ -2482,7 +2502,7 @@ class Import(Request):
         return Proposal(comparison.merged, comparison.waiting, held)
 
     def pauses_after(self, before: Comparison, verdict: Verdict) -> list[str]:
-        """The owner has looked, so only a mass removal that is still held goes on pausing."""
+        """End all pauses, since the owner has looked, except for a mass removal still held."""
         left = set(before.waiting).difference(verdict.applied)
         return [Pause.MASS_REMOVAL] if before.mass_removal and is_mass_removal(left) else []
 
@@ -2548,7 +2568,7 @@ class Move(Request):
     def __init__(
         self, out: Collection[str] = (), add: Sequence[str] | Note = (), trust: bool = False
     ) -> None:
-        """A `Note` brings its titles and comments along with its entries."""
+        """Take `out` and bring in `add`. A `Note` brings its titles and comments along."""
         self.out, self.screened = out, not trust
         self.returning = add if isinstance(add, Note) else Note(list(add), [])
         self.verb, self.done = ("archive", "archived") if out else ("promote", "promoted")
@@ -2725,7 +2745,7 @@ class Planner(NamedTuple):
     verdict: Verdict
 
     def plan(self, new_name: str, now: str) -> Plan:
-        """`new_name` and `now` go into the note if it has to be rewritten."""
+        """Return the plan. If the note is rewritten, it gets `new_name` as its revision."""
         before, request, verdict = self
         snapshot, store, hermes = before.snapshot, before.store, verdict.entries
         plan = Plan(request, verdict, before, after=before)
@@ -2784,17 +2804,14 @@ class Planner(NamedTuple):
             raise SyncError(before.snapshot.note_path, cause, remedy)
         if set(request.returning.entries) <= set(merged.entries):
             note = note.with_remarks_of(request.returning)
-        untagged = before.local.intersection(merged.entries) - note.tagged_among(
-            merged.entries, LOCAL
-        )
-        note = note.with_remarks_of(
-            Note([], [Block(entry, f" {LOCAL}") for entry in sorted(untagged)])
-        )
+        tagged = note.tagged_among(merged.entries, LOCAL)
+        untagged = sorted(before.local.intersection(merged.entries) - tagged)
+        note = note.with_remarks_of(Note([], [Block(entry, f" {LOCAL}") for entry in untagged]))
         pairs = [*before.conflicts, *merged.conflicts]
         return note, merged.entries, open_conflicts(pairs, verdict.entries, merged.entries)
 
     def revision_that_stands(self, fresh: Revision) -> Revision | None:
-        """Return the record under which an unchanged note can keep its revision, if it can."""
+        """Return the record of the revision that an unchanged note keeps, or None for a new one."""
         before = self.before
         name, revision = before.snapshot.revision_name, before.snapshot.revision
         if name and before.state in (NoteState.CURRENT, NoteState.NO_MEMORY) and revision:
@@ -2817,9 +2834,8 @@ class Planner(NamedTuple):
             local=tuple(sorted(plan.before.local)),
         )
         if len(plan.note_data or b"") > MAX_FILE:
-            raise SyncError(
-                before.note_path, "would be larger than 4 MiB", "Shorten the memory file."
-            )
+            remedy = "Shorten the memory file."
+            raise SyncError(before.note_path, "would be larger than 4 MiB", remedy)
         after = plan.before if snapshot == before else compare(snapshot)
         if after.note.entries != last.entries:
             remedy = "Move the note away to have it written again, and please report this."
@@ -2891,7 +2907,7 @@ class SkillRow(NamedTuple):
         return self.copy or f"{self.origin} {self.name}"
 
     def copies(self) -> dict[str, str]:
-        """Return where each file is in our folder. No name there may mean something to git."""
+        """Return the path of each file's copy in our folder, with unsafe names escaped."""
         unsafe = rf"""(?xi)
             ^\.(?=git) | (?<=^git)~                                 # To git
             | [<>:"\\|?*\x00-\x1f] | [. ]$ | ^(?={WINDOWS_DEVICE}).  # To Windows
@@ -2908,23 +2924,21 @@ class SkillRow(NamedTuple):
 
 
 class SkillsIndex(NamedTuple):
-    """The skills index. It also has what else `rebuild` needs to know about a profile."""
+    """What skills-index.md lists: the skills, and the limits that `rebuild` needs."""
 
     skills: Sequence[SkillRow] = ()
     limits: Mapping[str, int] = {}  # Those that are not the default, by the name of the store.
 
     @staticmethod
     def parse(index: bytes | None, overview: bytes | None = None) -> SkillsIndex:
-        """Raises ValueError if it is damaged. 1.0.0 has the limits only in the overview."""
+        """Read the index, or raise ValueError. 1.0.0 kept the limits in the overview."""
         text = decode_leniently(index)
         rows = re.findall(LIMIT_ROW, decode_leniently(overview))
         limits = {name: int(limit.replace(",", "")) for name, limit in rows}
         block = re.search(JSON_BLOCK, text)
         try:
             more = json.loads(block[1]) if block else {"limits": limits, "skills": {}}
-            skills = [
-                SkillsIndex.read_row(row, more["skills"]) for row in re.finditer(SKILL_ROW, text)
-            ]
+            skills = [SkillsIndex.read_row(r, more["skills"]) for r in re.finditer(SKILL_ROW, text)]
             limits = {s.name: int(more["limits"].get(s.name, s.default_limit)) for s in MEMORIES}
         except MALFORMED as error:
             raise ValueError(error) from None
@@ -2932,6 +2946,7 @@ class SkillsIndex(NamedTuple):
 
     @staticmethod
     def unusual(limits: Mapping[str, int]) -> dict[str, int]:
+        """Return the limits that are not Hermes's default."""
         usual = {store.name: store.default_limit for store in MEMORIES}
         return {
             name: limit
@@ -3028,7 +3043,7 @@ class StagedWrite(NamedTuple):
 
     @staticmethod
     def parse(name: str, data: bytes | None) -> StagedWrite:
-        """A file that we cannot read still waits, with no changes to show."""
+        """Read a pending write. One that is unreadable still counts, with no changes to show."""
         with suppress(*MALFORMED):
             call = json.loads(decode_leniently(data))["payload"]
             return StagedWrite(name, *read_memory_call(call))
@@ -3092,7 +3107,7 @@ class PageRecord(NamedTuple):
 
     @property
     def changes(self) -> list[RecentChange]:
-        """An earlier release's `forget` may have taken a field out of a row."""
+        """Return the feed, less rows that an earlier release's `forget` has cut short."""
         rows = [row[: len(RecentChange._fields)] for row in (*self.latest, *self.recent)]
         return [RecentChange(*row) for row in rows if len(row) > RecentChange._fields.index("gist")]
 
@@ -3101,7 +3116,7 @@ class PageRecord(NamedTuple):
 
 
 class PageStamp(NamedTuple):
-    """What a generated page says about itself, which holds without any record."""
+    """The properties by which a generated page shows, without our records, how current it is."""
 
     fingerprint: str  # Of the facts that it shows.
     edition: int  # Higher than that of any page that it replaced, whichever home wrote that.
@@ -3122,7 +3137,7 @@ class PageStamp(NamedTuple):
 
     @staticmethod
     def checksum(body: str, properties: Mapping[str, object]) -> str:
-        """It covers the body, and every property but those that all our pages have."""
+        """Return a digest of a page's body and of the properties that are particular to it."""
         names = sorted(set(properties) - {"source", "type", "state", "checksum"})
         text = body + "".join(f"{name}: {properties[name]}\n" for name in names)
         return f"c{digest(text.encode(errors='replace'))}"
@@ -3189,15 +3204,11 @@ class Overview(NamedTuple):
         return self.stores[USER].snapshot.masks
 
     def fingerprint(self) -> str:
-        """Credentials are left out, or one could be guessed until the digest fits."""
-
-        def blank(*lists: Sequence[str]) -> list[list[str]]:
-            return [list(map(self.masks.redact, texts)) for texts in lists]
-
-        stores = [
-            [comparison.snapshot.revision_name, *blank(comparison.hermes, comparison.merged)]
-            for comparison in self.stores.values()
-        ]
+        """Return a digest of the facts, without credentials, which could be guessed from it."""
+        stores = []
+        for each in self.stores.values():
+            sides = (list(map(self.masks.redact, side)) for side in (each.hermes, each.merged))
+            stores.append([each.snapshot.revision_name, *sides])
         facts = [stores, self.properties(), list(self.callouts()), self.links, self.skills]
         return f"s{digest(facts)}"
 
@@ -3219,7 +3230,7 @@ class Overview(NamedTuple):
         changes: Iterable[RecentChange],
         fullness: Mapping[str, Sequence[int]],
     ) -> str:
-        """The last day of `fullness` is today."""
+        """Return the page. The last day of `fullness` is taken for today."""
         who = "your agent" if self.profile == "default" else f"the {as_text(self.profile)} profile"
         where = f" on {as_text(self.machine)}" if self.machine else ""
         sections = [
@@ -3254,7 +3265,7 @@ class Overview(NamedTuple):
         return "\n".join(lines)
 
     def quote(self, line: str) -> str:
-        """A line may have been recorded before its credential was known."""
+        """Return a line as plain text, redacted anew in case a credential was found since."""
         return as_text(self.masks.redact(line))
 
     # What needs the owner
@@ -3389,12 +3400,13 @@ class StoreLedger(NamedTuple):
         return self.number(key) % 2 == 1
 
     def counted(self, entries: Iterable[str], present: bool) -> StoreLedger:
-        """Count up those of these entries that are not yet present, or not yet removed."""
+        """Return the ledger with these entries marked as present, or as removed."""
         raised = [self.counter(e, 1) for e in entries if self.is_present(entry_key(e)) != present]
         made = [*self.made, *raised][-MADE_KEPT:]
         return self.merged(StoreLedger(counters=raised))._replace(made=made)
 
     def doubting(self, changes: Iterable[Change]) -> StoreLedger:
+        """Return the ledger with these removals marked as part of a mass removal."""
         return self.merged(StoreLedger(doubted=list(map(self.counter, lost_entries(changes)))))
 
     def merged(self, other: StoreLedger) -> StoreLedger:
@@ -3425,11 +3437,11 @@ class StoreLedger(NamedTuple):
     @staticmethod
     @lru_cache  # Most ledgers have the very same.
     def count_counters(lines: str) -> int:
-        """Returns -1 if any line is no counter."""
+        """Return the number of counters in these lines, or -1 if any line is not one."""
         return lines.count("\n") if re.fullmatch("(?:[0-9a-f]{16} [0-9]{1,99}\n)*", lines) else -1
 
     def is_well_formed(self) -> bool:
-        """Check one from elsewhere. Values of a wrong type may raise instead."""
+        """Tell whether another machine's data has the right form. A wrong type may raise."""
         counters = self.counters, self.made, self.doubted
         links = [self.awaited, *self.entries.values()]
         keys = [key for link in links for pair in link.items() for key in pair]
@@ -3451,25 +3463,24 @@ class Ledger(NamedTuple):
     @staticmethod
     @lru_cache(maxsize=16)
     def parse(data: bytes, path: Path) -> Ledger:
-        """Raises unless it is whole. A formatter may have laid it out anew."""
+        """Read a ledger, however a formatter has laid it out. Raises unless it is whole."""
         with suppress(*MALFORMED):
             stored = json.loads(re.findall(JSON_BLOCK, decode_leniently(data))[0])
             if stored["format"] > 1:
                 raise SyncError(path, "is from a later release", "Upgrade here, and run init.")
             machine, changed, stores = map(stored["data"].get, Ledger._fields)
-            store_ledgers = {
-                name: record_of(StoreLedger, fields) for name, fields in stores.items()
-            }
+            parts = {name: record_of(StoreLedger, fields) for name, fields in stores.items()}
             if (
                 stored["checksum"] == digest(stored["data"])
                 and machine_name(machine) == machine
-                and all(map(StoreLedger.is_well_formed, store_ledgers.values()))
+                and all(map(StoreLedger.is_well_formed, parts.values()))
             ):
                 when = timestamp(datetime.fromisoformat(changed).timestamp())
-                return Ledger(machine, when, store_ledgers)
+                return Ledger(machine, when, parts)
         raise SyncError(path, "is damaged or cut off", "A sync --share there writes it again.")
 
     def require_within_reach(self, own: Iterable[StoreLedger], path: Path) -> None:
+        """Raise if it has so many counters that ours would grow too large by taking them."""
         theirs, ours = (sum(len(a.counters) for a in each) for each in (self.stores.values(), own))
         if theirs > ours + MAX_LEAD:
             cause = f"counts more than {MAX_LEAD:,} entries that are new here"
@@ -3505,7 +3516,7 @@ def unescaped(path: Path, data: bytes | None) -> str:
 
 
 class Exchange:
-    """From one store's last ledger, its entries and the ledgers: the changes that Hermes needs.
+    """Works out, for one store, what Hermes is to take from the other machines' ledgers.
 
     Only an entry that Hermes has had can count as removed here, so one that waits never does.
     """
@@ -3513,12 +3524,8 @@ class Exchange:
     def __init__(
         self, comparison: Comparison, last: StoreLedger, ledgers: Iterable[Ledger]
     ) -> None:
-        self.comparison, self.last, self.local, name = (
-            comparison,
-            last,
-            comparison.local,
-            comparison.store.name,
-        )
+        self.comparison, self.last, self.local = comparison, last, comparison.local
+        name = comparison.store.name
         self.others = [(each.machine, each.stores[name]) for each in ledgers if name in each.stores]
         self.offered = {e: was for _, other in self.others for e, was in other.entries.items()}
         self.pins = comparison.pins
@@ -3542,7 +3549,7 @@ class Exchange:
     def count(self) -> StoreLedger:
         """Return our ledger with the entries that came and went here, and the others' counters.
 
-        What a home joins with may be older than a removal. What it learns afterwards is not.
+        Another machine's removal beats an entry that we had on joining, but not one learned later.
         """
         last, now = self.last, self.shared
         is_missing = self.comparison.snapshot.memory_data is None
@@ -3586,13 +3593,17 @@ class Exchange:
 
     @cached_property
     def unseen(self) -> dict[str, str]:
-        """Return the held edits whose new text no ledger has just now. They leave the old text."""
+        """Map the old key to the new for each edit whose new text no ledger has just now.
+
+        The old text stays until the new one arrives.
+        """
         seen = set(map(entry_key, [*self.offered, *self.shared]))
         store_ledgers = [self.last, *(other for _, other in self.others)]
         awaited = (pair for ledger in store_ledgers for pair in ledger.awaited.items())
         return {old: new for old, new in awaited if self.ledger.is_present(new) and new not in seen}
 
     def request(self, checks: Import, approved: bool) -> Patch:
+        """Return the patch for Hermes, with holds for pins, mass removals and approval."""
         held, doubted = {}, set(() if checks.force else self.ledger.doubted)
         for change in self.changes:
             if not change.new and self.pins.intersection(change.old):
@@ -3639,7 +3650,7 @@ class Exchange:
         )
 
     def rivals(self, ledger: StoreLedger) -> set[tuple[str, ...]]:
-        """Return the different edits of one entry, unless any machine has had them all before."""
+        """Return each group of rival edits of one entry that no machine has yet had together."""
         forks = {old: edits for old, edits in ledger.edits().items() if len(edits) > 1}
         for earlier in [self.last, *(other for _, other in self.others)] if forks else ():
             known = earlier.edits()
@@ -3661,9 +3672,8 @@ def merge_file(name: str, base: bytes, ours: bytes, theirs: bytes, is_copy: bool
     if not ours.strip() or not theirs.strip():
         return ours if ours.strip() else theirs
     path, versions = Path(name), (base, ours, theirs)
-    kinds = {
-        MarkdownFile.split(decode_leniently(data)).properties().get("type") for data in versions
-    }
+    files = (MarkdownFile.split(decode_leniently(data)) for data in versions)
+    kinds = {file.properties().get("type") for file in files}
     if (store := Store.named(path.stem, STORES)) and store.name.lower() in kinds:
         return NoteMerge(store, name, *versions).result()
     if is_copy or (path.name in PAGES and path.stem in kinds):
@@ -3679,7 +3689,7 @@ class NoteVersion(NamedTuple):
 
 
 class NoteMerge:
-    """Two versions of a note, merged so that the next sync can tell the owner's edits.
+    """Merges two versions of a note for git, so that the next sync can tell the owner's edits.
 
     The side that a sync has rewritten plays Hermes's part, and gives the result its revision. If
     both were, the older revision is the safe one: against it, less counts as removed.
@@ -3730,9 +3740,8 @@ class NoteMerge:
         )
         read_back = self.store.old_note(data)
         if not read_back or read_back.entries != note.entries:
-            raise SyncError(
-                self.name, "would not read back as the same entries", "Merge it by hand."
-            )
+            cause = "would not read back as the same entries"
+            raise SyncError(self.name, cause, "Merge it by hand.")
         return data
 
     @staticmethod
@@ -3804,7 +3813,7 @@ def read_file(path: Path) -> bytes | None:
 
 
 def read_vault_file(path: Path) -> bytes | None:
-    """Like `read_file`, but refuse what only stands in for the file's text."""
+    """Like `read_file`, but raise for a symlink, a cloud placeholder or a locked file."""
     try:
         status = path.lstat()
     except FileNotFoundError:
@@ -3963,7 +3972,7 @@ def remove_folder(folder: Path) -> None:
 
 
 def clear_temporaries(folder: Path) -> None:
-    """Remove what a killed `write_file` left. The caller holds the profile's turn."""
+    """Remove what a killed `write_file` left. The caller holds the profile's run lock."""
     for name in list_folder(folder):
         if name.startswith(TEMPORARY):
             (folder / name).unlink(missing_ok=True)
@@ -4070,7 +4079,7 @@ def lock_file(path: Path, holder: str, wait: float) -> AbstractContextManager[in
 
 
 def lock_folder(folder: Path, stand_in: Path) -> AbstractContextManager[int]:
-    """Take turns on a folder without putting a file in it. Windows and NFS lock `stand_in`."""
+    """Lock a folder without putting a file in it. Windows and NFS lock `stand_in` instead."""
     with suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
@@ -4206,7 +4215,7 @@ class ConfigFile:
         uses = (Counter(key for key, _ in pairs) for pairs in levels)
         return [key for level in uses for key, number in level.items() if number > 1]
 
-    def doubts(self) -> Iterator[SyncError]:
+    def ambiguities(self) -> Iterator[SyncError]:
         """Yield what releases of Hermes read differently."""
         for key in self.repeated_keys:
             cause = f"{key} stands twice, so Hermes after 0.19 ignores this file"
@@ -4260,9 +4269,8 @@ class Profile:
         """Return the profile whose home this is, whether or not it exists."""
         named = home or os.environ.get("HERMES_HOME")
         path = Path(os.path.abspath(expand(named))) if named else Profile.default_root()
-        return (
-            Profile(path.parents[1], path.name) if path.parent.name == "profiles" else Profile(path)
-        )
+        is_named = path.parent.name == "profiles"
+        return Profile(path.parents[1], path.name) if is_named else Profile(path)
 
     @staticmethod
     def choose(home: str | None, name: str | None) -> Profile:
@@ -4302,7 +4310,7 @@ class Profile:
 
     @property
     def name_in_commands(self) -> str:
-        """Return the name if a printed command has to give it, as another may be active."""
+        """Return the name for a printed command, or "" if there is no other profile."""
         return self.name if (self.root / "profiles").is_dir() else ""
 
     def hermes_command(self, *arguments: str) -> str:
@@ -4349,9 +4357,8 @@ class Profile:
             files[path.stem] = 0, b""
             with suppress(SyncError, OSError):
                 files[path.stem] = path.stat().st_mtime_ns, read_file(path) or b""
-        return [
-            StagedWrite.parse(name, files[name][1]) for name in sorted(files, key=files.__getitem__)
-        ]
+        oldest_first = sorted(files, key=files.__getitem__)
+        return [StagedWrite.parse(name, files[name][1]) for name in oldest_first]
 
     @cached_property
     def masks(self) -> Masks:
@@ -4428,7 +4435,7 @@ class ProfileConfig:
         return Dotenv(read_file(path), path).get(key, environment)
 
     def set_env(self, key: str, value: str) -> list[str]:
-        """Add a line to `.env`, where the last one for a key wins. Returns what to tell."""
+        """Add a line to `.env`, where the last one for a key wins. Returns lines for the report."""
         if self.dotenv(key) == value:
             return []
         path = self.home / ".env"
@@ -4450,12 +4457,11 @@ class ProfileConfig:
         return ""
 
     @staticmethod
-    def on_one_line(path: Path) -> Path:
+    def require_one_line(path: Path) -> Path:
         """Refuse a path that git's answers and a `.env` file could not hold."""
         if re.search("[\r\n]", str(path)):
-            raise SyncError(
-                repr(str(path)), "has a line break in its name", "Choose another folder."
-            )
+            cause = "has a line break in its name"
+            raise SyncError(repr(str(path)), cause, "Choose another folder.")
         return path
 
     def find_vault(self, named: str | None = None) -> Path:
@@ -4464,7 +4470,7 @@ class ProfileConfig:
         if not named and not vault.is_absolute():
             cause = f"{vault} is a relative path"
             raise SyncError(VAULT_KEY, cause, "Give the whole path, or start it with ~/.")
-        return self.on_one_line(vault.resolve())
+        return self.require_one_line(vault.resolve())
 
     def find_folder(self, named: str | None = None) -> str:
         setting = named or os.environ.get(FOLDER_KEY) or self.setting(FOLDER_KEY)
@@ -4472,13 +4478,12 @@ class ProfileConfig:
         if folder.anchor or not folder.parts or {"..", ".git"} & set(folder.parts):
             remedy = "Use a name such as _hermes."
             raise SyncError(folder, "is not a folder inside the vault", remedy)
-        return self.on_one_line(folder).as_posix()
+        return self.require_one_line(folder).as_posix()
 
     def find_machine(self) -> str:
         """Return the name that all profiles of this home go by, or ""."""
-        setting = os.environ.get(MACHINE_KEY) or self.profile.root_profile.config.dotenv(
-            MACHINE_KEY
-        )
+        root = self.profile.root_profile
+        setting = os.environ.get(MACHINE_KEY) or root.config.dotenv(MACHINE_KEY)
         if setting and not machine_name(setting):
             raise SyncError(MACHINE_KEY, "is no name for a machine", f"Use {A_NAME}.")
         return setting.lower()
@@ -4599,9 +4604,8 @@ for file in filter(pathlib.Path.exists, [top / "hermes_cli/__init__.py", top / "
         """Return the paths that a launcher names, and those of the launchers that it starts."""
         with open(command, "rb") as launcher:
             text = decode_leniently(launcher.read(2**16))
-        named = re.findall(
-            self.PATH, re.sub(r"\$\{?HOME\}?|~(?=/)", lambda _: str(real_home()), text)
-        )
+        text = re.sub(r"\$\{?HOME\}?|~(?=/)", lambda _: str(real_home()), text)
+        named = re.findall(self.PATH, text)
         paths = list(named)
         for path in unique(named) if depth else ():
             if re.match(r"\.?hermes", os.path.basename(path)) and os.path.isfile(path):
@@ -4732,9 +4736,8 @@ class InstalledSkills:
             except (SyncError, OSError) as error:
                 self.unseen.append(SyncError.of(error))
                 continue
-            head = Yaml(
-                MarkdownFile.split(decode_leniently(data[:16384])).frontmatter or ""
-            ).mapping()
+            frontmatter = MarkdownFile.split(decode_leniently(data[:16384])).frontmatter
+            head = Yaml(frontmatter or "").mapping()
             name, description = (head.get(key, Yaml()).text() for key in ("name", "description"))
             name = name or os.path.basename(folder)
             origin = "custom"
@@ -4746,9 +4749,7 @@ class InstalledSkills:
         # The manifest has only names. Of two such skills one is the owner's, so both are copied.
         uses = Counter(skill.name for skill in skills if skill.origin == "bundled")
         doubtful = {skill for skill in skills if skill.origin == "bundled" and uses[skill.name] > 1}
-        skills = [
-            skill._replace(origin="custom") if skill in doubtful else skill for skill in skills
-        ]
+        skills = [each._replace(origin="custom") if each in doubtful else each for each in skills]
         return sorted(skills, key=lambda skill: (skill.category, skill.name.casefold()))
 
 
@@ -4785,10 +4786,8 @@ SETTINGS = (
     *("core.fsync=all", "core.fsyncObjectFiles=true"),  # From git 2.36 on, and before it.
     *("core.safecrlf=false", "log.diffMerges=separate", "trailer.separators=:"),
 )
-NO_UPKEEP = (
-    "gc.auto=0",
-    "maintenance.auto=false",
-)  # It would run on with a `GitWriteGuard`'s index.
+# Git's upkeep would run on in the background, with a `GitWriteGuard`'s copy of the index.
+NO_UPKEEP = ("gc.auto=0", "maintenance.auto=false")
 UNFINISHED = {
     "MERGE_HEAD": "merge",
     "rebase-merge": "rebase",
@@ -4825,7 +4824,7 @@ class FileDiff(NamedTuple):
 
 
 def git_program() -> str:
-    """On Windows, Hermes's installer may have brought the only git."""
+    """Return the git to run. On Windows, Hermes's installer may have brought the only one."""
     if WINDOWS and not which("git"):
         own = Profile.default_root() / "git"
         return which(f"{own}/cmd/git") or which(f"{own}/bin/git") or "git"
@@ -4847,7 +4846,7 @@ class Git:
 
     @cached_property
     def process_options(self) -> dict[str, Any]:
-        """Under root, run git as the folder's owner: it must leave them no files of root's."""
+        """Return how to start git. Under root, it runs as the folder's owner."""
         options: dict[str, Any] = {"cwd": self.top, "env": self.environment()}
         status = self.top.stat()
         if is_root() and status.st_uid and sys.platform != "win32":
@@ -5054,7 +5053,7 @@ class Repo(Git):
             self.git("update-index", "-z", "--index-info", stdin=os.fsencode(lines))
 
     def pack_objects(self) -> None:
-        """Let git pack its objects. As it does, we judge their number by one folder in 256."""
+        """Run `git gc --auto` if it is due, judging as git does by one folder in 256."""
         is_due = len(list_folder(self.git_dir / "objects/17")) > 27
         if is_due and self.config.get("maintenance.auto") != "false":
             self.attempt("gc", "--auto", "--quiet", slow=True)
@@ -5072,9 +5071,8 @@ class History:
         plain = ("--no-show-signature", "--no-color", "--no-follow", "--no-notes")
         form = ("--encoding=UTF-8", f"--format={pretty}")
         result = self.repo.attempt("log", *plain, *form, *arguments, slow=True)
-        unborn = (
-            result.code and not re.search(DAMAGED, result.errors) and not self.repo.resolve("HEAD")
-        )
+        is_missing = result.code and not re.search(DAMAGED, result.errors)
+        unborn = is_missing and not self.repo.resolve("HEAD")
         return "" if unborn else os.fsdecode(self.repo.checked("log", result))
 
     def versions(self, paths: Iterable[Path], *arguments: str) -> list[FileVersion]:
@@ -5098,7 +5096,7 @@ class History:
 
     @staticmethod
     def plausible_times(times: Sequence[int]) -> list[int]:
-        """Return the times of commits, newest first, less the work of a wrong clock.
+        """Return the times of commits, newest first, corrected where a clock was wrong.
 
         A commit from the future, or from before an earlier one, gets the time of the next commit.
         """
@@ -5186,11 +5184,11 @@ class History:
 
 
 class GitWriteGuard:
-    """Our hold on a repository while git writes to it, from which a later run can mend a kill.
+    """Lets git write to a repository in such a way that a later run can mend a kill.
 
-    Nothing shows whose a lock of git's is. So we take `index.lock` ourselves, as a second name of
-    the claim's file, and let git work on a copy of the index. Every such git also inherits our own
-    lock, so whoever gets that knows that it has ended.
+    Git's lock files do not say whose they are. So we write a claim (claim.json), take `index.lock`
+    ourselves as a second name of that file, and let git work on a copy of the index. Each git that
+    we start inherits our own lock, so whoever gets that lock knows that they have all ended.
     """
 
     # What else our gits lock, each for an instant.
@@ -5219,7 +5217,7 @@ class GitWriteGuard:
         return False
 
     @contextmanager
-    def turn(self) -> Iterator[None]:
+    def locked(self) -> Iterator[None]:
         """Wait for any git of ours, and mend what it left if it was killed."""
         with lock_file(self.folder / "lock", "an earlier git of ours", RUN_LOCK_WAIT) as descriptor:
             self.repo.descriptors = [descriptor]
@@ -5232,7 +5230,8 @@ class GitWriteGuard:
 
     @contextmanager
     def on_refs(self, names: Collection[str] = ()) -> Iterator[None]:
-        with self.turn():
+        """Guard git commands that change refs or objects."""
+        with self.locked():
             self.announce(names)
             try:
                 yield
@@ -5245,6 +5244,7 @@ class GitWriteGuard:
 
     @contextmanager
     def on_index(self, names: Collection[str] = ()) -> Iterator[GitWriteGuard]:
+        """Guard git commands that change the index too."""
         with self.on_refs(names):
             self.lock_index()
             with self.copy_of_index():
@@ -5252,7 +5252,7 @@ class GitWriteGuard:
             self.index_lock.unlink(missing_ok=True)
 
     def flush_refs(self) -> None:
-        """Git flushes no settings and no symbolic ref, and before 2.36 no ref at all."""
+        """Flush the settings and refs that our git wrote, as git itself flushes only some."""
         common = self.repo.common_dir
         for path in filter(self.is_from_our_git, [common / "config", *common.glob("refs/**/*")]):
             flush(path)
@@ -5303,8 +5303,8 @@ class GitWriteGuard:
 
     def recover(self) -> None:
         if self.file.exists():
-            with self.turn():
-                pass  # Taking our turn does it.
+            with self.locked():
+                pass  # Taking the lock does it.
 
     def mend(self, was_killed: bool) -> None:
         """Make the index and the work tree agree with HEAD again, where we were changing them."""
@@ -5346,7 +5346,7 @@ class GitWriteGuard:
                     lock.unlink()
 
     def undo_checkout(self, incoming: str) -> None:
-        """Take back what a pull did to files: each is missing, or is the start of its new text."""
+        """Put back the files that a killed pull was writing. One edited since is left alone."""
         repo, aside = self.repo, self.scratch / "checkout"
         for path in repo.changed(repo.top):
             if repo.relative(path) in self.names and os.path.lexists(path) and not path.is_dir():
@@ -5420,9 +5420,8 @@ class MergeDriver:
         """Have git merge these folders' files through us. Nothing of this is ever pushed."""
         repo = self.repo
         engine = str(Path(__file__).resolve())
-        start = shlex.join([sys.executable, "-I", "-S", "-c", self.START, engine]).replace(
-            "%", "%%"
-        )
+        words = sys.executable, "-I", "-S", "-c", self.START, engine
+        start = shlex.join(words).replace("%", "%%")
         repo.git("config", f"merge.{SYNC_PROGRAM}.driver", f"{start} merge-driver -- %O %A %B %P")
         path = repo.top / repo.ask("rev-parse", "--git-path", "info/attributes")
         lines = os.fsdecode(read_file(path) or b"").splitlines()
@@ -5459,9 +5458,8 @@ class MergeDriver:
         if merged is not None:
             write(merged)
         elif repo.attempt("merge-file", str(ours), str(base), str(theirs)).code:
-            raise SyncError(
-                name, "is not a file of ours, and has a conflict", "Resolve it by hand."
-            )
+            cause = "is not a file of ours, and has a conflict"
+            raise SyncError(name, cause, "Resolve it by hand.")
 
     @staticmethod
     def is_skill_copy(path: Path) -> bool:
@@ -5481,7 +5479,7 @@ class Pull:
         self.remote, self.repo, self.folders = remote, remote.repo, folders
 
     def run(self) -> bool:
-        """Returns whether that brought anything."""
+        """Fetch and merge. Returns whether that brought anything."""
         repo, upstream = self.repo, self.remote.upstream
         with GitWriteGuard(repo).on_refs():
             repo.git("fetch", "-q", self.remote.name, slow=True)
@@ -5526,9 +5524,8 @@ class Pull:
         if any(replacements.get(blob) in cleaned for blob in incoming):
             cause = "not pulled: it has the history from before an entry was forgotten"
             lease = f"--force-with-lease={remote.branch}:{theirs}"
-            push = quoted(
-                "git", "-C", repo.top, "push", lease, remote.name, f"HEAD:{remote.branch}"
-            )
+            target = remote.name, f"HEAD:{remote.branch}"
+            push = quoted("git", "-C", repo.top, "push", lease, *target)
             remedy = f"Copy any new work from there into the vault, then replace it: {push}"
             raise SyncError(remote.name, cause, remedy)
 
@@ -5587,16 +5584,14 @@ class Pull:
                 yield name, difference.new
             else:
                 repo.require_filters([path])
-                old, one, other = (
-                    repo.history.file_at(side, path) or b"" for side in (base, ours, theirs)
-                )
+                commits = base, ours, theirs
+                old, one, other = (repo.history.file_at(commit, path) or b"" for commit in commits)
                 try:
                     merged = merge_file(name, old, one, other, MergeDriver.is_skill_copy(path))
                 except SyncError as damage:
                     subject = f"{self.remote.name}/{self.remote.branch}:{damage.where}"
-                    raise SyncError(
-                        subject, damage.cause, "Mend it in a clone, and push."
-                    ) from None
+                    remedy = "Mend it in a clone, and push."
+                    raise SyncError(subject, damage.cause, remedy) from None
                 if merged is not None:
                     yield name, f"{PLAIN_FILE} {repo.store(path, merged)}"
 
@@ -5756,9 +5751,8 @@ class Place:
         """Return the options less those that a command by hand would arrive at by itself."""
         usual: dict[str, object] = {"hermes_home": Profile.default_root()}
         with suppress(SyncError):
-            usual.update(
-                vault=self.profile.config.find_vault(), folder=self.profile.config.find_folder()
-            )
+            config = self.profile.config
+            usual.update(vault=config.find_vault(), folder=config.find_folder())
         return {name: value for name, value in self.options.items() if value != usual.get(name)}
 
     def on(self, machine: str, is_first: bool = False) -> Place:
@@ -5773,9 +5767,7 @@ class Place:
         return path.relative_to(self.profile_dir).parts[0] not in (PROFILES, MACHINES)
 
     def skill_copies(self) -> set[Path]:
-        return {
-            self.profile_dir / name for name in self.records.pages().generated if name not in PAGES
-        }
+        return {self.profile_dir / name for name in self.records.pages().generated.keys() - PAGES}
 
     def history(self, stores: Iterable[Store], *more: Path) -> NoteHistory:
         return NoteHistory(self, stores, *more)
@@ -5909,25 +5901,17 @@ class VaultSide:
 
     def other_profiles(self) -> list[str]:
         """Return the names of the other profiles that have notes in this vault."""
-        others = (
-            other
-            for other in self.place.profile.all_profiles()
-            if other.name != self.place.profile.name
-        )
-        return [
-            p.name for p in others if (p.folder_in(self.place.machine_dir) / f"{USER}.md").exists()
-        ]
+        own, top = self.place.profile, self.place.machine_dir
+        others = (profile for profile in own.all_profiles() if profile.name != own.name)
+        return [other.name for other in others if (other.folder_in(top) / f"{USER}.md").exists()]
 
     def profile_overviews(self) -> dict[str, Path]:
         """Return the overview of each other profile that this machine has in the vault."""
-        folders = {f.name: f for f in self.place.machine_dir.glob(f"{PROFILES}/*")} | {
-            "default": self.place.machine_dir
-        }
+        top = self.place.machine_dir
+        folders = {folder.name: folder for folder in subfolders(top / PROFILES)} | {"default": top}
         folders = {name: f for name, f in folders.items() if os.path.exists(f / OVERVIEW)}
         for place in self.place.synced_with:
-            is_new = (
-                place.machine_dir == self.place.machine_dir and place.profile.name not in folders
-            )
+            is_new = place.machine_dir == top and place.profile.name not in folders
             if is_new and place is not self.place and len(place.stores.readable()) == len(STORES):
                 folders[place.profile.name] = place.profile_dir
         return {name: f / OVERVIEW for name, f in sorted(folders.items()) if f != self.folder}
@@ -5937,7 +5921,7 @@ class VaultSide:
         return sorted(filter(self.is_conflict_copy, names.difference(PAGES)))
 
     def is_conflict_copy(self, name: str) -> bool:
-        """What follows a hyphen may be any machine's name. There, our frontmatter tells."""
+        """Tell whether a sync service made this file. For `USER-host.md`, the frontmatter tells."""
         if re.fullmatch(CONFLICT_COPY, name):
             return True
         with suppress(SyncError, OSError):
@@ -6187,11 +6171,8 @@ class Machines:
     """The machines that have a folder in one vault, as one place sees them."""
 
     def __init__(self, place: Place) -> None:
-        self.place, self.folder, self.key = (
-            place,
-            place.tool_dir / MACHINES,
-            digest(str(place.tool_dir)),
-        )
+        self.place, self.folder = place, place.tool_dir / MACHINES
+        self.key = digest(str(place.tool_dir))
 
     def identities(self) -> RecordFile:
         return RecordFile(self.place.profile.root_profile.state_dir / "machines.json")
@@ -6455,7 +6436,7 @@ class Report:
             self.add(Notice.of(error))
 
     def each(self, items: Iterable[Item], work: Callable[[Item], Outcome]) -> list[Outcome]:
-        """Do the work for every store or profile, whichever of them fail."""
+        """Call `work` for every item, and report those that fail. Returns the other results."""
         outcomes = []
         for item in items:
             with self.guard():
@@ -6463,7 +6444,7 @@ class Report:
         return outcomes
 
     def conclude(self, if_nothing: str) -> Report:
-        """End a command that may change memory. If it had nothing to do, say this."""
+        """Return the report, with this line if nothing was changed and nothing went wrong."""
         if self.exit_code is ExitCode.DONE and all(
             n.kind is not Kind.APPLIED for n in self.notices
         ):
@@ -6492,7 +6473,7 @@ class Threshold(NamedTuple):
 
 
 class StoreNotices:
-    """Words all that we say about one store."""
+    """Makes the notices about one store."""
 
     def __init__(self, place: Place, comparison: Comparison) -> None:
         self.place, self.comparison, self.store = place, comparison, comparison.store
@@ -6560,16 +6541,14 @@ class StoreNotices:
 
     def fullness(self, warn_at: float = FILLING) -> Iterator[Notice]:
         comparison, store = self.comparison, self.store
-        if comparison.percent < min(warn_at, NEARLY_FULL) or not self.place.profile.config.enabled(
-            store
-        ):
+        is_filling = comparison.percent >= min(warn_at, NEARLY_FULL)
+        if not is_filling or not self.place.profile.config.enabled(store):
             return
         left = comparison.limit - comparison.used
         room = count(abs(left), "character") + (" left" if left >= 0 else " over")
         problem = f"{int(comparison.percent)}% full, {room} ({comparison.usage})."
-        notice = self.notice(
-            Kind.FULL, Level.ADVICE, problem, PlaceNotices.make_room([self.place], store)
-        )
+        remedy = PlaceNotices.make_room([self.place], store)
+        notice = self.notice(Kind.FULL, Level.ADVICE, problem, remedy)
         notice = notice._replace(percent=int(comparison.percent))
         if comparison.percent >= NEARLY_FULL:
             yield notice._replace(key=Threshold(store.name, NEARLY_FULL).key, repeat_after=7 * DAY)
@@ -6577,7 +6556,7 @@ class StoreNotices:
             yield notice._replace(key=Threshold(store.name, warn_at).key)
 
     def credentials(self) -> Iterator[Notice]:
-        """Yield those that are not masked, because masking is off or the owner typed them."""
+        """Report unmasked credentials: masking is off, or the owner has typed them."""
         for number, entry in enumerate(self.comparison.merged, 1):
             if credentials := find_credentials(self.comparison.snapshot.masks.mask(entry)):
                 problem = f"entry {number} seems to hold a credential, which git will keep."
@@ -6586,7 +6565,10 @@ class StoreNotices:
                 yield self.notice(Kind.CREDENTIAL, Level.ADVICE, problem, remedy, key=key)
 
     def newly_masked(self) -> Iterator[Notice]:
-        """It is an alert if the owner typed the value. Of Hermes's own, 1.0.0 has told them."""
+        """Report the credentials just masked in the note.
+
+        Only those that the owner typed raise an alert.
+        """
         masks, shown = self.comparison.snapshot.masks, "\n".join(self.comparison.note.shown)
         values = {value for value in masks.values.values() if value in shown}
         if values and masks.is_on and not masks.is_masked(shown):
@@ -6628,13 +6610,10 @@ class StoreNotices:
             yield self.notice(Kind.OLD_COPY, level, problem, remedy, lost, facts=last.revision)
 
     def stray_text(self) -> Iterator[Notice]:
-        if (
-            self.comparison.note.reformatted and not self.store.has_entries
-        ):  # It has no fence to go in.
+        if self.comparison.note.reformatted and not self.store.has_entries:  # SOUL has no fences.
             problem = "changes that only a formatter would make stay in the note."
-            yield self.info(
-                problem, f"If they are yours, edit {self.comparison.snapshot.memory_path}"
-            )
+            remedy = f"If they are yours, edit {self.comparison.snapshot.memory_path}"
+            yield self.info(problem, remedy)
         for text in self.comparison.note.stray_text():
             problem = f'"{excerpt(text, 50)}" stays in the note and does not reach the agent.'
             remedy = "To make it an entry, put it on the line under an Entry heading."
@@ -6687,10 +6666,8 @@ class StoreNotices:
     def stale_copy(self, version: object) -> Notice:
         problem = "the note was an old copy, and is now up to date."
         restore = self.place.command("restore", self.store, "--from", version)
-        remedy, facts = (
-            f"If you meant to go back: {restore}",
-            self.comparison.snapshot.last.revision,
-        )
+        remedy = f"If you meant to go back: {restore}"
+        facts = self.comparison.snapshot.last.revision
         return self.notice(Kind.OLD_COPY, Level.ATTENTION, problem, remedy, facts=facts)
 
     def agent_removal(self, backup: Path) -> Notice:
@@ -6704,7 +6681,7 @@ class StoreNotices:
     # Sharing
 
     def held_from_others(self, verdict: Verdict) -> Iterator[Notice]:
-        """A store that stays full is one alert, however many entries come to wait for room."""
+        """Report other machines' changes that are held. All that wait for room are one alert."""
         for notice in self.held(verdict, self.by_hand()):
             is_full = verdict.held[notice.changes[0]].kind is HoldKind.NO_ROOM
             key = f"shared {self.store} no-room" if is_full else f"shared {notice.key}"
@@ -6727,7 +6704,7 @@ def left_out(profiles: list[str], level: Level) -> Notice:
 
 
 class PlaceNotices:
-    """Words all that we say about a place as a whole."""
+    """Makes the notices about a place as a whole."""
 
     def __init__(self, place: Place) -> None:
         self.place, self.profile = place, place.profile
@@ -6748,18 +6725,12 @@ class PlaceNotices:
         problem = "a conflict copy, never imported."
         remedy = "Move what you need into the note, then delete it."
         for name in self.place.vault.conflict_copies():
-            yield Notice(
-                Kind.FILE,
-                Level.ATTENTION,
-                problem,
-                remedy,
-                str(self.place.profile_dir / name),
-                name,
-            )
+            path = self.place.profile_dir / name
+            yield Notice(Kind.FILE, Level.ATTENTION, problem, remedy, str(path), name)
 
     def config(self) -> Iterator[Notice]:
         with suppress(SyncError, OSError):  # Whatever needed the file has reported that.
-            for doubt in chain(*(config.doubts() for config in self.profile.config.files)):
+            for doubt in chain(*(config.ambiguities() for config in self.profile.config.files)):
                 yield Notice.of(doubt)._replace(level=Level.ADVICE, key=digest(doubt.cause))
 
     @staticmethod
@@ -6771,30 +6742,25 @@ class PlaceNotices:
         return f"A full store refuses new facts. To make room: {command}"
 
     def approvals(self) -> Iterator[Notice]:
-        if self.profile.staged:
-            problem = (
-                f"{count(len(self.profile.staged), 'memory write')} awaiting approval in Hermes."
-            )
+        if staged := self.profile.staged:
+            problem = f"{count(len(staged), 'memory write')} awaiting approval in Hermes."
             remedy = "To see what waits, send /memory pending in a chat."
-            subject, kind = "" if self.profile.is_default else self.profile.name, Kind.APPROVAL
-            yield Notice(
-                kind, Level.ADVICE, problem, remedy, subject, kind.value, repeat_after=7 * DAY
-            )
+            subject = "" if self.profile.is_default else self.profile.name
+            notice = Notice(Kind.APPROVAL, Level.ADVICE, problem, remedy, subject)
+            yield notice._replace(key=Kind.APPROVAL.value, repeat_after=7 * DAY)
 
     def repository(self, repo: Repo) -> Iterator[Notice]:
         """Yield what this run met when it opened the repository."""
-        if repo.is_new and self.place.records.file.get(HistoryRecord).committed:
-            problem = ".git was gone, so a new history starts."
-            yield Notice(
-                Kind.FILE, Level.ADVICE, problem, PUT_BACK_GIT, str(self.place.vault_dir), ".git"
-            )
+        if repo.is_new and self.place.records.was_committed():
+            problem, vault = ".git was gone, so a new history starts.", str(self.place.vault_dir)
+            yield Notice(Kind.FILE, Level.ADVICE, problem, PUT_BACK_GIT, vault, ".git")
         for path, commit in repo.in_doubt.items():
             problem = "was edited after a pull had stopped half way, so it may be cut off."
             remedy = f"Commit {commit[:8]} has the whole of what was pulled."
             yield Notice(Kind.FILE, Level.ATTENTION, problem, remedy, str(path), f"{path} {commit}")
 
     @staticmethod
-    def carriers(git_dir: Path) -> Iterator[Notice]:
+    def git_dir_carried(git_dir: Path) -> Iterator[Notice]:
         """Yield the signs that a file carrier takes `.git` along, which damages it."""
         risk = "Two machines that write one .git damage it."
         for folder in (folder for folder in git_dir.parents if (folder / ".stfolder").exists()):
@@ -6835,7 +6801,7 @@ class Alerts:
         return self.file.get(AlertRecord)
 
     def migrate(self, notices: Iterable[Notice]) -> None:
-        """Rename what 1.0.0 knew by a digest of its text. That needs its wording of then."""
+        """Give its present key to each alert that 1.0.0 stored under a digest of its text."""
         lasting = (Kind.MISSING_FILE, Kind.MASS_REMOVAL, Kind.CONFLICT, Kind.HELD, Kind.PAUSED)
         for notice in (notice for notice in notices if notice.kind in lasting):
             old_key = digest([re.sub(r"\d[\d,]*", "", notice.text), notice.changes])
@@ -6869,9 +6835,8 @@ class Alerts:
         full = [notice for notice in notices if notice.kind is Kind.FULL]
         if len(full) > 1:
             stores = ", ".join(f"{notice.subject} {notice.percent}%" for notice in full)
-            summary = Notice(
-                Kind.FULL, Level.ADVICE, f"Nearly full: {stores}.", PlaceNotices.make_room(places)
-            )
+            remedy = PlaceNotices.make_room(places)
+            summary = Notice(Kind.FULL, Level.ADVICE, f"Nearly full: {stores}.", remedy)
             notices = [*(notice for notice in notices if notice not in full), summary]
         same = defaultdict(list)
         for notice in notices:
@@ -6884,6 +6849,7 @@ class Alerts:
         return condensed
 
     def defer(self, notices: Iterable[Notice]) -> None:
+        """Keep these notices for the next `sync --quiet` to say."""
         self.unsaid = {notice.key: notice.text for notice in self.due(notices)}
 
     def leave(self, key: str, text: str, subject: str = "") -> None:
@@ -6895,13 +6861,11 @@ class Alerts:
         self.save()
 
     def mark_said(self, notices: list[Notice], warn_at: float) -> None:
-        """Note these as said, and forget what is over: if it comes back, it is news again."""
+        """Record these as said, and drop the alerts that are over, so that they can recur."""
         now, current = time.time(), {notice.key for notice in notices}
         self.said.update({notice.key: now for notice in self.due(notices)})
         for store in MEMORIES:
-            if (
-                Threshold(store.name, NEARLY_FULL).key in current
-            ):  # That has passed both thresholds.
+            if Threshold(store.name, NEARLY_FULL).key in current:  # It has passed both thresholds.
                 self.said.setdefault(Threshold(store.name, warn_at).key, now)
         kept = current.union(self.thresholds)  # Only `rearm` forgets those.
         kept.add(Kind.TWO_HOMES.value)  # That shows only now and then, but lasts.
@@ -7018,7 +6982,7 @@ class ArchiveFile(NamedTuple):
 
     @staticmethod
     def parse(place: Place, path: Path, data: bytes) -> ArchiveFile:
-        """The file's name stands in for properties that the owner removed."""
+        """Read an archive file. Its name stands in for properties that the owner removed."""
         page, properties = MarkdownFile.parse(data, path), {}
         if named := re.match(ARCHIVE_NAME, path.name):
             day = "-".join(named.group("y", "m", "d"))
@@ -7029,9 +6993,8 @@ class ArchiveFile(NamedTuple):
             remedy = "Put back its store and id properties."
             raise SyncError(path, "names no store or no id", remedy)
         text = page.body.strip().removeprefix("## Entry\n")  # Unedited, it is the very entry.
-        note = store.parse_note(
-            page, path, ExpectedEntries([text]) if entry_id(text) == key else None
-        )
+        expected = ExpectedEntries([text]) if entry_id(text) == key else None
+        note = store.parse_note(page, path, expected)
         if not note.entries:
             raise SyncError(path, "holds no entry", "Put the text under an Entry heading.")
         note = note.revealed(place.profile.masks)
@@ -7069,9 +7032,7 @@ class ArchiveFile(NamedTuple):
             title = f"{count(len(damage.notices), 'file')} cannot be read"
             sections.append(callout("warning", title, f"`{ARCHIVE_PROGRAM} list` says why."))
         for day, files in groupby(found[:PAGE_ROWS], lambda each: each.time[:10]):
-            rows = map(
-                ArchiveFile.row, sorted(files, key=lambda a: (a.store.name, a.reason, a.shown))
-            )
+            rows = [a.row() for a in sorted(files, key=lambda a: (a.store.name, a.reason, a.shown))]
             sections.append(f"## {as_text(day) or 'No date'}")
             sections.append(table(["Entry", "Store", "Reason", "Id"], *rows))
         if len(found) > PAGE_ROWS:
@@ -7079,8 +7040,8 @@ class ArchiveFile(NamedTuple):
         return "\n\n".join(sections)
 
     def row(self) -> list[str]:
-        blank = self.place.profile.masks.redact
-        entry, reason = (as_text(excerpt(blank(text))) for text in (self.text, self.reason))
+        redact = self.place.profile.masks.redact
+        entry, reason = (as_text(excerpt(redact(text))) for text in (self.text, self.reason))
         return [entry, self.store.name, reason, link(self.id[:8], f"archive/{self.path.name}")]
 
 
@@ -7279,9 +7240,8 @@ class Committer:
             for path, status in changed.items():
                 if path not in skip and (attribution := self.attribute(repo, path, status)):
                     if status == IGNORED:
-                        raise SyncError(
-                            path, "is git-ignored, so it would have no history", UNIGNORE
-                        )
+                        cause = "is git-ignored, so it would have no history"
+                        raise SyncError(path, cause, UNIGNORE)
                     attributions[path] = attribution
             for author, summaries in group_by_source(attributions, source).items():
                 subject = commit_subject(self.place, author, summaries)
@@ -7474,22 +7434,22 @@ class PageWriter:
         self.place, self.records = place, place.records
         self.committer, self.report = committer, report
 
-    def remember(self, store: Store, source: str, changes: Sequence[Change]) -> None:
-        """Note changes to Hermes for the overview. Of a very large batch, the rest are counted."""
+    def note_changes(self, store: Store, source: str, changes: Sequence[Change]) -> None:
+        """Add changes to the overview's feed. Of a very large batch, the rest are only counted."""
         row, newest = partial(RecentChange, day_of(time.time()), store.name, source), changes[::-1]
         rows = [row(c.kind, store.gist(c, self.place.profile.masks)) for c in newest[:BATCH_ROWS]]
         rest = Counter(change.kind for change in newest[BATCH_ROWS:])
         self.add_recent([*rows, *(row(kind, "", number) for kind, number in rest.items())])
 
-    def remember_skills(self, changes: Iterable[tuple[str, str]]) -> None:
-        """A skill that is edited all day gets one line."""
+    def note_skill_changes(self, changes: Iterable[tuple[str, str]]) -> None:
+        """Add changes of skills to the feed, with one line for a skill that is edited all day."""
         rows = [RecentChange(day_of(time.time()), SKILL, "", kind, name) for kind, name in changes]
         earlier = reversed(self.records.pages().changes)
         last = {row.gist: row for row in earlier if row.store == SKILL}
         self.add_recent([row for row in rows if row != last.get(row.gist)])
 
     def add_recent(self, rows: list[RecentChange]) -> None:
-        """Days are kept by their number and not by their age, as the clock may be wrong."""
+        """Add rows to the feed, and keep its newest 30 days (counted, since clocks jump)."""
         if rows:
             rows = [*rows, *self.records.pages().changes][:PAGE_ROWS]
             days = unique(row.day for row in rows)[:DAYS_SHOWN]
@@ -7503,22 +7463,19 @@ class PageWriter:
             for notice in StoreNotices(place, comparison).decisions()
         ]
         decisions += [f"{name} is a conflict copy." for name in place.vault.conflict_copies()]
-        indexes = {
-            "skills": place.profile_dir / SKILLS_INDEX,
-            "archive": place.profile_dir / ARCHIVE_INDEX,
-        }
+        indexes = {"skills": SKILLS_INDEX, "archive": ARCHIVE_INDEX}
+        paths = {label: place.profile_dir / name for label, name in indexes.items()}
         machines = {peer.machine: peer.profile_dir / OVERVIEW for peer in place.machines.peers()}
         pages = {
-            "Browse": {name: path for name, path in indexes.items() if os.path.exists(path)},
+            "Browse": {name: path for name, path in paths.items() if os.path.exists(path)},
             "Other profiles": place.vault.profile_overviews(),
             "Other machines": machines,
         }
-        links = {
-            label: {
-                n: Path(os.path.relpath(p, place.profile_dir)).as_posix() for n, p in paths.items()
-            }
-            for label, paths in pages.items()
-        }
+
+        def relative(paths: Mapping[str, Path]) -> dict[str, str]:
+            folder = place.profile_dir
+            return {name: Path(os.path.relpath(paths[name], folder)).as_posix() for name in paths}
+
         return Overview(
             profile=profile.name,
             machine=place.machine if machines else "",
@@ -7527,7 +7484,7 @@ class PageWriter:
             switched_off=[store for store in STORES if not profile.config.enabled(store)],
             staged=profile.staged,
             decisions=unique(decisions),
-            links=links,
+            links={label: relative(paths) for label, paths in pages.items()},
             skills=place.records.pages().skills,
         )
 
@@ -7617,9 +7574,9 @@ class PageWriter:
         return None if found.intact and found.edition > ours else PageStamp(fingerprint, ours)
 
     def write(self, files: Mapping[str, bytes | None], ours: Collection[str] = ()) -> bool:
-        """Bring files up to date, or remove them for None. Returns whether they all are so now.
+        """Write generated files, or remove them for None. Returns whether all are now as given.
 
-        `ours` vouches for files that the record lacks.
+        `ours` names files that we may replace although our records do not know them.
         """
         found = self.report.each(files, lambda name: self.inspect(name, files[name], name in ours))
         old = {name: data for name, data, may_replace in found if may_replace}
@@ -7706,9 +7663,8 @@ class SkillCopier:
 
     def limits(self) -> dict[str, int] | None:
         with suppress(SyncError):  # The store has reported that.
-            return SkillsIndex.unusual(
-                {s.name: self.place.profile.config.limit(s) for s in MEMORIES}
-            )
+            config = self.place.profile.config
+            return SkillsIndex.unusual({store.name: config.limit(store) for store in MEMORIES})
         return None
 
     def signature(self, *facts: object) -> str:
@@ -7744,7 +7700,7 @@ class SkillCopier:
             self.place.records.put_pages(skills=fingerprint)
             return False
         is_ours = found.fingerprint == last and bool(self.record.custom_skills)
-        pages.remember_skills(self.changes(own, earlier, files, is_ours))
+        pages.note_skill_changes(self.changes(own, earlier, files, is_ours))
         stale = set(self.ours)
         if 0 < found.edition < stamp.edition and fingerprint == last:
             stale |= linked  # They came back with an earlier index.
@@ -7780,7 +7736,7 @@ class SkillCopier:
         yield from (("removed", s.name) for key, s in before.items() if key in gone)
 
     def page(self, own: SkillsIndex, earlier: SkillsIndex) -> str:
-        """Return the index, with all that it had and that this home has not given up.
+        """Return the index. It keeps listing skills and limits that this home has never had.
 
         So a sync on a new home leaves what `rebuild` needs.
         """
@@ -7814,9 +7770,8 @@ class SkillCopier:
                 texts |= {copy: data[name] for name, copy in row.copies().items() if name in data}
             listed.append(row)
         for name, text in texts.items():  # Finding them is slow, so only in a text that is new.
-            if self.masked_by != self.record.masked_by or not self.is_copied(
-                name, self.masked(text)
-            ):
+            is_searched = self.masked_by == self.record.masked_by
+            if not (is_searched and self.is_copied(name, self.masked(text))):
                 self.masks.learn([bytes_as_text(text)])
         listed = [row._replace(description=self.masks.redact(row.description)) for row in listed]
         return listed, {name: self.masked(text) for name, text in texts.items()}
@@ -7863,7 +7818,7 @@ class SkillCopier:
         ), data
 
     def cannot_be_masked(self, data: bytes) -> bool:
-        """A mark would break a binary file, and would not be found in UTF-16."""
+        """Tell whether a binary or UTF-16 file has a credential. A mark would break it."""
         return b"\0" in data and self.masks.redact(text := decode_leniently(data)) != text
 
 
@@ -7873,7 +7828,7 @@ class SkillCopier:
 
 
 class OpenVault(NamedTuple):
-    """A vault that is ours for the time being."""
+    """A vault whose lock we hold: its repository, and whether we are to commit."""
 
     repo: Repo | None
     commits: bool = True
@@ -8062,7 +8017,7 @@ class Transaction:
             return
         self.replace_memory(before.snapshot, plan.memory_data)
         if plan.verdict.entries != before.hermes:
-            self.pages.remember(store, plan.request.source, plan.verdict.applied)
+            self.pages.note_changes(store, plan.request.source, plan.verdict.applied)
             applied = StoreNotices(self.place, before).applied(plan.verdict, plan.request.done)
             self.report.add(*applied, NEW_SESSION)
 
@@ -8109,7 +8064,9 @@ class Transaction:
             self.report.add(notices.info(f"note updated, {tally(before.unsynced)}"))
         if snapshot.last_revision or before.state is NoteState.ABSENT:
             synced = snapshot.last_revision.base if snapshot.last_revision else []
-            self.pages.remember(before.store, "agent", before.store.changes(synced, before.hermes))
+            self.pages.note_changes(
+                before.store, "agent", before.store.changes(synced, before.hermes)
+            )
         self.place.records.prune_revisions()
         return True
 
@@ -8243,9 +8200,8 @@ class Sharing:
         for each in self.places:
             try:
                 if ledger := each.vault.ledger():
-                    ledger.require_within_reach(
-                        map(self.own_ledger, MEMORIES), each.profile_dir / LEDGER
-                    )
+                    own_ledgers = map(self.own_ledger, MEMORIES)
+                    ledger.require_within_reach(own_ledgers, each.profile_dir / LEDGER)
                     self.ledgers[each] = ledger
             except (SyncError, OSError) as error:
                 self.unread[each] = SyncError.of(error)
@@ -8310,9 +8266,8 @@ class Sharing:
         stores = {store.name: self.own_ledger(store).published() for store in self.stores}
         ledger = Ledger(place.machine or FIRST, timestamp(time.time()), stores)
         if not (found and found._replace(changed=ledger.changed) == ledger):
-            pages.refresh(
-                LEDGER, f"s{digest([ledger.machine, stores])}", ledger.body, ours=[LEDGER]
-            )
+            fingerprint = f"s{digest([ledger.machine, stores])}"
+            pages.refresh(LEDGER, fingerprint, ledger.body, ours=[LEDGER])
 
     def forget(self, pages: PageWriter, store: Store, texts: Collection[str]) -> None:
         """Count these texts as removed, and keep nothing of them but their keys."""
@@ -8326,7 +8281,7 @@ class Sharing:
             self.publish(pages)
 
     def unread_notices(self) -> Iterator[Notice]:
-        """Our own ledger needs none, as the next sync writes it again."""
+        """Report the other machines' unreadable ledgers. The next sync mends our own."""
         for place, error in self.unread.items():
             if self.stores and place is not self.place:
                 problem = f"{error.cause}, so nothing is taken from it."
@@ -8365,13 +8320,12 @@ class SkillVersion(NamedTuple):
             repo.require_filters([place.profile_dir / name])
             return repo.history.file_at(commit, place.profile_dir / name)
 
-        return [
-            SkillVersion(place, s, read) for s in place.vault.skills_index(read).skills if s.copy
-        ]
+        rows = place.vault.skills_index(read).skills
+        return [SkillVersion(place, row, read) for row in rows if row.copy]
 
     @staticmethod
     def find(place: Place, name: str, version: str | None) -> SkillVersion:
-        """Without a version, return the present copy, or else the last that there was."""
+        """Return a skill at a version or, without one, its present or else its last copy."""
         names: set[str] = set()
         for skills in SkillVersion.candidates(place, name, version):
             by_copy = {skill.listed.stem: skill for skill in skills}
@@ -8382,9 +8336,8 @@ class SkillVersion(NamedTuple):
                 cause = f"is the name of {len(same)} skills"
                 raise SyncError(name, cause, f"Give one of: {', '.join(same)}.")
             names.update(by_copy)
-        remedy = (
-            f"Give one of: {excerpt(', '.join(sorted(names)), 600)}." if names else "It has none."
-        )
+        listed = excerpt(", ".join(sorted(names)), 600)
+        remedy = f"Give one of: {listed}." if names else "It has none."
         where = f"version {version}" if version else "the vault"
         raise SyncError(name, f"is no custom skill in {where}", remedy)
 
@@ -8396,15 +8349,14 @@ class SkillVersion(NamedTuple):
             return
         yield SkillVersion.all_at(place)
         if found := place.vault.find_repo():
-            removals = found.history.versions(
-                [place.profile_dir / "skills"], "--no-merges", "--diff-filter=D"
-            )
+            copies = place.profile_dir / "skills"
+            removals = found.history.versions([copies], "--no-merges", "--diff-filter=D")
             for commit in unique(removal.commit for removal in removals):
                 yield SkillVersion.all_at(place, found, f"{commit}^")
 
     def files(self, report: Report) -> dict[str, bytes]:
         """Return each file's bytes, with the credentials that we know."""
-        masks, files = self.place.profile.masks, {}
+        masks, folder, files = self.place.profile.masks, self.place.profile_dir, {}
         self.require_safe(self.listed.folder)
         for name, copy in self.listed.copies().items():
             self.require_safe(name, is_file=True)
@@ -8412,13 +8364,9 @@ class SkillVersion(NamedTuple):
                 text = bytes_as_text(self.listed.with_line_ends(name, data))
                 files[name] = text_as_bytes(masks.reveal(text))
             elif name == SKILL_FILE:
-                raise SyncError(
-                    self.place.profile_dir / copy, "is missing", "Put it back with git."
-                )
+                raise SyncError(folder / copy, "is missing", "Put it back with git.")
             else:
-                report.point_out(
-                    f"{self.place.profile_dir / copy} is missing, so the skill lacks it."
-                )
+                report.point_out(f"{folder / copy} is missing, so the skill lacks it.")
         return files
 
     def require_safe(self, path: str, is_file: bool = False) -> None:
@@ -8456,7 +8404,7 @@ class SkillRestore:
         self.due = [name for name in self.old if self.is_due(name)]
 
     def surplus(self) -> Iterator[str]:
-        """Yield the files that this version would have listed, had they been there."""
+        """Yield the files that the skill has now, and that this version did not have."""
         inside, listed = Path(os.path.realpath(self.folder)), self.listed
         for name, why in self.installed.support_files(str(self.folder)):
             path = inside / name
@@ -8481,9 +8429,8 @@ class SkillRestore:
         paths = {name: Path(os.path.realpath(self.folder / name)) for name in self.due}
         for name, path in paths.items():
             if inside not in path.parents:
-                raise SyncError(
-                    self.folder / name, f"leads out of the skill, {not_restored}", by_hand
-                )
+                cause = f"leads out of the skill, {not_restored}"
+                raise SyncError(self.folder / name, cause, by_hand)
             if not self.exists and self.old[name] not in (None, self.files[name]):
                 raise SyncError(path, "is in the way of a skill", "Move it away, then run again.")
         folders = {str(folder) for path in paths.values() for folder in path.parents}
@@ -8524,7 +8471,7 @@ class SkillRestore:
         return not holds
 
     def write(self) -> None:
-        """SKILL.md comes last, so Hermes sees no half of a new skill."""
+        """Back up and write the files. SKILL.md comes last, so Hermes sees no half of a skill."""
         for name in self.due:
             if (old := self.old[name]) is not None:
                 back_up(self.backups / name, old)
@@ -8537,10 +8484,9 @@ class SkillRestore:
                 path.unlink()
 
     def mode(self, name: str) -> int:
-        """A file stays as private as it was. A new one is private if it has a credential."""
-        mode = (
-            0o600 if self.place.profile.masks.values_in(bytes_as_text(self.files[name])) else 0o644
-        )
+        """Return a file's mode: as it was or, for a new file with a credential, private."""
+        credentials = self.place.profile.masks.values_in(bytes_as_text(self.files[name]))
+        mode = 0o600 if credentials else 0o644
         if self.old[name] is not None:
             mode = (self.folder / name).stat().st_mode & 0o666
         if name in self.listed.executable:
@@ -8652,13 +8598,11 @@ class Rebuild:
         if verdict.applied:
             what = count(len(verdict.applied), "entry") if store.has_entries else "its text"
             self.report.add(notices.notice(Kind.APPLIED, Level.INFO, f"{self.verb} {what}"))
-        self.report.add(
-            *notices.unscanned(verdict), *notices.held(verdict, "It stays in the note.")
-        )
+        self.report.add(*notices.unscanned(verdict))
+        self.report.add(*notices.held(verdict, "It stays in the note."))
         if (size := store.size(wanted)) > max(limit, self.inventory.limits.get(store.name, 0)):
-            command = profile.hermes_command(
-                "config", "set", f"memory.{store.limit_key}", str(size)
-            )
+            key = f"memory.{store.limit_key}"
+            command = profile.hermes_command("config", "set", key, str(size))
             self.report.info(f"To make room for it all, run this, then rebuild again: {command}")
 
     def add_skills(self, change: Transaction) -> None:
@@ -8683,13 +8627,10 @@ class Rebuild:
         custom = [skill for skill in self.inventory.skills if skill.copy]
         self.report.each((SkillVersion(self.place, s, self.place.vault.read) for s in custom), add)
         listed = {Path(skill.copy).name for skill in custom}
-        found = (
-            name for name in list_folder(self.place.profile_dir / "skills") if name.endswith(".md")
-        )
+        folder = self.place.profile_dir
+        found = (name for name in list_folder(folder / "skills") if name.endswith(".md"))
         if unlisted := ", ".join(name for name in found if name not in listed):
-            self.report.info(
-                f"Not in {self.place.profile_dir / SKILLS_INDEX}, so left out: {unlisted}"
-            )
+            self.report.info(f"Not in {folder / SKILLS_INDEX}, so left out: {unlisted}")
 
 
 # ==================================================================================================
@@ -8729,7 +8670,7 @@ class Option:
     def value(
         name: str, metavar: str, text: str, convert: Callable[[str], object] = str, **settings: Any
     ) -> Option:
-        """`convert` refuses a value by returning None or raising ValueError."""
+        """Return an option with a value. `convert` refuses one with None or a ValueError."""
 
         def checked(word: str) -> object:
             value = word.removeprefix(NO_OPTION)
@@ -8823,10 +8764,8 @@ class Selection(NamedTuple):
         ]
 
     def place_of(self, profile: Profile) -> Place:
-        vault, folder = (
-            profile.config.find_vault(self.vault),
-            profile.config.find_folder(self.folder),
-        )
+        vault = profile.config.find_vault(self.vault)
+        folder = profile.config.find_folder(self.folder)
         options = {
             "hermes_home": self.hermes_home and profile.root,
             "profile": profile.name_in_commands,
@@ -8840,7 +8779,7 @@ class Selection(NamedTuple):
         return place
 
     def without_machine(self) -> Selection:
-        """Return it for a command in which --machine does not say which machine this is."""
+        """Return it without --machine, for a command that only reads from that machine."""
         return self._replace(machine=None)
 
     def first_profile(self) -> Profile:
@@ -8976,9 +8915,8 @@ class Job:
     def render_wrapper(self, options: argparse.Namespace) -> bytes:
         """Return the script that cron starts, with the places and `JOB_OPTIONS` that are given."""
         place = Selection.of(options).arguments()
-        chosen = [
-            each.argument(value) for each in JOB_OPTIONS if (value := vars(options)[each.key])
-        ]
+        given = vars(options)
+        chosen = [option.argument(given[option.key]) for option in JOB_OPTIONS if given[option.key]]
         lines = "".join(f"    {argument!a},\n" for argument in ["sync", "--quiet", *place, *chosen])
         settings = f'os.environ["HERMES_REAL_HOME"] = {str(real_home())!a}\n'
         settings += f"ARGUMENTS = [\n{lines}]\n"
@@ -9072,7 +9010,7 @@ class Joining:
         return is_current if written is None else written
 
     def leaves_its_folder(self) -> bool:
-        """A new name is the way out of a folder that a home has joined, or that another writes."""
+        """Tell whether a home that takes a new name also has to take a new folder."""
         place = self.place
         if self.name == self.had:
             return False
@@ -9097,9 +9035,7 @@ class Joining:
         """Tell whether any of a machine's notes is from this home. None if there are no notes."""
         notes = [(s, folder / f"{s}.md") for folder in place.profile_folders() for s in MEMORIES]
         names = [(store, Revision.named_in(read_vault_file(note))) for store, note in notes]
-        files = [
-            place.records.revision_file(s, name).name for s, name in names if Revision.is_name(name)
-        ]
+        files = [place.records.revision_file(s, n).name for s, n in names if Revision.is_name(n)]
         ours = ((p.revisions / file).exists() for p in self.profiles for file in files)
         return any(ours) if files else None
 
@@ -9161,12 +9097,13 @@ class Sync:
         parts = (self.opening, *self.reports.values(), self.closing)
         errors = [error for part in parts for error in part.errors]
         report.add(*errors, *(self.opening.notices if chatty else ()))
-        report.each(self.reports, lambda place: report.add(*self.to_say(place, bool(errors))))
+        report.each(
+            self.reports, lambda place: report.add(*self.notices_to_print(place, bool(errors)))
+        )
         report.add(*(self.closing.notices if chatty else ()))
         if chatty and all(notice.kind is Kind.LEFT_OUT for notice in report.notices):
-            report.info(
-                f"Up to date: {', '.join(str(place.profile_dir) for place in self.reports)}"
-            )
+            folders = ", ".join(str(place.profile_dir) for place in self.reports)
+            report.info(f"Up to date: {folders}")
         if self.options.quiet:
             alerts, report = Alerts.condense(report.notices, list(self.reports)), Report()
             report.add(*alerts)
@@ -9190,7 +9127,7 @@ class Sync:
 
     @staticmethod
     def keep_versions(place: Place) -> None:
-        """Keep the memory of a place that could not be synced, unless its vault never existed."""
+        """Put the memory of a place that could not be synced in its backlog."""
         if place.records.file or place.vault_dir.is_dir():
             with place.profile.run_lock():
                 for store in STORES:
@@ -9279,8 +9216,8 @@ class Sync:
         else:
             change.apply(comparison.store, UnattendedImport(), if_held=notices.by_hand())
 
-    def to_say(self, place: Place, failed: bool) -> list[Notice]:
-        """Return what to print. The alerts of a failed run stay due, as its message is cut."""
+    def notices_to_print(self, place: Place, failed: bool) -> list[Notice]:
+        """Return what to print, and record the alerts. A failed run leaves them due."""
         options, stores = self.options, self.stores.get(place, [])
         happened = self.reports[place].notices
         notices = [*happened, *PlaceNotices(place).current_state(stores, options.warn_at)]
@@ -9398,11 +9335,8 @@ def rebuild_command(options: argparse.Namespace) -> Report:
     selection = Selection.of(options)._replace(vault=options.path or options.vault)
 
     def place_of(name: str) -> Place:
-        return (
-            selection.without_machine()
-            .place_of(Profile(home.root, name))
-            .machines.named(options.machine)
-        )
+        place = selection.without_machine().place_of(Profile(home.root, name))
+        return place.machines.named(options.machine)
 
     first = place_of("default")
     others = [n for n in list_folder(first.machine_dir / PROFILES) if re.fullmatch(PROFILE_NAME, n)]
@@ -9543,19 +9477,18 @@ class PlaceView:
         return self.report.each(stores, partial(self.place.stores.compare, importing=True))
 
     def status(self) -> dict[str, object]:
-        place, report, comparison = self.place, self.report, self.compare(STORES)
-        report.add(*self.notices(comparison))
+        place, report, found = self.place, self.report, self.compare(STORES)
+        report.add(*self.notices(found))
         repo, commits = place.vault.find_repo(), []
         if repo:
             with report.guard():
                 repo.require_settled()
-            commits = repo.history.log(
-                "%h %cs %s", "-3", "--", repo.pathspec(place.profile_dir)
-            ).splitlines()
-        stores = {each.store.name: StoreStatus.of(place, each) for each in comparison}
+            ours = repo.pathspec(place.profile_dir)
+            commits = repo.history.log("%h %cs %s", "-3", "--", ours).splitlines()
+        stores = {each.store.name: StoreStatus.of(place, each) for each in found}
         sharing = Sharing(place)
         report.add(*sharing.unread_notices())
-        for exchange, verdict in sharing.incoming(comparison):
+        for exchange, verdict in sharing.incoming(found):
             name = exchange.comparison.store.name
             stores[name] = stores[name]._replace(incoming=len(exchange.changes))
             report.add(*StoreNotices(place, exchange.comparison).held_from_others(verdict))
@@ -9660,9 +9593,7 @@ class PlaceView:
             label = self.place.label(exchange.comparison.store)
             self.report.lines.append(f"{label}: from {machine}, waiting for sync --share or import")
             self.report.lines += self.judged_lines(changes, verdict)
-            rows += [
-                {**self.judged_json(change, verdict), "machine": machine} for change in changes
-            ]
+            rows += [{**self.judged_json(each, verdict), "machine": machine} for each in changes]
         return rows
 
     @staticmethod
@@ -9715,7 +9646,7 @@ class Log:
 
     def __init__(self, place: Place, options: argparse.Namespace) -> None:
         self.place, self.options, self.skills_dir = place, options, place.profile_dir / "skills"
-        stores, text = Store.split_off(options.words, STORES)
+        stores, text = Store.parse_arguments(options.words, STORES)
         self.notes = place.history(stores, *([self.skills_dir] if stores == STORES else []))
         self.piece = fold(text)
 
@@ -9750,7 +9681,7 @@ class Log:
         return self.masked(events)
 
     def masked(self, events: list[Event]) -> list[Event]:
-        """An old version may be from before there were marks."""
+        """Return the events with their credentials masked, as old versions may have them plain."""
         masks = self.place.profile.masks
         masks.learn(["\n\n".join({text for event in events for text in chain(*event.change)})])
         changes = (Change(*(tuple(map(masks.mask, side)) for side in e.change)) for e in events)
@@ -9869,14 +9800,13 @@ class Undoing:
             notes = place.history(STORES, place.archive_dir)
             if not (event := notes.event(key)):
                 remedy = f"See the last changes, with their ids: {place.command('undo')}"
-                raise SyncError(
-                    key, f"is no id of a change in the profile {place.profile.name}", remedy
-                )
+                cause = f"is no id of a change in the profile {place.profile.name}"
+                raise SyncError(key, cause, remedy)
             record = record_of_event(notes, event)
         self.record = record
 
     def run(self, report: Report, dry_run: bool) -> None:
-        """Try it in a dry run first, so that nothing changes unless all can."""
+        """Undo the change. A dry run comes first, so that nothing changes unless all can."""
         self.require_not_forgotten()
         with changing(self.place, STORES, trial := Report(), dry_run=True) as change:
             self.reverse(change)
@@ -9923,13 +9853,9 @@ class Undoing:
         verb = "would go" if change.is_dry else "went"
         text = f"Entry {file.id} {verb} {where} the archive."
         change.report.add(Notice(Kind.APPLIED, Level.INFO, text))
-        copies = {
-            "skill": "The skill {} keeps its copy.",
-            "hindsight": "The Hindsight bank {} keeps its copy.",
-        }
-        change.report.info(
-            *(copies[n].format(file.details[n]) for n in copies if n in file.details)
-        )
+        for detail, keeper in (("skill", "The skill"), ("hindsight", "The Hindsight bank")):
+            if detail in file.details:
+                change.report.info(f"{keeper} {file.details[detail]} keeps its copy.")
 
 
 def recent_changes(place: Place) -> list[UndoRecord]:
@@ -10026,18 +9952,15 @@ def too_open(path: Path, bits: int, notice: Notice) -> Iterator[Notice]:
 def as_cron_fields(schedule: str) -> str:
     """Return a schedule as the system's cron takes it. Raises if that cannot keep to it."""
     if interval := re.fullmatch(INTERVAL, schedule):
-        minutes = (
-            int(interval["number"]) * {"m": 1, "h": 60, "d": 1440}[interval["unit"][0].lower()]
-        )
+        unit = {"m": 1, "h": 60, "d": 1440}[interval["unit"][0].lower()]
+        minutes = int(interval["number"]) * unit
         if 0 < minutes < 60 and 60 % minutes == 0:
             return f"*/{minutes} * * * *"
         if minutes and minutes % 60 == 0 and 1440 % minutes == 0:
             return "0 0 * * *" if minutes == 1440 else f"0 */{minutes // 60} * * *"
     elif len(fields := schedule.split()) == 5 and all(re.fullmatch(CRON_FIELD, f) for f in fields):
         return " ".join(fields)
-    remedy = (
-        "Give five cron fields, or an interval that divides an hour or a day, such as 'every 30m'."
-    )
+    remedy = "Give five cron fields, or an interval that divides an hour or a day: 'every 30m'."
     raise SyncError("--schedule", f"the system's scheduler cannot keep to '{schedule}'", remedy)
 
 
@@ -10103,14 +10026,14 @@ class CronEntry(Installed):
         """Register the job with Hermes, or else print a line for the system's scheduler."""
         if options.no_cron or not which("hermes"):
             why = "No job was registered" if options.no_cron else "The hermes command was not found"
-            report.info(f"{why}. {self.by_the_system(options.schedule or SCHEDULE)}")
+            report.info(f"{why}. {self.system_instructions(options.schedule or SCHEDULE)}")
         else:
             entry = self.register(options.schedule, options.deliver)
             when, target = entry["schedule"].get("display"), entry.get("deliver")
             report.info(f"Job {entry['name']}: schedule '{when}', alerts to '{target}'")
             report.add(*self.delivery_troubles(entry))
 
-    def by_the_system(self, schedule: str) -> str:
+    def system_instructions(self, schedule: str) -> str:
         """Return how to have the system's own scheduler run the wrapper."""
         start, fields = quoted(sys.executable, self.job.wrapper), as_cron_fields(schedule)
         if not WINDOWS:
@@ -10198,7 +10121,7 @@ class CronEntry(Installed):
             resume = self.job.profile.hermes_command("cron", "resume", entry["id"])
             yield warning("The job is paused.", f"Run: {resume}")
         for target in map(str.strip, str(entry.get("deliver") or "local").split(",")):
-            if why := self.why_unheard(target, entry):
+            if why := self.why_undelivered(target, entry):
                 remedy = f"Name a chat, as in: {self.job.init_line('--deliver', 'telegram')}"
                 yield warning(f"Alerts to {target} would reach nobody: {why}.", remedy)
         profile = self.job.profile
@@ -10208,7 +10131,7 @@ class CronEntry(Installed):
             remedy = f"Run: {host.hermes_command('gateway', 'install')}"
             yield warning("No gateway is running, so the job will not fire.", remedy)
 
-    def why_unheard(self, target: str, entry: dict[str, Any]) -> str:
+    def why_undelivered(self, target: str, entry: dict[str, Any]) -> str:
         """Return why Hermes could not deliver to a target, or ""."""
         platform, profile = target.partition(":")[0].lower(), self.job.profile
         settings = "\n".join(
@@ -10425,7 +10348,7 @@ def init_command(options: argparse.Namespace) -> Report:
     joining = Joining(selection._replace(machine=options.machine), is_init=True)
     if sync.options.shared or options.machine or joining.place.machine:
         joining.run(sync.options.pull, report)
-        report.add(*PlaceNotices.carriers(vault / ".git"))
+        report.add(*PlaceNotices.git_dir_carried(vault / ".git"))
     install(job, joining.place, settled, report)
     report.add(*sync.run(selection).notices)  # Last: `hermes` may write a SOUL.md.
     others = [p.name for p in profile.all_profiles() if not Job(p, vault).covers(p)]
@@ -10495,7 +10418,7 @@ class Doctor:
 
     @staticmethod
     def attempt(check: Callable[..., Iterable[Notice]], *arguments: object) -> Iterator[Notice]:
-        """Run a check. One that cannot be run has found something too."""
+        """Run a check, and yield its failure to run as a finding too."""
         try:
             yield from check(*arguments)
         except (SyncError, OSError) as error:
@@ -10637,7 +10560,7 @@ class Doctor:
         yield from two_homes_notices(self.place, self.place.stores.readable())
         yield from sharing.unread_notices()
         if sharing.expects_others and (repo := self.place.vault.find_repo()):
-            yield from PlaceNotices.carriers(repo.git_dir)
+            yield from PlaceNotices.git_dir_carried(repo.git_dir)
 
 
 def doctor_command(options: argparse.Namespace) -> Report:
@@ -10672,7 +10595,7 @@ def text_lines(report: Report) -> Iterator[str]:
 
 
 def shows_colour() -> bool:
-    """Windows's own console prints the codes. Those that name themselves show the colours."""
+    """Tell whether the terminal shows colours. Windows's own console would print the codes."""
     terminal = os.environ.get("TERM") or os.environ.get("WT_SESSION") or ("dumb" if WINDOWS else "")
     return terminal != "dumb" and not os.environ.get("NO_COLOR")
 
@@ -10710,7 +10633,7 @@ class Program:
     def __init__(
         self, name: str, summary: str, commands: Mapping[str, Command], tasks: Mapping[str, str]
     ) -> None:
-        """`tasks` has the headings of --help, each with the names of its commands."""
+        """Make a program. `tasks` has the headings of --help, each with its commands."""
         self.name, self.summary, self.commands, self.tasks = name, summary, commands, tasks
 
     def parser(self, name: str = "") -> argparse.ArgumentParser:
@@ -10793,12 +10716,9 @@ class Program:
             output = "\n".join(text_lines(report))
         complaints = "\n".join(f"error: {error.text}" for error in errors)
         if quiet:
-            complaints = "\n".join(
-                e.text if len(e.text) <= CHAT_LENGTH else e.brief for e in errors
-            )
-            output, complaints = (
-                self.for_cron(text, bool(errors)) for text in (output, complaints)
-            )
+            texts = (e.text if len(e.text) <= CHAT_LENGTH else e.brief for e in errors)
+            complaints = self.for_cron("\n".join(texts), bool(errors))
+            output = self.for_cron(output, bool(errors))
         try:
             print_safely(output, sys.stdout)
         except OSError:  # As in `log | head`. Spare Python the same error when it exits.
