@@ -117,7 +117,8 @@ def any_of(listed: str) -> str:
 
     In a script with spaces it matches whole words, and a final `*` lets the word go on.
     """
-    items = [re.sub(r"\*$", "[a-z]*", item).replace("_", " ") for item in listed.split()]
+    open_ended = (f"{item[:-1]}[a-z]*" if item.endswith("*") else item for item in listed.split())
+    items = [item.replace("_", " ") for item in open_ended]
     spaced = "|".join(item for item in items if item.isascii())
     unspaced = [item for item in items if not item.isascii()]
     return "(?:{})".format("|".join([f"(?<![a-z0-9])(?:{spaced})(?![a-z0-9])", *unspaced]))

@@ -493,9 +493,9 @@ LABELLED = r"""(?xi) (?=[abckmpst密口授пパ비令秘т])
                         | (?:was[ ])? (?:changed|reset|set) [ ]to ) :? [ ]
                 | (?: [ ] | (?<![ -~]) ) (?= [^\s:=]{0,99}\d (?!\S{0,30}[:=\uff1a][ ]) ) )
         (?:\*\*[ ])? [ \t]{0,20} \\?["'*`\u201c\u300c]{0,3}
-        (?P<value> (?<=") [^\s"\\⟦]{6,99} (?: [ ][^\s"\\⟦]{1,30} ){1,6} (?=")  # A phrase
-                 | (?: (?![;&,]\w{2,30}= | \\["n] | </)
-                       (?!["'`]) [!-~\xa1-\u052f\u2022\u2026] ){6,4000} ) )
+        (?P<value> (?-i: (?<=") [^\s"\\⟦]{6,99} (?: [ ][^\s"\\⟦]{1,30} ){1,6} (?=")  # A phrase
+                       | (?: (?![;&,]\w{2,30}= | \\["n] | </)
+                             (?!["'`]) [!-~\xa1-\u052f\u2022\u2026] ){6,4000} ) ) )
 """
 # After these, a label names a subject and not a credential.
 NO_PURPOSE = r"""(?xi) \b (?: manager | vault | hash | encrypt | polic | length | field | file
@@ -4774,12 +4774,13 @@ INHERITED = (
     *("GIT_PREFIX", "GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES"),
     *(f"GIT_{kind}_PATHSPECS" for kind in ("LITERAL", "GLOB", "NOGLOB", "ICASE")),
 )
-NO_PROMPTS = {
+GIT_VARIABLES = {
     "GIT_TERMINAL_PROMPT": "0",
     "GIT_ASKPASS": "",
     "SSH_ASKPASS_REQUIRE": "never",
     "GCM_INTERACTIVE": "never",
     "GIT_OPTIONAL_LOCKS": "0",
+    "GIT_FLUSH": "0",  # Or `git log` would hand us one commit at a time.
     "LANGUAGE": "en",
 }
 SETTINGS = (
@@ -4842,7 +4843,7 @@ class Git:
     @staticmethod
     def environment() -> dict[str, str]:
         environment = {key: value for key, value in os.environ.items() if key not in INHERITED}
-        return {**environment, **NO_PROMPTS, "HOME": str(real_home())}
+        return {**environment, **GIT_VARIABLES, "HOME": str(real_home())}
 
     @cached_property
     def process_options(self) -> dict[str, Any]:
@@ -5917,8 +5918,8 @@ class VaultSide:
         return {name: f / OVERVIEW for name, f in sorted(folders.items()) if f != self.folder}
 
     def conflict_copies(self) -> list[str]:
-        names = set(list_folder(self.folder)) - {self.place.note(store).name for store in STORES}
-        return sorted(filter(self.is_conflict_copy, names.difference(PAGES)))
+        names = {name for name in list_folder(self.folder) if name.lower().endswith(".md")}
+        return sorted(filter(self.is_conflict_copy, names - {f"{name}.md" for name in OUR_NAMES}))
 
     def is_conflict_copy(self, name: str) -> bool:
         """Tell whether a sync service made this file. For `USER-host.md`, the frontmatter tells."""
@@ -7118,26 +7119,21 @@ class UndoRecords:
 
     def load(self, key: str) -> UndoRecord | None:
         """Return the record that has this id, or None if it is missing or damaged."""
-        if not re.fullmatch("[0-9a-f]{6}", key) or not (
-            file := RecordFile(self.folder / f"{key}.json")
-        ):
-            return None
-        stored, place = file.get(StoredUndoRecord), self.place
-        by_name = {store.name: store for store in STORES}
-        stores = [
-            StoreChange(
-                by_name[s["store"]], Transition(*s["hermes"]), Transition(*s["note"]), s["titles"]
-            )
-            for s in stored.stores
-        ]
-        archived, unarchived = (
-            [
-                ArchiveFile.parse(place, place.archive_dir / n, text_as_bytes(texts[n]))
-                for n in texts
-            ]
-            for texts in (stored.archived, stored.unarchived)
-        )
-        return UndoRecord(key, stored.seconds, stored.source, stores, archived, unarchived)
+
+        def change(store: str, hermes: Any, note: Any, titles: Any, **_: object) -> StoreChange:
+            [named] = (each for each in STORES if each.name == store)
+            return StoreChange(named, Transition(*hermes), Transition(*note), titles)
+
+        def files(texts: Mapping[str, str]) -> list[ArchiveFile]:
+            paths = {self.place.archive_dir / name: text_as_bytes(texts[name]) for name in texts}
+            return [ArchiveFile.parse(self.place, path, data) for path, data in paths.items()]
+
+        with suppress(SyncError, *MALFORMED):
+            if key.isalnum() and (file := RecordFile(self.folder / f"{key}.json")):
+                seconds, source, stores, archived, unarchived = file.get(StoredUndoRecord)
+                changes = [change(**stored) for stored in stores]
+                return UndoRecord(key, seconds, source, changes, files(archived), files(unarchived))
+        return None
 
     def all(self) -> list[UndoRecord]:
         return list(filter(None, map(self.load, self.ids())))
@@ -8820,7 +8816,10 @@ sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)))
 from hermes_memory_sync import main
 
 {settings}
-sys.exit(main(ARGUMENTS))
+code = main(ARGUMENTS)
+for stream in filter(None, [sys.stdout, sys.stderr]):
+    stream.flush()
+os._exit(code)  # Tidying up Python's memory would only take time.
 '''
 RESCUE_STEP = """
 # The rescue has a process of its own, so that the sync runs whatever becomes of it. It prints

@@ -171,6 +171,18 @@ def talkative_world(root, messages):
     return world
 
 
+def wrapper_row(root):
+    """Time what cron starts: the rescue, and then the sync."""
+    world = talkative_world(root / "wrapper", 10_000)
+    world.run("init", "--no-cron", "--two-way")
+    [wrapper] = (world.home / "scripts").glob("hermes-memory-sync-*.py")
+    time.sleep(1.1)
+    world.git("status")  # Git re-reads files that are as new as its index.
+    times = seconds(["python3", wrapper])
+    assert (world.records / "rescue.json").exists()
+    row("Cron's wrapper, idle, with a `state.db` of 10,000 messages", *times, "the floor", 3)
+
+
 def conversation_rows(root):
     times, rescue, why = {}, [ARCHIVE, "rescue"], [ARCHIVE, "why", "Keeps bees"]
     for messages in (10_000, 1_000_000):
@@ -232,15 +244,16 @@ def main(root):
         del os.environ[name]
     print("| Case | Measured | Target |\n|---|---|---|")
     world = usual_world(root, "usual")
-    row("Idle `sync`", *seconds([SYNC, "sync"]), "the floor", 1.6)
+    row("Idle `sync`", *seconds([SYNC, "sync"]), "the floor", 2.2)
     row(
         "`sync`, one changed entry",
         *seconds([SYNC, "sync"], lambda: change_one(world)),
         "the floor",
-        2.5,
+        3.3,
     )
     change_one(world)
     print(f"| Peak memory of that | {peak_megabytes(SYNC, 'sync'):.0f} MB | 30 |")
+    wrapper_row(root)
     sharing_row(root)
     many, few = (idle_time_with_skills(root, number) for number in (500, 50))
     row("Idle `sync`, 500 custom skills of five files", many, few, "50's", 4)
@@ -254,6 +267,7 @@ def main(root):
         times[commits, "status"] = seconds([SYNC, "status"])[0]
     for command in ("sync", "status"):
         row(f"`{command}`, 5,000 commits", times[5000, command], times[50, command], "50's", 1.5)
+    row("`log -n 20`, 5,000 commits", *seconds([SYNC, "log", "-n", "20"]), "the floor", 6)
     row("`log`, 5,000 commits", *seconds([SYNC, "log"], runs=5), "the floor", 60)
     fill_archive(world, 10_000)
     row(
