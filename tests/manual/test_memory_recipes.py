@@ -20,6 +20,7 @@ def test_editing(user):
     user.run("sync")
     said = follow(page, "Looking back")
     assert "+ Drinks black coffee" in said and "- Plays chess" in said
+    assert "USER, by import\n  ~ Lives in Bandung" in follow(page, "Undoing a change")
     assert "Hermes already holds that" in follow(page, "Going back")
     assert user.memory()[-1] == "Plays chess"
     assert FOUR[2] in follow(page, "Why does it believe this.")
