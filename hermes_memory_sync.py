@@ -7195,6 +7195,8 @@ def group_by_source(files: Mapping[Path, Attribution], usual: str) -> dict[str, 
     groups: dict[str, dict[Path, str]] = defaultdict(dict)
     for path, (source, summary) in files.items():
         groups[source][path] = summary
+    if "undo" in groups:  # It moves archive files too.
+        groups["undo"].update(groups.pop("archive", {}))
     generated = groups.pop("", {})
     order = sorted(groups, key=lambda source: source != "vault") or [usual]
     groups[order[-1]].update(generated)

@@ -1,7 +1,6 @@
 """`undo` reverses one change, and no other."""
 
 import re
-import shutil
 
 import pytest
 from support.machines import memories, settle
@@ -69,6 +68,9 @@ def test_the_events_of_archive_and_promote_move_their_files_too(synced):
     synced.archive("promote", "USER", "chess")
     synced.run("undo", event(synced, "chess"))
     assert (synced.memory(), synced.archived()) == (FOUR[:3], [FOUR[3]])
+    assert synced.subjects()[:2] == ["Undo: USER -1", "Archive: USER +1"]
+    synced.run("undo", event(synced, "chess"))
+    assert (synced.memory(), synced.archived()) == (FOUR, [])
 
 
 def test_one_event_of_a_commit_is_taken_back_alone_and_in_its_place(synced):
@@ -275,7 +277,7 @@ def test_an_id_belongs_to_one_profile(synced):
 
 def test_the_history_stands_in_for_lost_records(synced):
     key = id_in(synced.archive("archive", "USER", "chess"))
-    shutil.rmtree(synced.records / "undo")
+    (synced.records / f"undo/{key}.json").write_text("{")
     refused(synced, key, code=1)
     synced.run("undo", synced.run("undo").stdout.split()[0])
     assert (synced.memory(), synced.archived()) == (FOUR, [])
