@@ -1,8 +1,12 @@
 """Gives every test a scratch HOME, with a Hermes home and a vault in it."""
 
+import gc
+import json
 import os
 import sys
+from io import StringIO
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -14,25 +18,38 @@ from support.world import FOUR, World  # noqa: E402
 import hermes_memory_sync as engine  # noqa: E402
 
 OUTER = dict(os.environ)
+PATH = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
 
 def pytest_xdist_auto_num_workers():
     return os.cpu_count() + 1  # Each spends some of its time waiting for git.
 
 
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection would go through all the modules and tests again.
+    gc.set_threshold(50_000)
+
+
 @pytest.fixture(scope="session", autouse=True)
-def scanner_answers():
-    """Start Hermes's real scanner once for each question, however many tests ask it."""
-    answers, ask = {}, engine.InstalledHermes.run
+def scanner_in_process():
+    """Put our questions to the real Hermes here, without a new Python for each.
 
-    def run(scanner, *question):
-        key = os.environ["PATH"], *question
-        if key not in answers or os.environ["HOME"] in os.environ["PATH"]:  # As for a stand-in.
-            answers[key] = ask(scanner, *question)
-        return answers[key]
+    Where a test sets a PATH of its own, the engine looks for Hermes and starts it as usual.
+    """
+    import tools.threat_patterns  # noqa: F401  Compiling these later would count as a write.
+    import yaml  # noqa: F401
 
-    with pytest.MonkeyPatch.context() as patches:
-        patches.setattr(engine.InstalledHermes, "run", run)
+    start = engine.InstalledHermes.run
+
+    def run(hermes, code, question):
+        if os.environ["PATH"] != PATH:
+            return start(hermes, code, question)
+        names = {}
+        with mock.patch.multiple(sys, argv=["-c"], path=["", *sys.path], stdin=StringIO(question)):
+            exec(hermes.PRELUDE + code, names)
+        return json.loads(json.dumps(names["answer"]))
+
+    with mock.patch.object(engine.InstalledHermes, "run", run):
         yield
 
 
@@ -46,7 +63,7 @@ def world(tmp_path_factory, tmp_path, monkeypatch):
         ):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(root))
-    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("PATH", PATH)
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
     monkeypatch.setenv("GIT_CONFIG_PARAMETERS", "'maintenance.auto=false'")  # A process a commit.
     monkeypatch.setenv("HERMES_MANAGED_DIR", str(root / "managed"))

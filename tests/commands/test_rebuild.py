@@ -16,10 +16,9 @@ PERSONA = "You are a pirate.\n\nBe brief.\n"
 
 def holdings(world):
     """Return what a rebuild has to bring back, as the real Hermes sees it."""
-    limits = json.loads(world.hermes("config", "get", "memory", "--json"))
     return {
+        "limits": world.configured_limits(),
         "entries": [world.memory("USER"), world.memory("MEMORY")],
-        "limits": [limits["user_char_limit"], limits["memory_char_limit"]],
         "soul": world.memory_file("SOUL").read_text(),
         "skills": tree(world.home / "skills/ops"),
     }

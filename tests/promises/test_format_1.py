@@ -19,6 +19,7 @@ from support.programs import (
 )
 from support.world import FOUR, World, snapshot, tree
 
+pytestmark = pytest.mark.xdist_group("format-1")  # On several workers they would wait for `old`.
 SAMPLE = PROJECT / "tests/samples/format-1"
 ROOT = Path("/tmp/hermes-memory-sync-format-1")
 WRAPPER = ROOT / ".hermes/scripts/hermes-memory-sync-b13651bf.py"

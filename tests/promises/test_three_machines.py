@@ -11,7 +11,7 @@ from pathlib import Path
 
 from support.depth import number_of, thorough
 from support.machines import NAMES, Machine, memories
-from support.programs import SYNC, call, git, needs, shell
+from support.programs import SYNC, call, git, needs, shell, spare_compiling
 from support.syncthing import carrying
 from support.world import read_note, snapshot
 
@@ -117,6 +117,7 @@ class Household:
 
     def all_jobs_at_once(self):
         wrappers = [self.job_of(machine).wrapper for machine in self.machines]
+        spare_compiling()  # Before the threads would all do it at once.
         with ThreadPoolExecutor(3) as pool:
             runs = list(pool.map(lambda wrapper: shell(sys.executable, wrapper), wrappers))
         for machine, run in zip(self.machines, runs):

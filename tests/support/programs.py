@@ -1,13 +1,17 @@
 """Ways to run our two programs, and others."""
 
 import contextlib
+import functools
+import importlib.util
 import io
 import os
+import py_compile
 import re
 import runpy
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from unittest import mock
 
@@ -40,9 +44,30 @@ def environment(changes):
     return {**os.environ, **{key: str(value) for key, value in (changes or {}).items()}}
 
 
+@functools.cache
+def engine_bytecode():
+    with tempfile.TemporaryDirectory() as folder:
+        by_hash = py_compile.PycInvalidationMode.CHECKED_HASH
+        compiled = py_compile.compile(engine.__file__, f"{folder}/pyc", invalidation_mode=by_hash)
+        return Path(compiled).read_bytes()
+
+
+def spare_compiling():
+    """Give each installed copy of the engine the bytecode that its first run would have cached.
+
+    Python checks that against the copy's hash, so it ignores it if the copy is another.
+    """
+    for copy in Path.home().glob("*/scripts/hermes_memory_sync.py"):
+        if not (cached := Path(importlib.util.cache_from_source(copy))).parent.exists():
+            cached.parent.mkdir()
+            cached.write_bytes(engine_bytecode())
+
+
 def shell(*command, code=0, env=None, **options):
     """Start any program."""
     words, env = [str(word) for word in command], environment(env)
+    if words[0] in (sys.executable, "hermes"):
+        spare_compiling()
     return checked(subprocess.run(words, capture_output=True, text=True, env=env, **options), code)
 
 

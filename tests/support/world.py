@@ -98,6 +98,14 @@ class World:
         text = f"memory:\n  user_char_limit: {user}\n  memory_char_limit: {memory}\n{more}"
         (self.home / "config.yaml").write_text(text)
 
+    def configured_limits(self):
+        """Return the limits that Hermes's own loader reads, as `hermes config get` does."""
+        with pytest.MonkeyPatch.context() as patches:
+            patches.setenv("HERMES_HOME", str(self.home))
+            from hermes_cli.config import load_config
+
+            return [load_config()["memory"][f"{name}_char_limit"] for name in ("user", "memory")]
+
     def agent(self, action, *arguments, store="USER"):
         """Call the real MemoryStore, and return its answer."""
         with self.store() as real:
