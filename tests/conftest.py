@@ -12,6 +12,7 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
+from support import depth  # noqa: E402
 from support.machines import machines, settle  # noqa: E402
 from support.world import FOUR, World  # noqa: E402
 
@@ -28,6 +29,10 @@ def pytest_xdist_auto_num_workers():
 def pytest_collection_finish():
     gc.freeze()  # Or each full collection would go through all the modules and tests again.
     gc.set_threshold(50_000)
+
+
+def pytest_terminal_summary(terminalreporter):
+    terminalreporter.write_line(depth.SUMMARY)
 
 
 @pytest.fixture(scope="session", autouse=True)

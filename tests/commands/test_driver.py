@@ -4,15 +4,13 @@ import shutil
 import sys
 
 import pytest
-from support.depth import thorough
+from support.depth import slow
 from support.programs import SYNC, needs, shell
 from support.pulls import JOB, write
 from support.world import FOUR, add_skill, snapshot
 
 
-@pytest.fixture(
-    params=["--pull", "pull --no-rebase", pytest.param("pull --rebase", marks=thorough)]
-)
+@pytest.fixture(params=["--pull", "pull --no-rebase", pytest.param("pull --rebase", marks=slow)])
 def meet(request, synced, laptop):
     """Return a function that brings two diverged sides together, on the server or the laptop."""
 

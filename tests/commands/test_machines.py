@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from support.depth import thorough
+from support.depth import slow
 from support.machines import Machine, machines, memories, settle
 from support.programs import SYNC, call, git, needs, printed_command, run_recipe, shell
 from support.world import FOUR, add_skill, snapshot
@@ -286,7 +286,7 @@ def test_init_warns_if_syncthing_would_carry_git(world, rules, warns):
 
 
 @needs("git-filter-repo")
-@pytest.mark.parametrize("forgets_too", [pytest.param(False, marks=thorough), True])
+@pytest.mark.parametrize("forgets_too", [pytest.param(False, marks=slow), True])
 def test_a_job_never_pushes_back_what_another_machine_took_out_of_history(world, forgets_too):
     git(world.root, "init", "--bare", "remote.git")
     server, laptop = (Machine(world.root, name, f"{name}-vault") for name in ("server", "laptop"))

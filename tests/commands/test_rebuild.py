@@ -6,7 +6,7 @@ import shutil
 import sys
 
 import pytest
-from support.depth import thorough
+from support.depth import slow
 from support.programs import needs, shell
 from support.world import FOUR, add_skill, add_whole_skill, snapshot, tree
 
@@ -39,9 +39,7 @@ def four_profiles(world):
             add_whole_skill(each.home / "skills", f"ops/s{number}", f"deploy-{number}")
 
 
-@pytest.mark.parametrize(
-    "encrypted", [False, pytest.param(True, marks=[thorough, needs("git-crypt")])]
-)
+@pytest.mark.parametrize("encrypted", [False, pytest.param(True, marks=[slow, needs("git-crypt")])])
 def test_a_dead_server_comes_back_from_a_clone(shared, encrypted):
     world = shared(four_profiles)
     world.git("init")

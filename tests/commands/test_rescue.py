@@ -11,7 +11,7 @@ from contextlib import closing
 import pytest
 from support import model
 from support.chats import chatting, remove, replace
-from support.depth import thorough
+from support.depth import slow
 from support.programs import ARCHIVE, PROJECT, shell
 from support.server import answering
 from support.world import FOUR, snapshot
@@ -219,7 +219,7 @@ def test_no_database_is_no_error(synced):
 @pytest.mark.parametrize(
     ("trouble", "cause"),
     [
-        pytest.param("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE", "locked", marks=thorough),
+        pytest.param("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE", "locked", marks=slow),
         ("ALTER TABLE messages RENAME TO later", "no such table"),
     ],
 )

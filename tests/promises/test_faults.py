@@ -1,4 +1,7 @@
-"""Fail the Nth I/O call of each writing command, for every N, as a full disk and as a kill."""
+"""Fail the Nth I/O call of each writing command, as a full disk and as a kill.
+
+CI tries every N for sync, import and pull, and a sample for the others. THOROUGH=1 tries them all.
+"""
 
 import re
 import shutil
@@ -97,14 +100,14 @@ def state_of(world):
     return named, world.git("ls-files", "--stage"), (world.vault / ".git/index.lock").exists()
 
 
-def sweep(world, saved, mode, command, check):
+def sweep(world, saved, mode, command, check, full_in_ci=False):
     """Fail each call in turn, always from the same start. Returns how many there are.
 
     Neighbouring faults often leave the very same bytes behind, which need checking only once.
     """
     world.save(saved)
     points, checked = count_fault_points(*command), []
-    for nth in sample(range(points, 0, -1)):
+    for nth in sample(range(points, 0, -1), full_in_ci=full_in_ci):
         world.load(saved)
         done = run_with_fault(mode, nth, *command)
         print(f"fault {nth}:", done)
@@ -120,8 +123,8 @@ def sweep(world, saved, mode, command, check):
 
 @pytest.fixture(params=["error", "kill"])
 def at_every_fault(request, world, tmp_path, record_property):
-    def run(command, check):
-        points = sweep(world, tmp_path / "saved", request.param, command, check)
+    def run(command, check, **depth):
+        points = sweep(world, tmp_path / "saved", request.param, command, check, **depth)
         record_property("fault_points", points)
 
     return run
@@ -139,7 +142,7 @@ def test_every_fault_point(shared, at_every_fault, name):
     call(*command)
     assert world.memory() == final
     shared(prepare)
-    at_every_fault(command, check)
+    at_every_fault(command, check, full_in_ci=name in ("sync", "import"))
 
 
 def test_a_rebuild_is_mended_by_running_it_again(synced, at_every_fault):
@@ -216,7 +219,7 @@ def test_a_kill_between_any_two_calls_of_a_pull(shared, tmp_path, record_propert
     world = shared(prepare_pull)
     saved, points = world.save(tmp_path / "saved"), count_fault_points(SYNC, *JOB)
     checked = []
-    for nth in sample(range(1, points + 1)):
+    for nth in sample(range(1, points + 1), full_in_ci=True):
         print("fault", nth)
         world.load(saved)
         assert run_with_fault("kill", nth, SYNC, *JOB) == KILLED

@@ -1,7 +1,7 @@
 """The real formatters rewrite a vault of every sample, and none of that reaches Hermes."""
 
 import pytest
-from support.depth import thorough
+from support.depth import slow, thorough
 from support.inputs import SAMPLES
 from support.programs import needs, shell
 from support.world import add_skill, snapshot
@@ -15,6 +15,7 @@ FORMATTERS = {
     "mdformat": "mdformat .",
     "mdformat, wrapping": "mdformat --wrap 40 --number .",
 }
+DEPTHS = {"prettier, wrapping": [slow], "mdformat, wrapping": [thorough]}
 AWKWARD = [
     "Imports go in __init__.py, and *never* in a_b_c.py",
     "Globs are *.md and *.txt",
@@ -54,7 +55,7 @@ def in_hermes(world):
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(name, marks=[needs(line.split()[0]), *([thorough] if "," in name else [])])
+        pytest.param(name, marks=[needs(line.split()[0]), *DEPTHS.get(name, [])])
         for name, line in FORMATTERS.items()
     ],
 )

@@ -29,7 +29,7 @@ def test_without_the_backup(shared, tmp_path, monkeypatch):
     check = partial(test_faults.check_next_run, world, "import")
     monkeypatch.setattr(engine, "back_up", lambda path, data: path)
     with pytest.raises(AssertionError, match="there is no backup"):
-        test_faults.sweep(world, tmp_path / "saved", "kill", command, check)
+        test_faults.sweep(world, tmp_path / "saved", "kill", command, check, full_in_ci=True)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from support.depth import number_of, thorough
+from support.depth import number_of, slow
 from support.machines import NAMES, Machine, memories
 from support.programs import SYNC, call, git, needs, shell, spare_compiling
 from support.syncthing import carrying
@@ -179,7 +179,7 @@ def test_over_git(world, record_property):
     Household(world.root, Git(world.root)).live(record_property)
 
 
-@thorough
+@slow
 @needs("syncthing")
 def test_over_syncthing(world, record_property):
     vaults = world.root / "here", world.root / "there"
