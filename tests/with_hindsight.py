@@ -3,10 +3,10 @@
 Usage:  .venv/bin/python tests/with_hindsight.py VERSION COMMAND...
 
 The command finds the server's address in TEST_HINDSIGHT_URL, and its key in TEST_HINDSIGHT_KEY.
+It starts at once, while the server is being installed and started, and has to wait for it.
 """
 
 import contextlib
-import http.client
 import os
 import secrets
 import shutil
@@ -17,7 +17,7 @@ import time
 from pathlib import Path
 
 from support import model
-from support.server import answering, free_port
+from support.server import answering, free_port, is_healthy
 
 
 def install(version):
@@ -82,21 +82,23 @@ def server_environment(venv, home, database, stand_in, key):
     }
 
 
-def wait_for(server, port, log):
+def wait_for(server, address, log):
     deadline = time.time() + 300
     while server.poll() is None and time.time() < deadline:
-        with contextlib.suppress(OSError):
-            connection = http.client.HTTPConnection("127.0.0.1", port, timeout=10)
-            connection.request("GET", "/health")
-            if connection.getresponse().status == 200:
-                return
+        if is_healthy(address):
+            return
         time.sleep(0.3)
     sys.exit(f"Hindsight did not start:\n{log.read_text()[-3000:]}")
 
 
 def main(version, *command):
-    venv, key, port = install(version), secrets.token_hex(16), free_port()
+    key, port = secrets.token_hex(16), free_port()
+    address = f"http://127.0.0.1:{port}"
+    found = {"TEST_HINDSIGHT_URL": address, "TEST_HINDSIGHT_KEY": key}
     with contextlib.ExitStack() as stack:
+        tests = stack.enter_context(subprocess.Popen(command, env={**os.environ, **found}))
+        stack.callback(tests.terminate)
+        venv = install(version)
         home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         (home / ".env").touch()  # The server obeys the nearest one.
         database = stack.enter_context(postgres(venv))
@@ -110,9 +112,8 @@ def main(version, *command):
         )
         stack.enter_context(server)
         stack.callback(server.kill)
-        wait_for(server, port, home / "log")
-        found = {"TEST_HINDSIGHT_URL": f"http://127.0.0.1:{port}", "TEST_HINDSIGHT_KEY": key}
-        return subprocess.run(command, env={**os.environ, **found}).returncode
+        wait_for(server, address, home / "log")
+        return tests.wait()
 
 
 if __name__ == "__main__":

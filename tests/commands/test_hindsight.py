@@ -4,10 +4,12 @@ import json
 import os
 import secrets
 import sys
+import time
 import urllib.request
 
 import pytest
 from support.programs import shell
+from support.server import is_healthy
 from support.world import FOUR, snapshot
 
 URL, KEY = map(os.environ.get, ("TEST_HINDSIGHT_URL", "TEST_HINDSIGHT_KEY"))
@@ -29,6 +31,15 @@ for _ in range(120):
 print(answer)
 plugin.shutdown()
 """
+
+
+@pytest.fixture(scope="module", autouse=True)
+def started():
+    """The server is installed and started while the other tests run."""
+    deadline = time.monotonic() + 1200
+    while not is_healthy(URL):
+        assert time.monotonic() < deadline, "Hindsight did not start"
+        time.sleep(0.3)
 
 
 def connect(world, **settings):
