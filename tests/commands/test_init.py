@@ -5,6 +5,7 @@ import shutil
 import sys
 
 import pytest
+from support.depth import slow
 from support.programs import (
     PROJECT,
     SYNC,
@@ -16,6 +17,7 @@ from support.programs import (
 import hermes_memory_sync as engine
 
 
+@slow
 def test_two_vaults_get_two_jobs_that_work_under_another_home(world):
     first = world.but(vault="My 'skills' \"hermes\" $HOME ${X} gateway")
     second = world.but(vault="Work")
@@ -63,6 +65,7 @@ def test_a_job_that_hermes_refused_is_an_error(world):
     assert "hermes cron create" in world.run("init", "--schedule", "99 * * * *", code=1).stderr
 
 
+@slow
 def test_one_job_for_all_profiles(world):
     work = world.but(profile="work")
     work.set_limits()
@@ -154,6 +157,7 @@ def test_a_full_memory_is_said_once(world):
     assert "silent" in world.fire(job)[1]
 
 
+@slow
 def test_the_job_merges_a_laptops_entry_with_the_hooks_and_holds_an_injection(synced, laptop):
     synced.run("init", "--pull", "--two-way", "--push", "--hook")
     synced.learn("Owns a cat")
@@ -168,6 +172,7 @@ def test_the_job_merges_a_laptops_entry_with_the_hooks_and_holds_an_injection(sy
     assert laptop.entries() == synced.entries()
 
 
+@slow
 def test_a_failure_comes_through_hermess_formatter_intact(world):
     from cron.scheduler import _summarize_cron_failure_for_delivery as summarize
 

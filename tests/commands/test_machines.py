@@ -286,7 +286,8 @@ def test_init_warns_if_syncthing_would_carry_git(world, rules, warns):
 
 
 @needs("git-filter-repo")
-@pytest.mark.parametrize("forgets_too", [pytest.param(False, marks=slow), True])
+@slow
+@pytest.mark.parametrize("forgets_too", [False, True])
 def test_a_job_never_pushes_back_what_another_machine_took_out_of_history(world, forgets_too):
     git(world.root, "init", "--bare", "remote.git")
     server, laptop = (Machine(world.root, name, f"{name}-vault") for name in ("server", "laptop"))

@@ -39,7 +39,8 @@ def four_profiles(world):
             add_whole_skill(each.home / "skills", f"ops/s{number}", f"deploy-{number}")
 
 
-@pytest.mark.parametrize("encrypted", [False, pytest.param(True, marks=[slow, needs("git-crypt")])])
+@slow
+@pytest.mark.parametrize("encrypted", [False, pytest.param(True, marks=needs("git-crypt"))])
 def test_a_dead_server_comes_back_from_a_clone(shared, encrypted):
     world = shared(four_profiles)
     world.git("init")

@@ -43,6 +43,7 @@ def job(world):
     return shell(sys.executable, wrapper).stdout
 
 
+@slow
 def test_a_refused_fact_reaches_the_agent_in_the_end(world):
     world.set_limits(MEMORY=8000)
     done = [f"Job {n} for the shop is finished; the invoice was sent" for n in range(30)]
@@ -276,6 +277,7 @@ def test_the_job_covers_each_of_its_profiles(full):
     assert (full.archived(), work.archived()) == ([FACT], [OTHER])
 
 
+@slow
 def test_the_hook_hears_what_the_background_review_is_refused(full):
     full.run("init", "--no-cron", "--hook")
     with answering(model.saving(FACT)) as address:

@@ -2,9 +2,12 @@
 
 import shutil
 
+from support.depth import slow
 from support.manual import follow
 from support.programs import git
 from support.world import FOUR, add_skill
+
+pytestmark = slow
 
 
 def test_a_server_and_a_laptop(user):

@@ -4,9 +4,12 @@ import sys
 
 import pytest
 from support.chats import chatting
+from support.depth import slow
 from support.manual import follow
 from support.programs import needs, shell
 from support.world import FOUR, snapshot
+
+pytestmark = slow
 
 
 def test_editing(user):

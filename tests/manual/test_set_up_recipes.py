@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 from support.chats import chatting
+from support.depth import slow
 from support.manual import blocks, follow
 from support.programs import (
     ARCHIVE,
@@ -20,6 +21,7 @@ import hermes_memory_sync as engine
 START = "docs/getting-started.md"
 
 
+@slow
 def test_installing(world):
     clone, target = world.root / "clone", world.root / "installed"
     shutil.copytree(PROJECT, clone, ignore=shutil.ignore_patterns(".*", "tests", "__pycache__"))
@@ -67,12 +69,14 @@ def test_taking_it_out_again(user):
     assert user.entries() == FOUR
 
 
+@slow
 def test_a_second_vault(user):
     assert "5 entries" in follow("docs/cron.md", "A second vault")
     assert len(user.jobs()) == 2 and "Up to date" not in shell(SYNC, "sync").stdout
     assert not (user.vault / "Hermes").exists()
 
 
+@slow
 def test_moving_a_vault(user):
     user.edit("Plays chess", "Plays go")
     user.hermes("cron", "remove", user.jobs()[0]["name"])
@@ -84,6 +88,7 @@ def test_moving_a_vault(user):
     assert "+ Plays chess" in shell(SYNC, "log").stdout
 
 
+@slow
 def test_the_hook(user):
     assert "exit=0" in follow("docs/cron.md", "A sync after every memory write")
     assert "Owns a cat" in user.entries()
@@ -94,6 +99,7 @@ def test_changing_the_schedule(user):
     assert [job["schedule"]["expr"] for job in user.jobs()] == ["*/5 * * * *"]
 
 
+@slow
 def test_a_wrapper_written_by_hand(user):
     user.hermes("cron", "remove", user.jobs()[0]["name"])
     with chatting(user) as chat:
@@ -104,6 +110,7 @@ def test_a_wrapper_written_by_hand(user):
     assert "No Hermes cron job" not in user.run("doctor", code=3).stdout
 
 
+@slow
 def test_the_docker_line(world):
     data = world.but(home="data", vault="data/vault")
     data.learn("Plays chess")

@@ -15,7 +15,6 @@ FORMATTERS = {
     "mdformat": "mdformat .",
     "mdformat, wrapping": "mdformat --wrap 40 --number .",
 }
-DEPTHS = {"prettier, wrapping": [slow], "mdformat, wrapping": [thorough]}
 AWKWARD = [
     "Imports go in __init__.py, and *never* in a_b_c.py",
     "Globs are *.md and *.txt",
@@ -55,7 +54,9 @@ def in_hermes(world):
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(name, marks=[needs(line.split()[0]), *DEPTHS.get(name, [])])
+        pytest.param(
+            name, marks=[needs(line.split()[0]), thorough if name == "mdformat, wrapping" else slow]
+        )
         for name, line in FORMATTERS.items()
     ],
 )

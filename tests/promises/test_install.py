@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from support.chats import chatting
+from support.depth import slow
 from support.programs import (
     PROJECT,
     git,
@@ -54,6 +55,7 @@ def test_a_stray_file_among_profiles_or_machines_is_skipped_on_python_3_9(trio, 
         assert "Owns a cat" in home.memory()
 
 
+@slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_package_works(synced, source):
     clone, target = synced.root / "clone", synced.root / "installed"

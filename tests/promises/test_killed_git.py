@@ -9,7 +9,7 @@ import shutil
 from collections import Counter
 
 import pytest
-from support.depth import sample
+from support.depth import sample, slow
 from support.faults import KILLED, forked
 from support.programs import SYNC, call, needs, script, shell
 from support.pulls import BEFORE, JOB, check_recovery, owners_files, prepare_pull, write
@@ -88,6 +88,7 @@ def sweep(world, killer, command, check, share=slice(None)):
     return len(points)
 
 
+@slow
 @pytest.mark.parametrize("share", range(SHARES))
 def test_the_job_recovers_from_a_kill_anywhere_in_a_pull(shared, killer, share, record_property):
     world, some = shared(prepare_pull), slice(share, None, SHARES)

@@ -1,13 +1,13 @@
 """Seeded rounds of an agent, its hook, the job, a laptop and a second committer on the vault.
 
-ROUNDS=300 tests/run tests/promises/test_rounds.py runs more of them.
+THOROUGH=1 ROUNDS=300 tests/run tests/promises/test_rounds.py runs more of them.
 """
 
 import random
 from collections import defaultdict
 
 import pytest
-from support.depth import number_of
+from support.depth import number_of, slow
 from support.pulls import JOB
 from support.world import read_note
 
@@ -105,6 +105,7 @@ class Household:
         assert [entry for entry in self.seen if entry not in history] == []
 
 
+@slow
 @pytest.mark.parametrize(
     "seed", range(number_of("ROUNDS", quick=15, in_full=30) // ROUNDS_OF_A_SEED)
 )

@@ -1,6 +1,6 @@
 """Three agents, a phone and three jobs in seeded rounds, over real git and real Syncthing.
 
-SHARED_ROUNDS=100 tests/run tests/promises/test_three_machines.py runs more of them.
+THOROUGH=1 SHARED_ROUNDS=500 tests/run tests/promises/test_three_machines.py runs more of them.
 """
 
 import random
@@ -175,6 +175,7 @@ class Household:
         record_property("rivalries, alerts", (self.rivalries(), len(self.alerts)))
 
 
+@slow
 def test_over_git(world, record_property):
     Household(world.root, Git(world.root)).live(record_property)
 
