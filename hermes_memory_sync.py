@@ -7371,21 +7371,21 @@ class Backlog:
             name = f"{self.place.records.file.path.stem}-{store}-{number:09}.md"
             write_file(self.folder / name, data)
 
-    def clear(self, store: Store, only: bytes | None = None) -> None:
-        """Delete a store's versions, or `only` those that have this text."""
+    def discard(self, store: Store, version: bytes | None) -> None:
+        """Delete one version of a store, which git has or does not need."""
         for file in self.files(store):
-            if only is None or read_file(file) == only:
+            if read_file(file) == version:
                 file.unlink()
 
     def replay(self, comparison: Comparison, committer: Committer) -> None:
         """Commit each version of a store, after the owner's edits and as a sync would have."""
         store, files = comparison.store, self.files(comparison.store)
-        if not files or comparison.frozen or not (repo := committer.repo):
+        if not files or not (repo := committer.repo):
             return
         with committer.guard():
+            if read_file(files[-1]) == comparison.snapshot.memory_data and not comparison.frozen:
+                files.pop()  # The sync itself commits that one.
             versions = {file: store.parse_leniently(read_file(file)) for file in files}
-            if versions[files[-1]] == comparison.hermes:  # The sync itself commits that one.
-                del versions[files[-1]]
             start = committer.commit_note(repo, comparison) if versions else None
             if versions and committer.repo and self.commit(repo, comparison, start, versions):
                 committer.report.info(
@@ -7845,14 +7845,16 @@ class Transaction:
     ) -> None:
         self.place, self.report, self.found = place, report, found  # The stores before any sync.
         self.stores = {comparison.store: comparison for comparison in found}  # As they are now.
-        self.synced: list[Store] = []  # Those that `sync` was called for, whatever came of it.
+        self.attempted: list[Store] = []  # Those that `sync` was called for, whatever came of it.
         self.failures: dict[Store, SyncError] = {}
+        self.synced: dict[Store, bytes | None] = {}  # The memory file that has reached each note.
         self.committer = Committer(
             place, vault.repo if vault.commits else None, report, self.stores
         )
-        self.commits = self.committer.repo is not None  # This stays true if git fails.
+        self.is_export = self.committer.repo is None  # Then git is not wanted, and has not failed.
         self.pages, self.backlog = PageWriter(place, self.committer, report), Backlog(place, found)
-        self.source = ""  # Of the first request that was applied. This and the next are for `undo`.
+        # What `undo` needs:
+        self.source = ""  # Of the first request that was applied.
         self.changes: list[StoreChange] = []
         self.archived: list[ArchiveFile] = []
         self.unarchived: list[ArchiveFile] = []
@@ -7882,12 +7884,10 @@ class Transaction:
 
     def sync(self, store: Store, request: Request | None = None) -> None:
         """Bring the agent's changes into the note. If the note prevents that, back them up."""
-        self.synced.append(store)
+        self.attempted.append(store)
         request = request or Request()
         try:
-            plan = self.plan(self.comparison(store).for_request(request), request)
-            self.write(self.backlog.replay, plan.before, self.committer)
-            self.carry_out(plan)
+            self.carry_out(self.plan(self.comparison(store).for_request(request), request))
         except (SyncError, OSError) as error:
             self.failures[store] = SyncError.of(error)
             memory = self.place.profile.memory_file(store)
@@ -7951,22 +7951,22 @@ class Transaction:
         place, stores = self.place, self.usable(STORES)
         with self.report.guard():
             self.record_for_undo()
-        if self.synced:
+        if self.attempted:
             with self.report.guard():
                 SkillCopier(self.pages).update()
         with self.report.guard():
             self.pages.update_archive_index()
         with self.report.guard():
-            if self.synced and len(stores) == len(STORES):
+            if self.attempted and len(stores) == len(STORES):
                 self.pages.update_overview(self.stores)
-            if self.synced and self.committer.repo:
+            if self.attempted and self.committer.repo:
                 place.records.file.put(HistoryRecord(committed=True))
             place.records.file.save()
             place.profile.save_masks()
-            if self.synced:
+            if self.attempted:
                 os.utime(place.records.file.path)  # For `status`: the time of the last sync.
         self.committer.commit(source=source)
-        self.report.each(self.synced, self.keep_version)
+        self.report.each(self.attempted, self.keep_version)
 
     # Writing. A `DryRun` replaces `finish` and the next four, so it reaches none of the others.
 
@@ -7982,11 +7982,14 @@ class Transaction:
         return request.done
 
     def carry_out(self, plan: Plan) -> Plan:
-        """Write Hermes's side, then the note. Returns the plan that Hermes's side followed.
+        """Commit the store's backlog, write Hermes's side, and then write the note.
 
-        That is a new one if either side has changed since the snapshot.
+        Returns the plan that was followed, which is a new one if either side has changed meanwhile.
         """
         store, request, reader = plan.before.store, plan.request, self.place.stores
+        stays_frozen = plan.before.frozen and plan.after.frozen
+        if not (request.memory_only or stays_frozen or store in self.synced):
+            self.backlog.replay(plan.before, self.committer)
         with self.place.profile.lock(store):
             if not reader.is_unchanged(plan.before.snapshot, request.memory_only):
                 snapshot = reader.read(store, request.memory_only)
@@ -8033,6 +8036,8 @@ class Transaction:
         if plan.note_data is not None and not self.replace_note(before, plan.note_data):
             return False
         self.stores[store] = plan.after.for_request(Request())
+        if not self.stores[store].frozen:
+            self.synced.setdefault(store, before.snapshot.memory_data)
         if plan.revision:
             self.report.add(*StoreNotices(self.place, before).note_state())
         if plan.old_revision:
@@ -8080,10 +8085,9 @@ class Transaction:
 
     def keep_version(self, store: Store) -> None:
         """Put the memory file in the backlog, unless git has it now or `export` has written it."""
-        is_in_note = self.usable([store]) and not self.stores[store].frozen
-        if is_in_note and self.committer.repo:
-            self.backlog.clear(store)
-        elif self.commits or not is_in_note:
+        if store in self.synced and self.committer.repo:
+            self.backlog.discard(store, self.synced[store])
+        elif store not in self.synced or not self.is_export:
             self.backlog.add(store)
 
 
@@ -8592,7 +8596,7 @@ class Rebuild:
             return
         verdict = change.apply(store, Refill(wanted, store.has_entries, self.trust, limit)).verdict
         if is_stock:  # Git has no use for that text.
-            change.write(change.backlog.clear, store, comparison.snapshot.memory_data)
+            change.write(change.backlog.discard, store, comparison.snapshot.memory_data)
         if verdict.applied:
             what = count(len(verdict.applied), "entry") if store.has_entries else "its text"
             self.report.add(notices.notice(Kind.APPLIED, Level.INFO, f"{self.verb} {what}"))

@@ -4,6 +4,8 @@ import pytest
 from support.programs import script
 from support.world import FOUR, snapshot
 
+import hermes_memory_sync as engine
+
 
 def damaged_note(world):
     world.edit("Lives", "%% Lives")
@@ -86,13 +88,17 @@ def test_no_number_of_later_writes_pushes_a_version_out(synced):
     ]
 
 
-def test_a_soul_that_waits_for_a_decision_keeps_its_versions(synced):
-    synced.memory_file("SOUL").write_text("Be calm.")
-    synced.run("sync")
-    synced.edit("calm", "bold", "SOUL")
+def collide_in_soul(world):
+    world.memory_file("SOUL").write_text("Be calm.")
+    world.run("sync")
+    world.edit("calm", "bold", "SOUL")
     for text in ("Be quiet.", "Be still."):
-        synced.memory_file("SOUL").write_text(text)
-        synced.run("sync", code=3)
+        world.memory_file("SOUL").write_text(text)
+        world.run("sync", code=3)
+
+
+def test_a_soul_that_waits_for_a_decision_keeps_its_versions(synced):
+    collide_in_soul(synced)
     synced.note("SOUL").unlink()
     synced.run("sync")
     assert "Be quiet." in synced.git("log", "-p") and synced.entries("SOUL") == ["Be still."]
@@ -112,3 +118,34 @@ def test_a_command_on_one_store_leaves_the_backlog_of_another(synced, command):
     synced.run("sync")
     events = synced.json("log", "MEMORY", "Fleeting")["events"]
     assert [event["change"] for event in events] == ["removed", "added"]
+
+
+def test_an_import_that_decides_for_the_note_first_commits_the_agents_versions(synced):
+    collide_in_soul(synced)
+    synced.run("import", "--force")
+    events = synced.json("log", "SOUL")["events"]
+    assert [(event["source"], *event["new"]) for event in events[:3]] == [
+        ("import", "Be bold."),
+        ("agent", "Be still."),
+        ("agent", "Be quiet."),
+    ]
+    assert not snapshot(synced.records / "backlog") and synced.git("status", "--porcelain") == ""
+
+
+def test_restoring_a_missing_memory_file_first_commits_its_versions(synced):
+    synced.learn_for_backlog("Fleeting fact")
+    synced.memory_file().unlink()
+    synced.run("restore", "USER", "--from", "HEAD")
+    assert synced.memory() == FOUR and "Fleeting fact" in synced.git("log", "-p")
+
+
+def test_ctrl_c_leaves_the_backlog(synced, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    synced.learn_for_backlog("Fleeting fact")
+    with monkeypatch.context() as patches:
+        patches.setattr(engine, "commit_text", interrupt)
+        assert engine.main(["sync"]) == 1
+    synced.run("sync")
+    assert "Fleeting fact" in synced.git("log", "-p")

@@ -60,7 +60,7 @@ def test_copies_follow_every_change_and_log_tells(world, skill):
     world.run("sync")
     assert not (world.folder / "skills").exists()
     lines = [line for line in world.run("log").stdout.splitlines() if line.startswith("  ")]
-    assert [line.split(" (")[0] for line in lines] == [
+    assert [line.split(" (")[0].rstrip() for line in lines] == [
         "  - deploy",
         "  + Plays chess",
         "  ~ deploy",

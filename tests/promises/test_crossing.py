@@ -86,8 +86,7 @@ class Story:
         ids = [key for key, rest in printed if ("--profile work" in rest) == (place is self.work)]
         if len(ids) == 1:  # A job that both imports and shares has an id for each half.
             self.commands[place].append((ids[0], run))
-            # An undo commits the archive's files apart from the note, so its event lacks them.
-            if run.before.archive != run.after.archive and arguments[0] != "undo":
+            if run.before.archive != run.after.archive:
                 notes = map(place.note, STORES)
                 self.moves[place.git("log", "-1", "--format=%H", "--", *notes)[:8]] = run
         return run
@@ -344,7 +343,8 @@ def test_it_notices_a_backlog_that_another_store_has_cleared(household, monkeypa
     def finish(change, *arguments, finish=engine.Transaction.finish):
         finish(change, *arguments)
         for store in engine.STORES:
-            change.keep_version(store)
+            for file in change.backlog.files(store):
+                file.unlink()
 
     story = Story(household, 0)
     story.step(story.agent_adds, story.server, "MEMORY")
