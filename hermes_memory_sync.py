@@ -2627,16 +2627,27 @@ class Transition(NamedTuple):
         return merged.entries if merged else now
 
     def changed_again(self, store: Store, now: list[str]) -> list[Change]:
-        """Return the later changes to what this one made, other than those that took it back."""
+        """Return the later changes to the entries that this one made.
+
+        It is no obstacle if they have taken one back: an edit to its old text, or an addition out.
+        """
         later = store.changes(self.after, now)
         if not store.has_entries:
             return [] if store.merge(self.after, now, self.before) else later
         edited, contested, present = successors(later), set[str](), set(now)
         for old, new in store.changes(self.before, self.after):
-            is_back = present.issuperset(old) if old else edited.keys().isdisjoint(new)
-            if not (is_back and present.isdisjoint(new)):
+            is_as_before = present.issuperset(old) if old else edited.keys().isdisjoint(new)
+            if not (is_as_before and present.isdisjoint(new)):
                 contested.update(new)
         return [change for change in later if contested.intersection(change.old)]
+
+    def without(self, store: Store, texts: Collection[str]) -> Transition:
+        """Leave these entries out. What one was edited into counts as having been there before."""
+        became = successors(store.changes(self.before, self.after))
+        before = unique(
+            became.get(entry, entry) if entry in texts else entry for entry in self.before
+        )
+        return Transition(*([e for e in side if e not in texts] for side in (before, self.after)))
 
 
 class StoreChange(NamedTuple):
@@ -2669,26 +2680,40 @@ class Undo(Request):
     def __init__(self, change: StoreChange, screened: bool) -> None:
         self.change, self.screened = change, screened
         titled = sorted(change.note.went.intersection(change.titles))
-        self.returning = Note([], [Block(entry, change.titles[entry]) for entry in titled])
+        headings = [Block(entry, change.titles[entry]) for entry in titled]
+        self.returning = Note([], headings)  # The merge brings the entries. They need their tags.
 
     def propose(self, comparison: Comparison) -> Proposal:
-        store, in_hermes, in_note, titles = self.change
-        hermes, merged = comparison.hermes, comparison.merged
-        if in_hermes.came and in_hermes.came <= set(merged).difference(hermes):
-            in_hermes = Transition(hermes, hermes)  # The edit still waits in the note.
-        entries = in_hermes.taken_back(store, hermes)
-        changes, held = store.changes(hermes, entries), dict[Change, Hold]()
-        for transition, now in ((in_hermes, hermes), (in_hermes, merged), (in_note, merged)):
-            held |= dict.fromkeys(transition.changed_again(store, now), CHANGED_AGAIN)
-        pins = comparison.pins | comparison.note.pins()
-        for entry in lost_entries(
-            [*changes, *store.changes(merged, self.note_entries(comparison))]
-        ):
-            if entry in pins and not Block(entry, titles.get(entry, "")).has(PIN):
-                held[Change((entry,), ())] = PINNED_SINCE
+        store, hermes = comparison.store, comparison.hermes
+        entries = self.made_in_hermes(comparison).taken_back(store, hermes)
+        changes = store.changes(hermes, entries)
+        held = dict.fromkeys(self.changed_again(comparison), CHANGED_AGAIN)
+        held |= dict.fromkeys(self.pinned_since(comparison, changes), PINNED_SINCE)
         if comparison.frozen:
             held = dict.fromkeys(self.change.changes, UNDECIDED)
         return Proposal(entries, changes, held, is_exact=True)
+
+    def made_in_hermes(self, comparison: Comparison) -> Transition:
+        """Return what the change did to Hermes, which is nothing if it still waits in the note."""
+        made, hermes = self.change.hermes, comparison.hermes
+        waiting = set(comparison.merged).difference(hermes)
+        is_waiting = made == self.change.note and made.came and made.came <= waiting
+        return Transition(hermes, hermes) if is_waiting else made
+
+    def changed_again(self, comparison: Comparison) -> Iterator[Change]:
+        """Yield the later changes that are in the way, whether Hermes or only the note has them."""
+        store, in_hermes = comparison.store, self.made_in_hermes(comparison)
+        yield from in_hermes.changed_again(store, comparison.hermes)
+        for transition in (in_hermes, self.change.note):
+            yield from transition.changed_again(store, comparison.merged)
+
+    def pinned_since(self, comparison: Comparison, in_hermes: list[Change]) -> Iterator[Change]:
+        """Yield each removal of an entry that has a pin now, and had none at the time."""
+        pins = comparison.pins | comparison.note.pins()
+        in_note = comparison.store.changes(comparison.merged, self.note_entries(comparison))
+        for entry in lost_entries([*in_hermes, *in_note]):
+            if entry in pins and not Block(entry, self.change.titles.get(entry, "")).has(PIN):
+                yield Change((entry,), ())
 
     def note_entries(self, comparison: Comparison) -> list[str]:
         return self.change.note.taken_back(comparison.store, comparison.merged)
@@ -7063,7 +7088,7 @@ class UndoRecord(NamedTuple):
     archived: Sequence[ArchiveFile] = ()  # The files that came into the archive.
     unarchived: Sequence[ArchiveFile] = ()  # Those that left it.
 
-    def returning(self) -> set[str]:
+    def texts_to_return(self) -> set[str]:
         """Return the entries that an undo would bring back, to a store or to the archive."""
         from_stores = (change.hermes.went | change.note.went for change in self.stores)
         return set[str]().union(*from_stores, *(file.note.entries for file in self.unarchived))
@@ -7072,12 +7097,7 @@ class UndoRecord(NamedTuple):
         """Return the record as if one store had never had these entries."""
 
         def cleaned(change: StoreChange) -> StoreChange:
-            hermes, note = (
-                Transition(
-                    *([entry for entry in side if entry not in texts] for side in transition)
-                )
-                for transition in (change.hermes, change.note)
-            )
+            hermes, note = change.hermes.without(store, texts), change.note.without(store, texts)
             titles = {entry: title for entry, title in change.titles.items() if entry not in texts}
             return StoreChange(store, hermes, note, titles)
 
@@ -9797,22 +9817,11 @@ class Undoing:
     """One `undo` of a command or an event."""
 
     def __init__(self, place: Place, key: str, trust: bool) -> None:
-        self.place = place
-        place.vault.require_folder()
-        record = UndoRecords(place).load(key)
-        self.screened = not (record or trust)  # Hermes has had all that a record gives back to it.
-        if record is None:
-            notes = place.history(STORES, place.archive_dir)
-            if not (event := notes.event(key)):
-                remedy = f"See the last changes, with their ids: {place.command('undo')}"
-                cause = f"is no id of a change in the profile {place.profile.name}"
-                raise SyncError(key, cause, remedy)
-            record = record_of_event(notes, event)
-        self.record = record
+        self.place, self.key, self.trust = place, key, trust
 
     def run(self, report: Report, dry_run: bool) -> None:
         """Undo the change. A dry run comes first, so that nothing changes unless all can."""
-        self.require_not_forgotten()
+        self.place.vault.require_folder()
         with changing(self.place, STORES, trial := Report(), dry_run=True) as change:
             self.reverse(change)
         if trial.holds:
@@ -9820,38 +9829,54 @@ class Undoing:
             report.info("Nothing was undone.")
             return
         with changing(self.place, STORES, report, dry_run=dry_run) as change:
-            self.require_not_forgotten()  # A `forget` may have had the lock before us.
             self.reverse(change)
 
-    def require_not_forgotten(self) -> None:
-        forgotten = self.place.records.forgotten()
-        if self.record.source == "forget" or any(
-            digest(e) in forgotten for e in self.record.returning()
-        ):
+    def from_history(self) -> UndoRecord:
+        """Return the record of the event. Unlike a command's, it may have what `forget` took."""
+        place, notes = self.place, self.place.history(STORES, self.place.archive_dir)
+        if not (event := notes.event(self.key)):
+            remedy = f"See the last changes, with their ids: {place.command('undo')}"
+            cause = f"is no id of a change in the profile {place.profile.name}"
+            raise SyncError(self.key, cause, remedy)
+        record = record_of_event(notes, event)
+        forgotten = place.records.forgotten().keys() & map(digest, record.texts_to_return())
+        if forgotten or record.source == "forget":
             cause = "would bring back an entry that forget has taken"
-            raise SyncError(self.record.id, cause, "To have it again, type it into the note.")
+            raise SyncError(self.key, cause, "To have it again, type it into the note.")
+        return record
 
     def reverse(self, change: Transaction) -> None:
         """Take the change back. Each entry reaches its new place before it leaves its old one."""
-        record, label = self.record, self.place.label("archive")
+        stored = UndoRecords(self.place).load(self.key)  # Under the lock, so after any `forget`.
+        record, label = stored or self.from_history(), self.place.label("archive")
+        screened = not (stored or self.trust)  # Hermes has had all that a stored one gives back.
         change.source = Undo.source
         for file in record.archived:
             if read_vault_file(file.path) not in (None, file.data):
                 remedy = "To bring it back as it is now, use promote."
                 change.report.hold(label, f"{file.path.name} has been edited since.", remedy)
-        present = {file.text for file in ArchiveFile.all_in(self.place, MEMORIES, Report())}
-        for file in record.unarchived:
-            if file.text not in present:
-                change.add_to_archive(file)
-                self.report_move(change, file, "back into")
+        for file in self.files_to_return(record):
+            change.add_to_archive(file)
+            self.report_move(change, file, "back into")
         for made in reversed(record.stores):
-            if change.apply(made.store, Undo(made, self.screened)).verdict.held:
+            if change.apply(made.store, Undo(made, screened)).verdict.held:
                 return
         for file in record.archived:
             is_back = set(file.note.entries) <= set(change.comparison(file.store).hermes)
             if is_back and read_vault_file(file.path) is not None:
                 change.remove_from_archive(file)
                 self.report_move(change, file, "out of")
+
+    def files_to_return(self, record: UndoRecord) -> Iterator[ArchiveFile]:
+        """Yield the files that the archive lacks. A promoted entry that has none gets a new one."""
+        present = ArchiveFile.all_in(self.place, MEMORIES, Report())
+        texts = {(file.store, file.text) for file in present}
+        yield from (file for file in record.unarchived if (file.store, file.text) not in texts)
+        promotions = (made for made in record.stores if not made.hermes.went)
+        for made in promotions if record.source == Move.source else ():
+            files = [file for file in (*present, *record.unarchived) if file.store is made.store]
+            for entry in sorted(made.hermes.came.difference(*(f.note.entries for f in files))):
+                yield ArchiveFile.new(self.place, made.store, entry, {})
 
     @staticmethod
     def report_move(change: Transaction, file: ArchiveFile, where: str) -> None:

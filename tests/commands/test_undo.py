@@ -287,3 +287,57 @@ def test_only_the_newest_records_are_kept(synced, monkeypatch):
     monkeypatch.setattr(engine, "UNDO_RECORDS_KEPT", 2)
     keys = [id_in(synced.archive("archive", "USER", entry)) for entry in FOUR[:3]]
     assert {path.stem for path in (synced.records / "undo").iterdir()} == set(keys[1:])
+
+
+def test_an_edit_stays_if_its_old_wording_is_forgotten(synced):
+    synced.edit("Surabaya", "Bandung")
+    synced.append(CAT)
+    key = id_in(synced.run("import"))
+    synced.archive("forget", "Surabaya", "--yes")
+    synced.run("undo", key)
+    assert synced.memory() == synced.entries() == [FOUR[0], BANDUNG, *FOUR[2:]]
+
+
+def test_a_forgotten_text_that_was_typed_again_is_like_any_other(synced):
+    synced.archive("forget", "chess", "--yes")
+    synced.append(FOUR[3])
+    synced.run("import")
+    synced.run("undo", id_in(synced.archive("archive", "USER", "chess")))
+    assert (synced.memory(), synced.archived()) == (FOUR, [])
+
+
+def promote_a_file_of_two(world):
+    world.archive("archive", "USER", "chess")
+    [file] = world.folder.glob("archive/*.md")
+    file.write_text(f"{file.read_text()}\n## Entry\n{CAT}\n")
+    return id_in(world.archive("promote", "USER", "chess"))
+
+
+def test_one_entry_of_a_promoted_file_goes_back_into_the_archive(synced):
+    promote_a_file_of_two(synced)
+    synced.run("undo", event(synced, "cat"))
+    assert (synced.memory(), synced.archived()) == (FOUR, [CAT])
+
+
+def test_what_forget_left_of_a_promoted_file_goes_back_into_the_archive(synced):
+    key = promote_a_file_of_two(synced)
+    synced.archive("forget", "USER", engine.entry_id(CAT), "--yes")
+    synced.run("undo", key)
+    assert (synced.memory(), synced.archived()) == (FOUR[:3], [FOUR[3]])
+
+
+def test_the_same_text_in_another_stores_archive_is_another_entry(synced):
+    synced.learn(FOUR[3], store="MEMORY")
+    for store in ("USER", "MEMORY"):
+        synced.archive("archive", store, "chess")
+    synced.run("undo", id_in(synced.archive("promote", "USER", "chess")))
+    assert synced.archived() == [FOUR[3], FOUR[3]]
+
+
+def test_a_removal_is_undone_though_the_agent_has_dropped_what_came_with_it(synced):
+    synced.edit(FOUR[0], "")
+    synced.note().write_text(f"{synced.text()}\n## Entry #pin\n{CAT}\n")
+    key = id_in(synced.run("import"))
+    synced.forget("cat")
+    synced.run("undo", key, code=None)
+    assert synced.memory() == FOUR

@@ -242,7 +242,7 @@ class Story:
             self.witness.forgotten[place] |= taken
             commands = [each for each in self.commands[place] if key in each[1].changed]
             if commands and self.rng.random() < 0.7:
-                self.undo_command(place, *self.rng.choice(commands))
+                self.undo(place, *self.rng.choice(commands))
             else:
                 self.undoes_an_event(place, store, key)
 
@@ -252,15 +252,10 @@ class Story:
         run = self.bring_back(place, "undo", key, syncs=[], codes=codes)
         self.witness.check_undo(place, run, change)
 
-    def undo_command(self, place, key, change):
-        # With its old wording forgotten, an edit is taken for an addition, and the entry goes.
-        if not self.witness.half_forgotten(place, change):
-            self.undo(place, key, change)
-
     def undoes_a_command(self, place, _store):
         """That may be an undo, or a job that has imported or shared something."""
         if recent := self.commands[place][-self.rng.choice([1, 4]) :]:
-            self.undo_command(place, *self.rng.choice(recent))
+            self.undo(place, *self.rng.choice(recent))
 
     def undoes_an_event(self, place, store, *words):
         log = place.run("log", store, *words, "-n", 5, "--json").stdout

@@ -164,11 +164,13 @@ class Witness:
         assert not after.hermes - before.hermes - went, "an undo brought another entry"
         back = (after.anywhere - before.anywhere) | (after.hermes - before.hermes)
         assert not back & self.forgotten[place], "an undo brought back what was forgotten"
-        assert not came & after.hermes, "an undo left what the change had added"
+        last_wordings = self.half_forgotten(place, change)
+        left = self.facts(came & after.hermes)
+        assert left <= last_wordings, "an undo left what the change had added"
         missing = went - after.live - self.forgotten[place]
         assert not missing, "an undo did not bring back what the change had removed"
         taken = self.facts(before.hermes - after.hermes)
-        assert not taken & self.half_forgotten(place, change), "an undo took a fact's last wording"
+        assert not taken & last_wordings, "an undo took a fact's last wording"
         promoted = was.archive - became.archive - self.forgotten[place]
         assert promoted <= after.archive, "an undo did not put an entry back in the archive"
         self.removed((came | (became.live - was.live)) & (before.live - after.live))
