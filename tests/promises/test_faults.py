@@ -194,6 +194,23 @@ def test_forget_loses_no_other_entry_and_finishes_when_run_again(shared, at_ever
     at_every_fault(command, check)
 
 
+@pytest.mark.parametrize(
+    "move", [("archive", "USER", FOUR[0]), ("promote", "USER", MOVED_ID)], ids=lambda move: move[0]
+)
+def test_an_undo_loses_no_entry_and_finishes_when_run_again(shared, at_every_fault, move):
+    world = shared(prepare)
+    command = [SYNC, "undo", re.search(r"To undo: .* undo (\w+)", world.archive(*move).stdout)[1]]
+
+    def check():
+        assert {*world.memory(), *world.archived()} == {*AGENTS, MOVED}
+        call(*command)
+        assert (world.memory(), world.archived()) == (AGENTS, [MOVED])
+        assert set(world.entries()) == set(MERGED) and not temporaries(world)
+        assert world.git("status", "--porcelain") == ""
+
+    at_every_fault(command, check)
+
+
 def test_a_sync_that_shares_is_finished_by_the_next(trio, at_every_fault):
     server, laptop, _ = trio
     laptop.revise("coffee", "Drinks green tea")

@@ -1,6 +1,5 @@
 """A home and a vault as format 1 stored them open whole. The sample's README says what it holds."""
 
-import fcntl
 import json
 import re
 import shutil
@@ -10,14 +9,9 @@ from hashlib import sha256
 from pathlib import Path
 
 import pytest
-from support.programs import (
-    ARCHIVE,
-    PROJECT,
-    SYNC,
-    printed_command,
-    shell,
-)
-from support.world import FOUR, World, snapshot, tree
+from support.programs import PROJECT, printed_command, shell
+from support.releases import arguments_in, unpacked
+from support.world import FOUR, snapshot, tree
 
 pytestmark = pytest.mark.xdist_group("format-1")  # On several workers they would wait for `old`.
 SAMPLE = PROJECT / "tests/samples/format-1"
@@ -26,26 +20,9 @@ WRAPPER = ROOT / ".hermes/scripts/hermes-memory-sync-b13651bf.py"
 
 
 @pytest.fixture
-def old(monkeypatch):
-    """The sample at the path where it was made, with today's programs copied in."""
-    if ROOT.resolve() != ROOT:
-        pytest.skip("/tmp is a symlink, so the sample's records would not be found")
-    with open(f"{ROOT}.lock", "w") as one_test_at_a_time:
-        fcntl.flock(one_test_at_a_time, fcntl.LOCK_EX)
-        shutil.rmtree(ROOT, ignore_errors=True)
-        ROOT.mkdir(0o700)
-        monkeypatch.setenv("HOME", str(ROOT))
-        world = World(ROOT, vault="Notes")
-        shutil.copytree(SAMPLE / "home", world.home, dirs_exist_ok=True)
-        shutil.copytree(SAMPLE / "vault", world.vault, dirs_exist_ok=True)
-        for program in (SYNC, ARCHIVE, PROJECT / "hermes_memory_sync.py"):
-            shutil.copy(program, world.home / "scripts")
-        world.git("init")
-        world.git("symbolic-ref", "HEAD", "refs/heads/master")
-        world.git("fast-import", input=(SAMPLE / "history.fast-export").read_text())
-        world.git("reset")
+def old():
+    with unpacked(SAMPLE) as world:
         yield world
-        shutil.rmtree(ROOT)
 
 
 def job():
@@ -160,10 +137,9 @@ def test_history_backups_and_the_archive_open(old):
 
 
 def test_init_keeps_the_wrappers_options(old):
-    before = WRAPPER.read_text()
+    before = arguments_in(WRAPPER)
     old.run("init", "--no-cron", code=3)
-    rescue_step = r'\n# This leaves its alerts.*\n(.*\n){4}subprocess.run\(.*"rescue".*\n'
-    assert re.subn(rescue_step, "", WRAPPER.read_text()) == (before, 1)
+    assert arguments_in(WRAPPER) == before
     assert len(job().splitlines()) == 1
 
 

@@ -30,6 +30,7 @@ KINDS = {  # The files, and the commands that read them.
     "archive file": (f"{FOLDER}/archive/*", [LIST, SYNC]),
     "ledger": (f"{FOLDER}/**/shared.md", [STATUS, SYNC]),
     "record": ("server/memory-sync/**/*.json", [STATUS, ("archive", "rescue"), SYNC]),
+    "undo record": ("server/memory-sync/undo/*.json", [("run", "undo"), SYNC]),
     "memory file": ("server/memories/MEMORY.md", [("archive", "suggest", "--target=1"), SYNC]),
     "config.yaml": ("server/config.yaml", [STATUS, SYNC]),
     # Its path, if cut short, could name a real folder, so the sync is given the vault.

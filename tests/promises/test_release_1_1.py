@@ -1,13 +1,12 @@
 """What release 1.1.0 stored opens whole. The sample's README says what it holds."""
 
-import ast
 import shutil
 import sys
 
 import pytest
 from support.chats import chatting
 from support.programs import PROJECT, shell
-from support.releases import unpacked
+from support.releases import arguments_in, unpacked
 from support.world import snapshot, tree
 
 SAMPLE = PROJECT / "tests/samples/release-1.1.0"
@@ -178,12 +177,6 @@ def test_the_wrapper_rescues_and_syncs_with_todays_programs(old):
     rescued = ["Keeps bees on the office roof", "Takes the early train on Mondays"]
     assert old.but(profile="work").archived() == rescued
     assert old.memory() == SHARED
-
-
-def arguments_in(wrapper):
-    lines = ast.parse(wrapper.read_text()).body
-    [line] = (line for line in lines if ast.unparse(line).startswith("ARGUMENTS ="))
-    return ast.literal_eval(line.value)
 
 
 def test_init_keeps_the_wrappers_options(old):

@@ -1,5 +1,6 @@
-"""Unpacks a sample that an earlier release wrote."""
+"""Unpacks and reads a sample that an earlier release wrote."""
 
+import ast
 import contextlib
 import fcntl
 import shutil
@@ -34,3 +35,9 @@ def unpacked(sample):
         world.git("reset")
         yield world
         shutil.rmtree(root)
+
+
+def arguments_in(wrapper):
+    lines = ast.parse(wrapper.read_text()).body
+    [line] = (line for line in lines if ast.unparse(line).startswith("ARGUMENTS ="))
+    return ast.literal_eval(line.value)
