@@ -943,7 +943,7 @@ def promote_command(options: argparse.Namespace) -> Report:
         make_room = room_command(archived, change.comparison(store).limit)
         if_held = f"It stays in the archive. If it needs room: {make_room}"
         if not archived.machine:
-            change.preserve(archived)
+            change.commit_before_removal(archived)
         plan = change.apply(store, Move(add=archived.note, trust=options.trust), if_held)
         if not (archived.machine or plan.verdict.held):
             change.remove_from_archive(archived)

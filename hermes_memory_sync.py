@@ -46,7 +46,7 @@ Each section uses only those above it. The pure ones touch no file, process or c
     Generated files     `PageWriter` and `SkillCopier`
     Transaction         `changing`, the one way to make a change
     Sharing             Reading the other machines' ledgers, and writing our own
-    Backup              Skills and whole profiles on their way back: `SkillRestore`, `Rebuild`
+    Restoring           Skills and whole profiles on their way back: `SkillRestore`, `Rebuild`
     Options             The options that commands share, and the `Selection` of places
     Jobs                The cron `Job`, and the scripts that it runs
     Joining             How a home gets a name among machines, and a folder of its own
@@ -2300,7 +2300,10 @@ class Comparison(NamedTuple):
 
     @property
     def local(self) -> set[str]:
-        """Return the texts that stay on this machine, even if their heading has been deleted."""
+        """Return the texts that stay on this machine.
+
+        Those have #local, or had it before their heading was lost, or were made from such a text.
+        """
         earlier = set(self.snapshot.local)
         if self.state is NoteState.CURRENT:  # There, a missing tag was taken off.
             earlier.difference_update(self.note.entries)
@@ -2440,7 +2443,7 @@ class Request:
     source = "agent"  # For the commit.
     verb = done = ""  # For the report: "import" and "imported".
     screened = False  # Whether new text has to pass the screening.
-    importing = False  # As in `Comparison`.
+    importing = False  # Whether the owner asks for the note as it is, even if that is an old copy.
     memory_only = False  # Whether the note is neither read nor written.
     held_waits_in_note = False  # Whether what is held goes into the note, to wait there.
     returning = Note([], [])  # What comes back into the note, even if Hermes still has it.
@@ -2812,7 +2815,8 @@ class Planner(NamedTuple):
             return False
         if snapshot.forgotten or not all(map(snapshot.masks.is_masked, note.shown)):
             return False
-        return before.local.issubset(snapshot.local)  # Else a copy without the tag must become old.
+        # A new #local needs a new revision, or a stale copy without it would seem to take it off.
+        return before.local.issubset(snapshot.local)
 
     def note_after(self) -> tuple[Note, list[str], list[tuple[str, ...]]]:
         """Return the note to rewrite, its entries after the verdict, and its conflicts."""
@@ -7246,11 +7250,13 @@ class Committer:
         self.place, self.repo, self.report = place, repo, report
         self.stores = stores  # The transaction keeps these up to date.
         self.unfinished: set[Path] = set()  # Written for a commit that is still to come.
-        self.overtaken: dict[Path, bytes | None] = {}  # Notes that are older than git's versions.
+        # The text of each note that git had before the backlog was committed on top of it.
+        # The file then differs from HEAD, though the owner has not edited it.
+        self.overtaken: dict[Path, bytes | None] = {}
 
     def commit(self, skip: Collection[Path] = (), source: str = "agent") -> None:
         """Commit what has changed in our folder, in one commit for each source."""
-        self.unfinished.intersection_update(skip)
+        self.unfinished.intersection_update(skip)  # This is the commit that the others waited for.
         if not (repo := self.repo):
             return
         with self.guard():
@@ -7452,21 +7458,21 @@ class PageWriter:
         self.place, self.records = place, place.records
         self.committer, self.report = committer, report
 
-    def note_changes(self, store: Store, source: str, changes: Sequence[Change]) -> None:
+    def add_changes_to_feed(self, store: Store, source: str, changes: Sequence[Change]) -> None:
         """Add changes to the overview's feed. Of a very large batch, the rest are only counted."""
         row, newest = partial(RecentChange, day_of(time.time()), store.name, source), changes[::-1]
         rows = [row(c.kind, store.gist(c, self.place.profile.masks)) for c in newest[:BATCH_ROWS]]
         rest = Counter(change.kind for change in newest[BATCH_ROWS:])
-        self.add_recent([*rows, *(row(kind, "", number) for kind, number in rest.items())])
+        self.add_to_feed([*rows, *(row(kind, "", number) for kind, number in rest.items())])
 
-    def note_skill_changes(self, changes: Iterable[tuple[str, str]]) -> None:
+    def add_skills_to_feed(self, changes: Iterable[tuple[str, str]]) -> None:
         """Add changes of skills to the feed, with one line for a skill that is edited all day."""
         rows = [RecentChange(day_of(time.time()), SKILL, "", kind, name) for kind, name in changes]
         earlier = reversed(self.records.pages().changes)
         last = {row.gist: row for row in earlier if row.store == SKILL}
-        self.add_recent([row for row in rows if row != last.get(row.gist)])
+        self.add_to_feed([row for row in rows if row != last.get(row.gist)])
 
-    def add_recent(self, rows: list[RecentChange]) -> None:
+    def add_to_feed(self, rows: list[RecentChange]) -> None:
         """Add rows to the feed, and keep its newest 30 days (counted, since clocks jump)."""
         if rows:
             rows = [*rows, *self.records.pages().changes][:PAGE_ROWS]
@@ -7584,12 +7590,12 @@ class PageWriter:
         changed last. The edition tells such a page from an earlier one that git brought back.
         """
         record = self.records.pages()
-        ours, last = record.editions.get(name, 0), getattr(record, PAGES[name].field)
+        edition, last = record.editions.get(name, 0), getattr(record, PAGES[name].field)
         if found.intact and found.fingerprint == fingerprint:
             return PageStamp(fingerprint, found.edition)
-        if fingerprint != last or (found.intact and found.edition == ours):
-            return PageStamp(fingerprint, max(ours, found.edition) + 1)
-        return None if found.intact and found.edition > ours else PageStamp(fingerprint, ours)
+        if fingerprint != last or (found.intact and found.edition == edition):
+            return PageStamp(fingerprint, max(edition, found.edition) + 1)
+        return None if found.intact and found.edition > edition else PageStamp(fingerprint, edition)
 
     def write(self, files: Mapping[str, bytes | None], ours: Collection[str] = ()) -> bool:
         """Write generated files, or remove them for None. Returns whether all are now as given.
@@ -7718,7 +7724,7 @@ class SkillCopier:
             self.place.records.put_pages(skills=fingerprint)
             return False
         is_ours = found.fingerprint == last and bool(self.record.custom_skills)
-        pages.note_skill_changes(self.changes(own, earlier, files, is_ours))
+        pages.add_skills_to_feed(self.changes(own, earlier, files, is_ours))
         stale = set(self.ours)
         if 0 < found.edition < stamp.edition and fingerprint == last:
             stale |= linked  # They came back with an earlier index.
@@ -7953,7 +7959,7 @@ class Transaction:
             raise SyncError(file.path, "is in the way of an archived entry", "Move it away.")
         self.archived.append(file)
 
-    def preserve(self, file: ArchiveFile) -> None:
+    def commit_before_removal(self, file: ArchiveFile) -> None:
         """Get an archive file into git, before the change with which it is to leave."""
         self.write(self.committer.preserve, file.path, file.data)
 
@@ -8038,7 +8044,7 @@ class Transaction:
             return
         self.replace_memory(before.snapshot, plan.memory_data)
         if plan.verdict.entries != before.hermes:
-            self.pages.note_changes(store, plan.request.source, plan.verdict.applied)
+            self.pages.add_changes_to_feed(store, plan.request.source, plan.verdict.applied)
             applied = StoreNotices(self.place, before).applied(plan.verdict, plan.request.done)
             self.report.add(*applied, NEW_SESSION)
 
@@ -8087,7 +8093,7 @@ class Transaction:
             self.report.add(notices.info(f"note updated, {tally(before.unsynced)}"))
         if snapshot.last_revision or before.state is NoteState.ABSENT:
             synced = snapshot.last_revision.base if snapshot.last_revision else []
-            self.pages.note_changes(
+            self.pages.add_changes_to_feed(
                 before.store, "agent", before.store.changes(synced, before.hermes)
             )
         self.place.records.prune_revisions()
@@ -8321,7 +8327,7 @@ def erase_records(
 
 
 # ==================================================================================================
-# Backup
+# Restoring
 # ==================================================================================================
 
 PROFILE_NAME = r"[a-z0-9][a-z0-9_-]{0,63}"  # Hermes's rule.
@@ -9888,7 +9894,7 @@ class Undoing:
                 change.report.info(f"{keeper} {file.details[detail]} keeps its copy.")
 
 
-def recent_changes(place: Place) -> list[UndoRecord]:
+def last_undo_records(place: Place) -> list[UndoRecord]:
     """Return the last changes, newest first: our commands, and the events that they lack."""
     place.vault.require_folder()
     records = [r for r in UndoRecords(place).all() if any(each.changes for each in r.stores)]
@@ -9908,7 +9914,7 @@ def recent_changes(place: Place) -> list[UndoRecord]:
 
 def recent_lines(place: Place) -> Iterator[str]:
     masks = place.profile.masks
-    for record in recent_changes(place):
+    for record in last_undo_records(place):
         when = to_the_minute(timestamp(record.seconds))
         stores = " and ".join(unique(place.label(made.store) for made in record.stores))
         yield f"{record.id:<8}  {when}  {stores}, {Source(record.source).by_whom}"
