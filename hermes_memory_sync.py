@@ -76,7 +76,7 @@ import time
 import unicodedata
 from abc import ABC, abstractmethod
 from bisect import bisect_left
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, namedtuple
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from collections.abc import Set as AbstractSet
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
@@ -85,7 +85,31 @@ from enum import Enum, IntEnum, auto
 from functools import cached_property, lru_cache, partial
 from itertools import chain, groupby, islice, repeat
 from pathlib import Path
-from typing import Any, NamedTuple, TextIO, TypeVar
+
+TYPE_CHECKING = False  # A type checker takes this for true.
+if TYPE_CHECKING:
+    from typing import Any, NamedTuple, TextIO, TypeVar
+
+    Record = TypeVar("Record", bound=NamedTuple)
+    Item = TypeVar("Item")
+    Outcome = TypeVar("Outcome")
+else:
+
+    class NamedTupleMaker(type):
+        """Makes a named tuple of a class, as `typing` does, but without compiling its annotations.
+
+        For our sixty classes, `typing` would take a tenth of an idle sync.
+        """
+
+        def __new__(cls, name: str, bases: tuple[type, ...], body: dict[str, Any]) -> type:
+            fields = list(body["__annotations__"])
+            defaults = [body.pop(field) for field in fields if field in body]
+            made = namedtuple(name, fields, defaults=defaults)
+            for attribute, value in body.items():
+                setattr(made, attribute, value)
+            return made
+
+    NamedTuple = type.__new__(NamedTupleMaker, "NamedTuple", (), {})
 
 __all__ = ["main", "merge"]
 __version__ = "1.1.0"
@@ -136,8 +160,6 @@ DAY = 24 * 3600
 SYNC_PROGRAM, ARCHIVE_PROGRAM = "hermes-memory-sync", "hermes-memory-archive"
 # What reading JSON of the wrong shape may raise.
 MALFORMED = ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError
-
-Record = TypeVar("Record", bound=NamedTuple)
 
 
 class SyncError(Exception):
@@ -6312,9 +6334,6 @@ class Period(NamedTuple):
 # ==================================================================================================
 # Notices
 # ==================================================================================================
-
-Item = TypeVar("Item")
-Outcome = TypeVar("Outcome")
 
 
 class ExitCode(IntEnum):
