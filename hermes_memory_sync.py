@@ -263,6 +263,13 @@ def new_lines(old: str, new: str) -> str:
     return "\n".join(line for line in new.split("\n") if line not in familiar)
 
 
+def from_first_difference(old: str, new: str) -> tuple[str, str]:
+    """Return the rest of two texts, from a word or two before they part."""
+    same = next((n for n, (a, b) in enumerate(zip(old + "\0", new)) if a != b), len(new))
+    start = new.find(" ", max(same - 15, 0), same) + 1 or max(same - 8, 0)
+    return old[start:], new[start:]
+
+
 def line_number(text: str, offset: int) -> int:
     return 1 + text.count("\n", 0, offset)
 
@@ -865,6 +872,12 @@ def lost_entries(changes: Iterable[Change]) -> list[str]:
     for change in changes:
         lost += [old for old in change.old if not alike(words(old), words(" ".join(change.new)))]
     return lost
+
+
+def removed_part(change: Change) -> Change:
+    """Return the entries that a change removes, or else the edit if it drops two telling words."""
+    lost, (old, new) = lost_entries([change]), (words(" ".join(side)) for side in change)
+    return Change(tuple(lost), ()) if lost or len(old - new - STOP_WORDS) < 2 else change
 
 
 def is_condensed(entry: str, carried: AbstractSet[str]) -> bool:
@@ -1775,8 +1788,12 @@ class Store(ABC):
         """Return what Hermes may hold: the proposal, less what is held or does not fit."""
 
     def gist(self, change: Change, masks: Masks) -> str:
-        """Return one line for a change. It has whole excerpts, by which `forget` finds it."""
-        return " / ".join(excerpt(masks.redact(text)) for text in (change.new or change.old)[:3])
+        """Return one line for a change. It starts as the entry does, so that `forget` finds it."""
+        old, new = ([masks.redact(text) for text in side[:3]] for side in change)
+        if len(old) == len(new) == 1 and excerpt(old[0], 70) == excerpt(new[0], 70):
+            ends = (excerpt(end, 60) for end in from_first_difference(*old, *new))
+            return f"{excerpt(new[0], 53)} {' → '.join(ends)}"
+        return " / ".join(map(excerpt, new or old))
 
     def parse_leniently(self, data: bytes | None) -> list[str]:
         """Like `parse`, for a copy in which a bad byte does no harm."""
@@ -2251,6 +2268,11 @@ class Comparison(NamedTuple):
         return 100 * self.used / self.limit
 
     @property
+    def room(self) -> str:
+        left = self.limit - self.used
+        return count(abs(left), "character") + (" left" if left >= 0 else " over")
+
+    @property
     def fullness(self) -> str:
         return f"{int(self.percent)}% full ({self.usage})"
 
@@ -2295,9 +2317,10 @@ class Comparison(NamedTuple):
         return self.base
 
     @property
-    def agent_mass_removal(self) -> bool:
-        """Tell whether the note is about to follow the agent in removing most entries."""
-        return is_mass_removal(find_changes(self.last_synced, self.hermes), len(self.last_synced))
+    def agent_mass_removal(self) -> list[str]:
+        """Return the entries that the agent has just removed, if those are most of the store."""
+        changes = find_changes(self.last_synced, self.hermes)
+        return lost_entries(changes) if is_mass_removal(changes, len(self.last_synced)) else []
 
     @property
     def pauses(self) -> list[str]:
@@ -3334,10 +3357,10 @@ class Overview(NamedTuple):
             if store in self.switched_off:
                 yield callout("warning", f"{store} is switched off in config.yaml")
             elif comparison.percent >= FILLING:
-                left = count(max(comparison.limit - comparison.used, 0), "character")
                 suggest = self.command(f"{ARCHIVE_PROGRAM} suggest {store}")
                 remedy = f"A full store refuses new facts. To make room, run {suggest}."
-                yield callout("warning", f"{store} has {left} left", remedy)
+                verb = "is" if comparison.percent > 100 else "has"
+                yield callout("warning", f"{store} {verb} {comparison.room}", remedy)
         if waiting := sum(comparison.waiting_count for comparison in self.stores.values()):
             remedy = f"The agent gets this when you run {self.command(f'{SYNC_PROGRAM} import')}:"
             yield callout("todo", f"{count(waiting, 'edit')} to import", remedy, *self.waiting())
@@ -6593,9 +6616,7 @@ class StoreNotices:
         is_filling = comparison.percent >= min(warn_at, NEARLY_FULL)
         if not is_filling or not self.place.profile.config.enabled(store):
             return
-        left = comparison.limit - comparison.used
-        room = count(abs(left), "character") + (" left" if left >= 0 else " over")
-        problem = f"{int(comparison.percent)}% full, {room} ({comparison.usage})."
+        problem = f"{int(comparison.percent)}% full, {comparison.room} ({comparison.usage})."
         remedy = PlaceNotices.make_room([self.place], store)
         notice = self.notice(Kind.FULL, Level.ADVICE, problem, remedy)
         notice = notice._replace(percent=int(comparison.percent))
@@ -6719,12 +6740,14 @@ class StoreNotices:
         facts = self.comparison.snapshot.last.revision
         return self.notice(Kind.OLD_COPY, Level.ATTENTION, problem, remedy, facts=facts)
 
-    def agent_removal(self, backup: Path) -> Notice:
-        before = self.comparison.last_synced
-        lost = f"{len(set(before) - set(self.comparison.hermes))} of {len(before)} entries"
-        problem = f"mass removal: the agent dropped {lost}."
+    def agent_removal(self, lost: list[str], backup: Path) -> Notice:
+        comparison = self.comparison
+        total = len(comparison.last_synced)
+        problem = f"mass removal: the agent dropped {len(lost)} of {total} entries."
         restore = self.place.command("restore", self.store, "--from", backup.name, "--keep")
         remedy = f"To put them back: {restore}"
+        if self.store.size([*comparison.hermes, *lost]) > comparison.limit:
+            remedy = f"Not all would fit again. To see them, for undo: {self.log('--removed')}"
         return self.notice(Kind.AGENT_REMOVAL, Level.ATTENTION, problem, remedy, facts=backup.name)
 
     # Sharing
@@ -8102,9 +8125,10 @@ class Transaction:
         if before.state is NoteState.OLD and not before.importing:
             version = repo.resolve("HEAD") if repo and not backup else backup
             remedies.append(notices.stale_copy(version))
-        if before.agent_mass_removal:
-            earlier = back_up(snapshot.memory_path, before.store.render(before.last_synced))
-            remedies.append(notices.agent_removal(earlier))
+        if lost := before.agent_mass_removal:
+            unedited = [e for e in before.last_synced if e in lost or e in before.hermes]
+            earlier = back_up(snapshot.memory_path, before.store.render(unedited))
+            remedies.append(notices.agent_removal(lost, earlier))
         if not self.committer.replace(path, old, new):
             return False
         self.report.add(*remedies)
@@ -9725,7 +9749,7 @@ class Log:
             if not self.is_in_period(event.version.seconds):
                 continue
             if options.removed:
-                change = Change(tuple(lost_entries([change])), ())
+                change = removed_part(change)
             if any(not self.piece or self.piece in fold(entry) for entry in chain(*change)):
                 events.append(event._replace(change=change))
         return self.masked(events)
@@ -10930,7 +10954,7 @@ COMMANDS = {
                 nargs="*",
                 type=lambda word: word.removeprefix(NO_OPTION),
             ),
-            Option.switch("--removed", "only entries that were removed"),
+            Option.switch("--removed", "only entries that were removed, or lost some words"),
             Option.value("--since", "DATE", f"from the start of {A_DATE}", Period.parse),
             Option.value("--until", "DATE", f"up to the end of {A_DATE}", Period.parse),
             Option.value(

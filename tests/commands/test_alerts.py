@@ -4,6 +4,7 @@ import time
 
 import pytest
 from support.programs import printed_command, shell
+from support.world import FOUR
 
 
 def fill(world, percent):
@@ -83,6 +84,23 @@ def test_each_trouble_is_said_once_and_quotes_no_entry(synced, trouble):
     said = alert(synced, "--two-way")
     assert trouble in said and not any(word in said for word in ("Bandung", "chess", "hunter"))
     assert alert(synced, "--two-way") == ""
+
+
+@pytest.mark.parametrize("has_room", [True, False])
+def test_the_agents_mass_removal_is_counted_as_in_the_log_and_its_remedy_works(world, has_room):
+    long = [f"{text}, as was said in so many words" for text in ("Keeps bees", "Runs at dawn")]
+    world.learn(*long, *FOUR)
+    world.set_limits(USER=world.used())
+    world.run("sync")
+    world.revise("bees", "Keeps bees")
+    world.revise("dawn", "Runs at dawn")
+    world.forget(*FOUR)
+    world.learn(learned := "Owns a cat" if has_room else "Owns a cat" + ", and more" * 10)
+    said = alert(world)
+    assert "the agent dropped 4 of 6 entries" in said
+    output = shell("sh", "-c", printed_command(said, "(?:put them back|for undo)")).stdout
+    assert all(entry in output for entry in FOUR)
+    assert set(world.memory()) == {"Keeps bees", "Runs at dawn", learned, *FOUR * has_room}
 
 
 def test_an_old_copy_is_said_once(synced):

@@ -4,10 +4,11 @@ import re
 import shutil
 import time
 
+import pytest
 import yaml
 from support.month import live_a_month
 from support.pages import linked_files
-from support.world import add_skill
+from support.world import add_skill, snapshot
 
 
 def test_it_shows_fullness_what_waits_and_what_changed(synced):
@@ -22,6 +23,30 @@ def test_it_shows_fullness_what_waits_and_what_changed(synced):
     synced.run("import")
     assert "[!todo] 1 edit to import" in page and "[!todo]" not in synced.overview()
     assert "edited by import: Lives in Bandung" in synced.overview()
+
+
+def test_it_says_how_far_a_store_is_over_its_limit(synced):
+    synced.set_limits(USER=40)
+    synced.run("sync")
+    assert "USER is 37 characters over" in synced.overview()
+
+
+@pytest.mark.parametrize("end", ["", " Invoices go to Odile."])
+def test_a_change_at_the_end_of_a_long_entry_is_shown_and_can_be_forgotten(synced, end):
+    start = (
+        "The staging server stands in the attic, runs Debian, is backed up nightly, " * 2 + "too."
+    )
+    synced.learn(f"{start} Receipts reach Bartholomew.")
+    synced.run("sync")
+    synced.revise("staging", start + end)
+    synced.run("sync")
+    [row] = re.findall("edited by the agent: (.*)", synced.overview())
+    assert "Receipts reach Bartholomew. →" in row and row.endswith(f"too.{end}")
+    [event] = synced.json("log", "--removed")["events"]
+    assert "Bartholomew" in event["old"][0] and event["new"] == [start + end]
+    synced.archive("forget", "Bartholomew", "--yes")
+    assert not any(b"Bartholomew" in data for data in snapshot(synced.home, synced.folder).values())
+    assert start + end in synced.memory()
 
 
 def test_entry_text_stays_text(synced):
