@@ -141,6 +141,7 @@ OTHER_PEOPLE = any_of("""
 """)
 # A path, a number with its punctuation, a character of a script without spaces, or a word (C++).
 TOKEN = rf"(?<!\S)~?/[!-~]*\w|\d+(?:[.:/-]\d+)*|[{UNSPACED}]|[^\W\d_{UNSPACED}]+[+#]*"
+CLAUSE_END = r"[.!?;](?:\s|$)|,\s(?!\d{4}\b)|[。\uff01\uff1f\uff1b\uff0c\n]"
 NAME_WORD = r"(?<=[^\s.!?:;] )[A-Z][^\W\d_]+"  # A capital letter inside a sentence.
 
 
@@ -175,11 +176,10 @@ class Wording(NamedTuple):
         )
 
     def contradicts(self, other: Wording) -> bool:
-        """Tell whether two texts are on one subject, but with other numbers or names."""
-        specifics = self.specifics | other.specifics
-        shorter, longer = sorted((self.words - specifics, other.words - specifics), key=len)
-        differ = bool(self.specifics - other.words and other.specifics - self.words)
-        return differ and bool(shorter) and len(shorter & longer) >= 0.8 * len(shorter)
+        """Tell whether two texts are one sentence, but for one number or name."""
+        differing = [{a, b} for a, b in zip(self.sequence, other.sequence) if a != b]
+        is_one_value = len(differing) == 1 and differing[0] <= self.specifics | other.specifics
+        return is_one_value and len(self.sequence) == len(other.sequence) > 1
 
     def swaps(self, other: Wording) -> bool:
         """Tell whether two texts differ in one spot alone, as "peanuts" and "shrimp" would."""
@@ -200,6 +200,10 @@ class Wording(NamedTuple):
             return False
         differ = self.specifics - other.words and other.specifics - self.words
         return not (differ or self.swaps(other) or bool(self.qualifiers) != bool(other.qualifiers))
+
+
+def clauses(text: str) -> list[str]:
+    return [part.strip() for part in re.split(CLAUSE_END, text) if re.search(r"\w", part)]
 
 
 @cache
@@ -377,9 +381,7 @@ NEXT_STEP = any_of("""
     然后 接着 随后 最后 再
 """)
 NUMBERED_STEP = r"(?<![a-z0-9.])(?:(?:step|langkah) \d|\d[.)、](?!\d))|第[一二三四五1-5]步"
-# "Closing the till: count the cash, print the report, lock the drawer, then leave".
-LISTED_STEPS = rf"^[^,:]{{1,60}}:( [^,; ]+ [^,;]+[,;]){{3,}} (and )?{NEXT_STEP}"
-QUOTED = r"""["“「`][^"”」`]{0,80}["”」`]"""
+QUOTED = r"""["“「`][^"”」`]{0,80}["”」`]|\b\w+_\w+"""  # Or a name in code.
 COMPARED = 16  # The most entries that one is compared with for each word. More would be slow.
 
 
@@ -415,16 +417,10 @@ def dates_in(text: str) -> Iterator[tuple[tuple[int, int, int], str]]:
 
 def is_procedure(text: str) -> bool:
     """Tell whether a text has three steps, and says what they are for or what to do in them."""
-    if re.search(LISTED_STEPS, text):
-        return True
-    says_how = re.search(HOW_TO, text)
-    arrow = "(->|→)" if says_how else f"(->|→) ?{ACTION}"  # Others draw how things are connected.
-    links = re.findall(f"({NEXT_STEP}|&&|{arrow})", text)
+    links = re.findall(f"({NEXT_STEP}|&&|(->|→) ?{ACTION})", text)
     has_steps = len(re.findall(NUMBERED_STEP, text)) >= 3 or len(links) >= 2
     actions = {found[0] for found in re.finditer(ACTION, text)}
-    if says_how:
-        return has_steps or "```" in text or (len(actions) >= 3 and bool(links))
-    return has_steps and len(actions) >= 2
+    return has_steps and len(actions) + bool(re.search(HOW_TO, text)) >= 2
 
 
 def finished_in(text: str) -> str:
@@ -440,23 +436,27 @@ PROCEDURE = "procedure that belongs in a skill"
 
 
 def evidence_in(entry: str, today: date) -> str:
-    """Return what an entry itself says against keeping it, or ""."""
+    """Return what speaks against keeping an entry, or "". Each of its clauses has to be over."""
     text = plain(entry)
     if is_procedure(text):
         return PROCEDURE
-    text = re.sub(QUOTED, " ", text)
-    if re.search(HABIT, text):
-        return ""
-    last, written = max(dates_in(text), default=((0, 0, 0), ""))
     years = map(int, re.findall(r"(?<![\w.:])20\d\d(?![\d.:])", text))
-    if last >= (today.year, today.month, today.day) or max(years, default=0) > today.year:
+    is_ahead = any(day >= (today.year, today.month, today.day) for day, _ in dates_in(text))
+    if is_ahead or max(years, default=0) > today.year or re.search(HABIT, text):
         return ""
-    if not re.search(LASTING, text):
-        if finished := finished_in(text):
+    reasons = [why_over(plain(clause), text) for clause in clauses(re.sub(QUOTED, " ", entry))]
+    return reasons[0] if reasons and all(reasons) else ""
+
+
+def why_over(clause: str, whole: str) -> str:
+    """Return what shows that a clause no longer holds, or "". Its entry has no future date."""
+    if not re.search(LASTING, whole):
+        if finished := finished_in(clause):
             return f'finished work ("{finished}")'
-        if written and re.search(OCCASION, text):
-            return f'a date that has passed ("{written}")'
-    temporary = re.search(TEMPORARY, text)
+        dates = [written for _, written in dates_in(clause)]
+        if dates and re.search(f"{OCCASION}|{FINISHED}", whole):
+            return f'a date that has passed ("{dates[0]}")'
+    temporary = re.search(TEMPORARY, clause)
     return f'temporary ("{temporary[0]}")' if temporary else ""
 
 
@@ -1089,22 +1089,16 @@ class Suggestion:
         return self.store.size(set(self.comparison.hermes).difference(entries))
 
     def choose(self, others: list[str]) -> list[str]:
-        """Return the fewest entries that reach the target, with the smallest last one that does."""
+        """Return the longest entries, as many as reach the target. Only --json lists them."""
         excess, chosen = self.size_without(*self.evidence) - self.allowed, []
-        others, delimiter = sorted(others, key=len), self.store.size(["", ""])
-        while excess > 0 and others:
-            last = len(others[-1]) + delimiter >= excess
-            enough = (entry for entry in others if len(entry) + delimiter >= excess)
-            chosen.append(next(enough) if last else others.pop())
-            excess -= len(chosen[-1]) + delimiter
+        for entry in sorted(others, key=len, reverse=True):
+            if excess > 0:
+                chosen.append(entry)
+                excess -= self.store.size(["", entry])
         return chosen
 
     def command(self, *arguments: str) -> str:
         return self.place.command("archive", self.store, *arguments, program=NAME)
-
-    def commands(self) -> list[str]:
-        lists = (self.evidence, self.choices)
-        return [self.command(*map(entry_id, entries)) for entries in lists if entries]
 
     def row(self, entry: str) -> dict[str, object]:
         return {
@@ -1118,9 +1112,6 @@ class Suggestion:
             "text": entry,
         }
 
-    def outcome(self, *entries: str) -> str:
-        return f"{100 * self.size_without(*entries) // self.comparison.limit}%"
-
     def evidence_lines(self) -> Iterator[str]:
         standing = f"{self.place.label(self.store)} is {self.comparison.fullness}"
         if self.comparison.used <= self.allowed:
@@ -1128,8 +1119,8 @@ class Suggestion:
         elif not self.evidence:
             yield f"{standing}, and no entry has evidence against it."
         else:
-            moving = count(len(self.evidence), "entry")
-            yield f"{standing}. Moving {moving} takes it to {self.outcome(*self.evidence)}:"
+            percent = 100 * self.size_without(*self.evidence) // self.comparison.limit
+            yield f"{standing}. Moving {count(len(self.evidence), 'entry')} takes it to {percent}%:"
         for entry, reason in self.evidence.items():
             yield f"  {entry_id(entry)}  {count(len(entry), 'character')}, {reason}"
             yield f"    {excerpt(entry)}"
@@ -1138,21 +1129,14 @@ class Suggestion:
             if reason == PROCEDURE:
                 yield f"    To make it one: {self.command(entry_id(entry), '--to-skill', 'NAME')}"
 
-    def choice_lines(self) -> Iterator[str]:
+    def advice_lines(self) -> Iterator[str]:
         label, goal = self.place.label(self.store), f"{self.target:g}%"
         for pair in self.contradictions[:COMPARED]:
             yield f"{label}: a possible contradiction. Both stay, so correct the one that is wrong:"
             yield from (f"  {entry_id(entry)}  {excerpt(entry)}" for entry in pair)
-        leaving = *self.evidence, *self.choices
-        if self.choices:
-            yield f"{label}: the evidence does not reach {goal}. Your choice, with none against it:"
-            yield from (f"  {entry_id(entry)}  {excerpt(entry)}" for entry in self.choices)
-            yield f"To get down to {self.outcome(*leaving)}, run:\n  {self.commands()[-1]}"
-        if self.size_without(*leaving) > self.allowed:
-            yield (
-                f"{label}: {goal} is out of reach, as the other entries are protected. "
-                f"Shorten some in the note, or raise {self.store.limit_key} in config.yaml."
-            )
+        if self.size_without(*self.evidence) > self.allowed:
+            tidy = self.place.command("tidy", self.store, program=NAME)
+            yield f"To get {label} down to {goal}, have a model shorten it:\n  {tidy}"
 
 
 def suggest_command(options: argparse.Namespace) -> Report:
@@ -1161,7 +1145,7 @@ def suggest_command(options: argparse.Namespace) -> Report:
 
     def suggest(place: Place, store: Store) -> Archiving | None:
         suggestions.append(found := Suggestion(place, place.stores.compare(store), target))
-        report.lines += [*found.evidence_lines(), *found.choice_lines(), ""]
+        report.lines += [*found.evidence_lines(), *found.advice_lines(), ""]
         is_due = options.apply and found.evidence
         return Archiving(place, store, found.evidence, chosen) if is_due else None
 
@@ -1177,7 +1161,7 @@ def suggest_command(options: argparse.Namespace) -> Report:
             for s in suggestions
             for pair in s.contradictions
         ],
-        "commands": [command for each in suggestions for command in each.commands()],
+        "commands": [s.command(*map(entry_id, s.evidence)) for s in suggestions if s.evidence],
     }
     return report
 

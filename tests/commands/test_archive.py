@@ -4,10 +4,6 @@ import re
 
 import pytest
 from support.inputs import SAVED_AS
-from support.programs import (
-    printed_command,
-    shell,
-)
 from support.world import FOUR, snapshot
 
 import hermes_memory_sync as engine
@@ -39,11 +35,10 @@ def test_a_full_memory_learns_again(world):
     other = world.but(vault="Work")
     other.run("sync")
     before = snapshot(world.root)
-    advice = world.archive("suggest").stdout
+    advice = world.found("suggest")
     assert snapshot(world.root) == before
-    for label in ("evidence, run", "%, run"):
-        shell("sh", "-c", printed_command(advice, label))
-    assert 6200 < world.used("MEMORY") <= 6400
+    world.archive("archive", "MEMORY", *(entry["id"] for entry in advice))
+    assert 6000 < world.used("MEMORY") <= 6400
     world.learn(fact, store="MEMORY")
     world.archive("archive", "memory", "cafe", "上海", "--reason", 'done: "all"')
     for query, entry in zip(["KEBUN selesai", "zoe CAFÉ", "项目服务器"], FOREIGN):

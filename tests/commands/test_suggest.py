@@ -24,8 +24,10 @@ def make_full(world, *entries):
     world.run("sync")
 
 
-@pytest.mark.parametrize("name", ["suggest.tsv", "suggest-fresh.tsv", "suggest-larger.tsv"])
-def test_labelled_entries(world, name, record_property):
+@pytest.mark.parametrize(
+    ("name", "found"), [("suggest.tsv", 10), ("suggest-fresh.tsv", 7), ("suggest-larger.tsv", 14)]
+)
+def test_labelled_entries(world, name, found):
     lines = (PROJECT / "tests/samples" / name).read_text().splitlines()[2:]
     labelled = {"protect": set(), "keep": set(), "move": set()}
     world.set_limits(USER=8000, MEMORY=8000)
@@ -36,10 +38,9 @@ def test_labelled_entries(world, name, record_property):
     offered = {entry["text"] for entry in suggested(world, "--target", 1)["entries"]}
     world.archive("suggest", "--target", 1, "--apply")
     moved, left = set(world.archived()), {*world.memory(), *world.memory("MEMORY")}
-    record_property("moved", f"{len(moved & move)} of {len(move)}")
     assert protect and not offered & protect
     assert keep and not moved & keep
-    assert len(moved & move) >= 0.8 * len(move), move - moved
+    assert len(moved & move) == found, move - moved
     assert left == (protect | keep | move) - moved
 
 
@@ -101,6 +102,8 @@ def test_what_is_protected_is_not_offered_even_with_evidence(world, entry):
         ["Port 22 on the NAS is closed; use port 2222", "The rate limit is fixed, 100 a minute"],
         ["Prefers a summary of what was done.", "Wedding date: 14 June 2019"],
         ["The version header is 2023-06-01, required by the gateway", "用户每天想看今天的天气"],
+        ["Renders end with ping_on_complete.", "The move is finished. The key is under the mat."],
+        ["Postgres upgrade finished, it listens on 5434", "Likes jazz"],
         ["Uses Next.js; run next dev to start, next build to deploy", "Likes jazz"],
         ["Stack: Vue -> FastAPI -> Postgres; build with make, test with pytest", "Likes jazz"],
     ],
@@ -119,16 +122,17 @@ def test_the_printed_commands_do_what_they_say(world):
     shell("sh", "-c", printed_command(output, "To move those with evidence, run"))
     assert world.archived() == [FINISHED] and world.memory() == [ALLERGY, *TASTES]
     assert world.found("list")[0]["reason"] == 'finished work ("finished")'
-    shell("sh", "-c", printed_command(output, r"To get down to \d+%, run"))
-    assert world.used() <= 0.45 * world.limits["USER"] and ALLERGY in world.memory()
+    assert "--prompt" in shell("sh", "-c", printed_command(output, "shorten it")).stdout
     assert world.entries() == world.memory()
     world.assert_idle()
 
 
-def test_apply_moves_nothing_without_evidence(world):
-    make_full(world, *TASTES)
-    assert "Your choice" in world.archive("suggest", "--apply").stdout
-    assert world.memory() == TASTES and not world.archived()
+def test_an_entry_without_evidence_gets_no_command_and_is_listed_only_in_json(world):
+    make_full(world, *(entries := [*TASTES, "**Role:** Head of Purchasing."]))
+    output, found = world.archive("suggest", "--apply").stdout, suggested(world)
+    assert "tidy USER" in output and not any(entry_id(entry) in output for entry in entries)
+    assert [e["evidence"] for e in found["entries"]] == [False] and found["commands"] == []
+    assert world.memory() == entries and not world.archived()
 
 
 def test_a_store_under_the_target_keeps_everything(world):
@@ -153,6 +157,19 @@ def test_a_contradiction_is_shown_and_both_stay(world):
     assert world.memory() == pair
 
 
+@pytest.mark.parametrize(
+    "pair",
+    [
+        ["Office printer: 10.4.0.21", "Scans from the office printer land in Dropbox as PDF."],
+        ["The NAS has 4 disks", "The NAS has disks of 8 TB from Seagate"],
+        ["The bot for Slack runs on port 81", "The bot for Signal runs on port 82"],
+    ],
+)
+def test_two_facts_on_one_subject_are_no_contradiction(world, pair):
+    make_full(world, *pair)
+    assert suggested(world)["contradictions"] == []
+
+
 def test_the_entry_that_contains_another_stays(world):
     make_full(world, "Likes jazz", "Likes jazz records", "Likes jazz records from Japan")
     assert "stays: Likes jazz records from Japan" in world.archive("suggest", "--target", 1).stdout
@@ -162,7 +179,7 @@ def test_the_entry_that_contains_another_stays(world):
 
 def test_the_only_entry_is_not_offered(world):
     make_full(world, FINISHED)
-    assert "out of reach" in world.archive("suggest", "--apply").stdout
+    assert "no entry has evidence" in world.archive("suggest", "--apply").stdout
     assert world.memory() == [FINISHED]
 
 
