@@ -124,7 +124,7 @@ ARCHIVE_INTERFACE = (
     *("Place", "Profile", "Repo", "Store", "STORES", "MEMORIES", "Comparison"),
     *("ArchiveFile", "InstalledSkills", "RecordFile"),
     # To change something
-    *("changing", "Transaction", "Move", "screen", "erase_records"),
+    *("changing", "Transaction", "Move", "Patch", "screen", "erase_records"),
 )
 ARCHIVE_HELPERS = (
     # For text
@@ -1274,6 +1274,12 @@ class Note(NamedTuple):
                 text = texts[block.text]
                 blocks[index] = block._replace(text=text) if text else block.comments()
         return self._replace(entries=unique(b.text for b in blocks if b.text), blocks=blocks)
+
+    def after(self, changes: Iterable[Change]) -> Note:
+        """Return the note with each title and comment on what these changes make of its entry."""
+        becomes = {old: "".join(c.new) for c in changes if len(c.new) < 2 for old in c.old}
+        blocks = [b._replace(typed="") if b.text in becomes else b for b in self.blocks]
+        return self._replace(blocks=blocks).reworded(lambda entry: becomes.get(entry, entry))
 
     def revealed(self, masks: Masks) -> Note:
         return self.reworded(masks.reveal)._replace(shown=self.entries)
@@ -2492,6 +2498,7 @@ class Request:
     memory_only = False  # Whether the note is neither read nor written.
     held_waits_in_note = False  # Whether what is held goes into the note, to wait there.
     returning = Note([], [])  # What comes back into the note, even if Hermes still has it.
+    names_edits = False  # Whether it says what becomes of each entry, so that tags need no guess.
 
     def propose(self, comparison: Comparison) -> Proposal | None:
         """Return what Hermes should hold, or None to leave it alone."""
@@ -2611,7 +2618,7 @@ class RestoreEntry(Restore):
 class Move(Request):
     """Take entries out for the archive and add others, all or none."""
 
-    source = "archive"
+    source, names_edits = "archive", True
 
     def __init__(
         self, out: Collection[str] = (), add: Sequence[str] | Note = (), trust: bool = False
@@ -2619,7 +2626,8 @@ class Move(Request):
         """Take `out` and bring in `add`. A `Note` brings its titles and comments along."""
         self.out, self.screened = out, not trust
         self.returning = add if isinstance(add, Note) else Note(list(add), [])
-        self.verb, self.done = ("archive", "archived") if out else ("promote", "promoted")
+        self.verb = "promote" if isinstance(add, Note) else "archive"
+        self.done = f"{self.verb}d"
 
     def propose(self, comparison: Comparison) -> Proposal:
         old = tuple(entry for entry in comparison.hermes if entry in self.out)
@@ -2866,7 +2874,8 @@ class Planner(NamedTuple):
     def note_after(self) -> tuple[Note, list[str], list[tuple[str, ...]]]:
         """Return the note to rewrite, its entries after the verdict, and its conflicts."""
         before, request, verdict = self
-        store, hermes, note = before.store, verdict.entries, before.note
+        store, hermes = before.store, verdict.entries
+        note = before.note.after(verdict.applied if request.names_edits else ())
         if request.held_waits_in_note and verdict.with_held is not None:
             hermes = verdict.with_held
         base = store.base_without(before.hermes, request.returning.entries)
@@ -7000,7 +7009,8 @@ def judge(place: Place, comparison: Comparison, request: Request) -> Verdict:
 ARCHIVE_NAME = (
     r"(?P<y>\d{4})(?P<m>\d\d)(?P<d>\d\d)T\d{6}-(?P<store>USER|MEMORY)-(?P<id>[0-9a-f]{8})"
 )
-DETAILS = ("reason", "skill", "hindsight")  # Why it left, and which skill and bank have it too.
+# Why it left, which skill and bank have it too, when Hermes refused it, and which entry it edits.
+DETAILS = ("reason", "skill", "hindsight", "refused", "replaces")
 
 
 class ArchiveFile(NamedTuple):
@@ -7261,8 +7271,8 @@ def group_by_source(files: Mapping[Path, Attribution], usual: str) -> dict[str, 
     groups: dict[str, dict[Path, str]] = defaultdict(dict)
     for path, (source, summary) in files.items():
         groups[source][path] = summary
-    if "undo" in groups:  # It moves archive files too.
-        groups["undo"].update(groups.pop("archive", {}))
+    for source in groups.keys() & {"undo", "tidy"}:  # They move archive files too.
+        groups[source].update(groups.pop("archive", {}))
     generated = groups.pop("", {})
     order = sorted(groups, key=lambda source: source != "vault") or [usual]
     groups[order[-1]].update(generated)
@@ -10662,7 +10672,7 @@ PROVIDER_WORDS = r"""(?xi)
     | time(?=out) | auth(?=enticat|oriz)
 """
 CHAT_LENGTH = 145  # Of a failed job's message.
-ARCHIVE_COMMANDS = ("archive", "search", "list", "promote", "suggest", "rescue", "why", "forget")
+ARCHIVE_COMMANDS = "archive|search|list|promote|suggest|tidy|rescue|why|forget"
 
 
 def text_lines(report: Report) -> Iterator[str]:
@@ -10741,14 +10751,15 @@ class Program:
 
     def parse(self, arguments: Sequence[str]) -> argparse.Namespace:
         """Parse a command line whose options may stand before or after the command."""
-        known = chain(PLACE_OPTIONS, *(command.options for command in self.commands.values()))
-        takes_value = {o.name for o in known if o.name.startswith("-") and "metavar" in o.settings}
+        known = [*PLACE_OPTIONS, *(o for each in self.commands.values() for o in each.options)]
+        switches = {o.name for o in known if "metavar" not in o.settings}  # In any command.
+        takes_value = {o.name for o in known if o.name.startswith("-")} - switches
         for index, word in enumerate(arguments):
             if index and arguments[index - 1] in takes_value:
                 continue
             if word in self.commands:
                 return self.parse_command(word, [*arguments[:index], *arguments[index + 1 :]])
-            if word in COMMANDS or word in ARCHIVE_COMMANDS:
+            if word in COMMANDS or re.fullmatch(ARCHIVE_COMMANDS, word):
                 other = SYNC_PROGRAM if word in COMMANDS else ARCHIVE_PROGRAM
                 self.parser().error(f"{word} is a command of the other program, {other}")
         parser = self.parser()
