@@ -262,7 +262,7 @@ STANDING_RULE = any_of("""
 WHO = any_of("""
     ^[a-z]+(_[a-z]+){0,2}(_is|,)_an? ^is ^works name[ds]? called aged? based_in grew_up living
     married single widow* divorced retired speaks identifies gender student freelanc* engineer
-    developer teacher nurse doctor designer founder job profession* by_trade
+    developer teacher nurse doctor designer founder job role occupation profession* by_trade
     bernama panggil* seorang usia umur tinggal domisili asal berasal bekerja (ber)?profesi menikah
     mahasiswa* pemilik warga
     叫 姓 住在 来自 是一 职业 工作是 从事 已婚 单身 老家 籍
@@ -483,7 +483,10 @@ def related(entries: Sequence[str]) -> Iterator[tuple[str, str]]:
 MARK = r"⟦[^⟦⟧]*⟧"
 # A run that may be a path, an address or a code. A folder's or a file's name may be in any script.
 RUN = r"(?:[A-Za-z\d_~@.:/\\+=?&%#*-]|(?<=[~a-z]/)[^\W\x00-\x7f]+(?=/|\.[a-z]))+"
-PATH = r"^(~|\.{1,2})?/[a-z._]|^~/|\\|^[a-z\d._-]+/(.*(/|\.[a-z]+))?$|^[\w.-]+\.[a-z]{2,}[:/]"
+PATH = r"""(?x)
+    ^(~|\.{1,2})? /[a-z._] | ^~/ | \\ | ^[a-z\d._-]+ / (.*(/|\.[a-z]+))? $
+    | ^[\w.-]+ \.([a-z]{2,}|\d+\.\d+) (:\d+)? /  # After a host
+"""
 CODE = r"""(?x)
     \w?@\w | ^--?[A-Za-z] | [^\W_]_[^\W_] | \w\w\.[a-z]{2} | ^\.[a-z]{2} | [A-Za-z]\d
     | ^(?!\d{4}-\d\d?-\d\d?\b) \d+ ([.-]) \d+ \1 \d+ (?<!\D\d{4})$  # But no date.
@@ -505,7 +508,20 @@ DENIAL = "|".join([
     r"\b(?:nicht|kein\w*|nie|niemals|ohne|pas|jamais|sans|nunca|nao|sin|sem|non|niet|nooit|geen)\b",
     r"\b(?:не|нет|никогда|без|нельзя)\b",
 ])  # fmt: skip
-PHRASE = 3  # So many telling words can be a fact or an instruction of their own.
+DENIAL_END = ":|" + any_of("and but because so dan tapi karena")
+PROPER_NAME = rf"(?:(?<=[\w,] )|(?<=[({UNSPACED}]))[A-Z][^\W\d_{UNSPACED}]+"
+# Words that a terse note does without, beside the `FILLER`.
+TALK = any_of("""
+    s?he they them him i my we you so but or if then than which who when while because since by
+    from about into would will should can could does do did had been were being there these those
+    however again really often generally actually please note important remember worth said says?
+    told mention* asked explain* noted learn* want* likes? need* make sure keep mind
+    dia ia saya juga akan bisa ada atau jadi karena bahwa sudah pernah pada agar supaya sebagai
+    需要 注意 方面 他 她 我 也 都 会 要 说 过 这 个 就 有 请
+""")
+LOST_RUN, NEW_RUN = 4, 3  # So many telling words in a row may be a fact, or an instruction.
+# These turn a fact into another, so none may be new.
+QUALIFIER = any_of("always only before after until unless selalu hanya sebelum setelah")
 
 
 def plain_number(number: str) -> str:
@@ -544,7 +560,7 @@ class Literals:
         for code in sorted(self.codes, key=len, reverse=True):
             text = text.replace(code, " ")
         self.prose, self.dates = plain(text), list(dates_in(self.folded))
-        self.names = unique(re.findall(NAME_WORD, text))
+        self.names = unique(re.findall(PROPER_NAME, re.sub("(?m)^#+ .*", "", text)))
 
     def numbers(self) -> dict[str, str]:
         """Return each number outside a code, by its value. Mostly, "one" is no number."""
@@ -582,41 +598,49 @@ class Literals:
         return [*codes, *dates, *(n for n in numbers if not any(n in each for each in dates))]
 
 
+def telling_words(text: str) -> list[str]:
+    """Return a text's words in their order, less numbers, negations and mere talk."""
+    bare = re.sub(f"{DENIAL}|{TALK}|/", " ", plain(text))
+    return [word for word in Wording.tokens(bare) if not word[0].isdigit()]
+
+
 class Vocabulary:
     """The telling words of a text. It knows them in other forms too, and abbreviated."""
 
     def __init__(self, text: str) -> None:
-        self.words = wording(text).words
+        self.words = set(Wording.tokens(text.replace("/", " ")))
         self.starts = {word[:size] for word in self.words for size in (3, 4)}
 
     def __contains__(self, word: str) -> bool:
         return word in self.words or word[:4] in self.starts or word[:3] in self.words
 
-    def lacks(self, text: str) -> bool:
-        """Tell whether a text has a few telling words, and hardly any of them is here."""
-        words = wording(text).words
-        is_unspaced = any(re.match(f"[{UNSPACED}]", word) for word in words)
-        is_long = len(words) >= (2 * PHRASE if is_unspaced else PHRASE)
-        return is_long and 4 * sum(word in self for word in words) < len(words)
+    def lacks(self, clause: str, run: int) -> bool:
+        """Tell whether none of a clause's telling words is here, or so many in a row are not."""
+        found = "".join("+" if word in self else "-" for word in telling_words(clause))
+        per_word = 2 if re.search(f"[{UNSPACED}]", clause) else 1
+        return "-" * per_word * (run if "+" in found else 1) in found
 
 
 def denials_lacking(text: str, other: str) -> Iterator[str]:
     """Yield the clauses that deny something which the other text does not deny."""
     denying = (part for part in clauses(other) if re.search(DENIAL, plain(part)))
     denied, mentioned = Vocabulary(" ".join(denying)), Vocabulary(other)
+    has_fewer = len(re.findall(DENIAL, plain(other))) < len(re.findall(DENIAL, plain(text)))
     for clause in clauses(text):
-        before, *after = re.split(DENIAL, plain(clause), maxsplit=1)
-        if after:
-            words = wording(re.sub(DENIAL, " ", after[0])).words or wording(before).words
+        folded = plain(clause)
+        for found in re.finditer(DENIAL, folded):
+            after = re.split(DENIAL_END, folded[found.end() :])[0]
+            words = telling_words(after)[:3] or telling_words(folded[: found.start()])[-3:]
             kept = [word in denied for word in words if word in mentioned]
-            if 2 * sum(kept) <= len(kept):
+            if (has_fewer and not all(kept or [False])) or (kept and not any(kept)):
                 yield clause
 
 
-def lacking(text: str, other: str, usual: Collection[str] = ()) -> list[str]:
-    """Return the names and clauses of a text for which another has nothing.
+def lacking(text: str, other: str, run: int, usual: Collection[str] = ()) -> list[str]:
+    """Return the clauses and names of a text for which another has nothing.
 
-    `usual` are words that go without saying, such as the owner's name.
+    `run` is as in `Vocabulary.lacks`. `usual` are words that go without saying, such as the
+    owner's name.
     """
     vocabulary, literals = Vocabulary(other), Literals(text)
     in_dates = " ".join(written for _, written in literals.dates)
@@ -624,10 +648,44 @@ def lacking(text: str, other: str, usual: Collection[str] = ()) -> list[str]:
         name
         for name in literals.names
         if fold(name) not in in_dates
-        if any(word not in vocabulary and word not in usual for word in wording(name).words)
+        if any(word not in vocabulary and word not in usual for word in telling_words(name))
     ]
-    parts = [*denials_lacking(text, other), *filter(vocabulary.lacks, clauses(text))]
+    body = clauses(re.sub(r"(?m)^#+ .{1,30}$", "", text))  # Headings only sort what is there.
+    parts = [*denials_lacking(text, other), *(c for c in body if vocabulary.lacks(c, run))]
     return unique([*parts, *(name for name in names if not any(name in part for part in parts))])
+
+
+def rewording_doubts(entries: Sequence[str], text: str, usual: Collection[str]) -> Iterator[str]:
+    """Yield what a new wording may lose, and what it may have made up."""
+    old = "\n".join(entries)
+    if lost := [*Literals(old).lacking_in(Literals(text)), *lacking(old, text, LOST_RUN, usual)]:
+        yield f"it loses {quoting(unique(lost))}"
+    run = 1 if re.search(HEALTH_AND_SAFETY, plain(old)) else NEW_RUN
+    qualifiers = set(re.findall(QUALIFIER, plain(text))) - set(re.findall(QUALIFIER, plain(old)))
+    if added := [*lacking(text, old, run, usual), *sorted(qualifiers)]:
+        yield f"it adds {quoting(added)}"
+
+
+def move_doubts(entry: str, is_about_owner: bool, to_skill: bool) -> Iterator[str]:
+    """Yield why an entry may be needed in every conversation. USER's get a closer look."""
+    text, who, health = plain(entry), IDENTITY, HEALTH_AND_SAFETY
+    if is_about_owner and not evidence_in(entry, date.today()):
+        who, health = f"{who}|{WHO}", f"{health}|{BODY_OR_HARM}"
+    opening = plain(re.split(CLAUSE_END, entry)[0])  # A later rule may be part of a procedure.
+    subjects = {
+        "who you are": re.search(who, text),
+        "health or safety": re.search(health, text),
+        "a standing rule": re.search(STANDING_RULE, opening if to_skill else text),
+    }
+    for subject, found in subjects.items():
+        if found:
+            yield f'it moves out what may be about {subject} ("{found[0]}")'
+
+
+def has_no_word_list(entries: Sequence[str]) -> bool:
+    """Tell whether most entries have letters that English, Indonesian and Chinese do not."""
+    foreign = [entry for entry in entries if re.search(r"[^\W\x00-\xbf\u3400-\u9fff]", entry)]
+    return 2 * len(foreign) > len(entries)
 
 
 def quoting(texts: Sequence[str]) -> str:
@@ -2346,38 +2404,19 @@ class Check:
     def move(self, view: StoreView, old: list[str], wish: Wish) -> TidyChange:
         shown = [self.masks.mask(entry) for entry in old]
         self.require_screened(self.masks.reveal(wish.archive))
-        doubts = [*move_doubts(shown, bool(wish.skill))]
+        is_about_owner = view.store.name == "USER"
+        doubts = unique(d for e in shown for d in move_doubts(e, is_about_owner, bool(wish.skill)))
+        if is_about_owner and has_no_word_list(view.comparison.hermes):
+            doubts.append("in this language, the check cannot tell whether it is about your health")
         if wish.skill:
             skill = TargetSkill(self.place.profile, wish.skill, wish.description, old)
             self.require_screened(*old, self.masks.reveal(wish.description))
             wish = wish._replace(description=wish.description if skill.old is None else "")
             self.require_known(wish.description, [re.sub(MARK, " ", text) for text in shown])
-            if added := lacking(wish.description, "\n".join([wish.skill, *shown])):
+            if added := lacking(wish.description, "\n".join([wish.skill, *shown]), NEW_RUN):
                 doubts.append(f"its description adds {quoting(added)}")
         wish = wish._replace(archive=self.masks.redact(wish.archive))
         return TidyChange(view.store, Change(tuple(old), ()), wish, doubts)
-
-
-def rewording_doubts(entries: Sequence[str], text: str, usual: Collection[str]) -> Iterator[str]:
-    """Yield what a new wording may lose, and what it may have made up."""
-    old = "\n".join(entries)
-    parts = lacking(old, text, usual)
-    literals = Literals(old).lacking_in(Literals(text))
-    if lost := unique([*literals, *parts]):
-        yield f"it loses {quoting(lost)}"
-    if added := lacking(text, old, usual):
-        yield f"it adds {quoting(added)}"
-
-
-def move_doubts(entries: Sequence[str], to_skill: bool) -> Iterator[str]:
-    """Yield why some entries may be needed in every conversation."""
-    text = "\n".join(map(plain, entries))
-    subjects = {"who you are": IDENTITY, "health or safety": HEALTH_AND_SAFETY}
-    if not to_skill:
-        subjects["a standing rule"] = STANDING_RULE
-    for subject, pattern in subjects.items():
-        if found := re.search(f"(?m){pattern}", text):
-            yield f'it moves out what may be about {subject} ("{found[0]}")'
 
 
 # ==================================================================================================

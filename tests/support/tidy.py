@@ -48,9 +48,10 @@ def to_skill(name, *entries, description=""):
 
 
 def answer(world, text, *options, code=0):
-    """Give `tidy` an answer, which is a text or else a list of changes."""
+    """Give `tidy` an answer, which is a list of changes, a text or bytes."""
     path = world.root.parent / "answer.txt"
-    path.write_text(text if isinstance(text, str) else json.dumps({"changes": text}))
+    text = json.dumps({"changes": text}) if isinstance(text, list) else text
+    path.write_bytes(text if isinstance(text, bytes) else text.encode())
     return world.archive("tidy", "--answer", path, *options, code=code)
 
 
