@@ -706,7 +706,9 @@ Propose changes that make room. A program will check them, and the owner will de
 Memory should hold only what matters in every conversation. There are three kinds of change:
 
 1. Archive an entry that is over as a whole: finished work, a past event, a passing state. Today \
-is {today}. Never archive who the owner is, health, safety or a standing rule.
+is {today}. If any part of it still holds, such as an address that is in use, a person's role or a \
+habit, it is not over: shorten it instead. Never archive who the owner is, health, safety or a \
+standing rule.
 2. Move a procedure (the steps for one task) into a skill, which the agent loads when it has that \
 task. The entry is copied as it is. Name one of the owner's skills if it fits, or else a new one \
 in small letters and hyphens. Describe it in up to 60 characters, with the entry's own words.
@@ -722,6 +724,7 @@ Rules for a new text:
 one that is missing gets it set aside.
 - Keep each negation ("never", "no", "without") in the same clause as each thing that it denies. \
 Keep words such as "always", "only", "usually" and "before".
+- Keep a word of every clause: a change that drops a whole clause is set aside.
 - It has to be shorter than the entries that it replaces.
 
 An entry may be in one change only. Leave out any entry that has "leave". Merge an entry that has \
@@ -1537,7 +1540,7 @@ def apply_command(options: argparse.Namespace, suggestions: list[Suggestion]) ->
 # ==================================================================================================
 
 NO_ROOM = "would exceed the limit|would put memory at|over the limit"
-DATABASE_WAIT = 5  # Seconds.
+DATABASE, DATABASE_WAIT = "state.db", 5  # Seconds.
 ANSWER_WITHIN = 10_000  # Rows after its call. Other conversations may be writing meanwhile.
 
 
@@ -1608,7 +1611,7 @@ class Database:
     @contextmanager
     def open(profile: Profile) -> Iterator[Database | None]:
         """Yield None if there is none. Raises SyncError for any trouble with it."""
-        path = profile.home / "state.db"
+        path = profile.home / DATABASE
         if not path.exists() or not path.stat().st_size:
             yield None
             return
@@ -2472,7 +2475,11 @@ def refused_files(place: Place, report: Report, dry_run: bool = True) -> list[Ar
     """Return the archive, with files for what was refused since the last rescue."""
     rescue = Rescue(place)
     rescue.run(dry_run)
-    report.info(*(f"Newly refused facts are left out: {e.text}" for e in rescue.report.errors))
+    for error in rescue.report.errors:
+        if error.subject.endswith(DATABASE):  # A tidy can do without it.
+            report.info(f"Newly refused facts are left out: {error.text}")
+        else:
+            report.add(error)
     return [*rescue.files, *ArchiveFile.all_in(place, MEMORIES, Report())]
 
 
@@ -2636,7 +2643,6 @@ class Tidying:
     ) -> None:
         self.place, self.code, self.numbers, self.options = place, code, numbers, options
         self.proposals, self.report = Proposals(place.profile), Report()
-        self.proposal()
         wanted: Sequence[Store] = MEMORIES if options.uses_hindsight(place.profile) else ()
         self.servers = {store: Hindsight(place, store, options.bank) for store in wanted}
         self.kept: set[tuple[Store, str]] = set()  # What Hindsight has confirmed.
@@ -2657,7 +2663,7 @@ class Tidying:
 
     def run(self) -> Report:
         place, report, is_dry = self.place, self.report, self.options.dry_run
-        archive = refused_files(place, report, is_dry)
+        archive = refused_files(place, report, is_dry) if self.proposal().facts else []
         if self.servers and not is_dry:  # Hindsight may be slow, so it comes before the locks.
             self.hand_over(self.due(place.stores.compare, archive, Report()))
         with report.guard(), changing(place, STORES, report, dry_run=is_dry) as change:

@@ -10833,7 +10833,11 @@ class Demo:
         USER: ["Prefers short, direct answers", "Lives in Surabaya", "Drinks coffee without sugar"],
         MEMORY: ["The blog deploys with `make publish`", "Backups run at 02:00 to the attic disk"],
     }
-    STALE = ["The photo migration is finished", "Dentist appointment on 2024-04-17 at 10:30"]
+    WORDY, STALE = "The user said that the NAS is at 10.0.0.7", "The photo migration is finished"
+    ANSWER = [
+        {"entries": [entry_id(WORDY)], "text": "NAS: 10.0.0.7"},
+        {"entries": [entry_id(STALE)], "archive": "It is finished"},
+    ]
     FILES = {
         "SOUL.md": "You are a calm, practical assistant.\n",
         "config.yaml": "memory:\n  memory_char_limit: 160\n",
@@ -10874,19 +10878,24 @@ class Demo:
         self.step("Neither overwrites the other.", "import", "log")
 
     def make_room(self) -> None:
-        self.learn(MEMORY, *self.STALE)
+        self.learn(MEMORY, self.WORDY, self.STALE)
         self.step("The agent goes on learning, until MEMORY is nearly full.", "sync")
         if not (script := file_beside_engine(*ARCHIVE_SCRIPT)):
             self.step(f"To see room being made, put {ARCHIVE_PROGRAM}.py beside this program.")
             return
-        self.step("Move what is out of date to the archive, from where it can come back.")
-        for line in ("suggest MEMORY --apply", "list"):
-            command = [sys.executable, str(script), *line.split(), *self.options]
-            done = run_process(command, line, env={**os.environ, "HERMES_ARCHIVE_TO": "vault"})
-            if done.code:
-                self.report.add(failure(f"{ARCHIVE_PROGRAM} failed ({done.complaint})."))
-            self.show(f"{ARCHIVE_PROGRAM} {line}", decode_leniently(done.output))
+        self.step("Your own model would now answer tidy --prompt. This answer is a canned one.")
+        proposal = self.tidy(script, "--answer -", json.dumps({"changes": self.ANSWER}))
+        self.tidy(script, "".join(re.findall(r"(?<=tidy )--apply \w+", proposal)))
         self.step("There is room again.", "status")
+
+    def tidy(self, script: Path, line: str, answer: str = "") -> str:
+        command = [sys.executable, str(script), "tidy", *line.split(), *self.options]
+        environment = {**os.environ, "HERMES_ARCHIVE_TO": "vault"}
+        done = run_process(command, line, answer.encode(), env=environment)
+        if done.code:
+            self.report.add(failure(f"{ARCHIVE_PROGRAM} failed ({done.complaint})."))
+        self.show(f"{ARCHIVE_PROGRAM} tidy {line}", output := decode_leniently(done.output))
+        return output
 
     def learn(self, store: EntryStore, *more: str) -> None:
         write_file(self.profile.memory_file(store), store.render([*self.STORES[store], *more]))

@@ -21,6 +21,7 @@ from support.chats import chatting
 from support.inputs import awkward
 from support.machines import Machine
 from support.programs import ARCHIVE, SYNC, shell
+from support.tidy import SAMPLES, fill_from_sample
 from support.world import World, add_skill, add_whole_skill
 
 import hermes_memory_sync as engine
@@ -232,6 +233,26 @@ def sharing_row(root):
     row("Idle `sync --share`, five machines, 10,000 removed entries", *times, "a plain one", 1.5)
 
 
+def tidy_row(root):
+    """Time the three commands on the largest sample, in a home with 80 skills and 1,000 notes."""
+    world, name = usual_world(root, "tidy"), "03-en-memory-large"
+    fill_from_sample(world, name)
+    world.run("sync")
+    saved, times = world.save(root / "tidy-saved"), []
+    for _ in range(11):
+        world.load(saved)
+        world.git("status")  # Git re-reads files that were copied.
+        steps = [once([ARCHIVE, "tidy", "--prompt"])]
+        steps.append(once([ARCHIVE, "tidy", "--answer", SAMPLES / name / "answer.txt"]))
+        [proposal] = world.records.glob("tidy/*")
+        steps.append(once([ARCHIVE, "tidy", "--apply", proposal.stem]))
+        assert world.used("MEMORY") <= 6400
+        times.append([*steps, sum(steps)])
+    prompt, answer, apply, total = (f"{statistics.median(c) * 1000:.0f}" for c in zip(*times))
+    parts = f"`--prompt` {prompt}, `--answer` {answer}, `--apply` {apply}"
+    print(f"| `tidy` of 8,000 characters | {total} ms ({parts}) | 1 s |", flush=True)
+
+
 def row(name, measured, reference, unit, target):
     times = f"{measured * 1000:,.0f} ms against {reference * 1000:,.0f} ms"
     print(f"| {name} | {measured / reference:.1f} times {unit} ({times}) | {target} |", flush=True)
@@ -254,6 +275,7 @@ def main(root):
     change_one(world)
     print(f"| Peak memory of that | {peak_megabytes(SYNC, 'sync'):.0f} MB | 30 |")
     wrapper_row(root)
+    tidy_row(root)
     sharing_row(root)
     many, few = (idle_time_with_skills(root, number) for number in (500, 50))
     row("Idle `sync`, 500 custom skills of five files", many, few, "50's", 4)

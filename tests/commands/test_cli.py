@@ -26,8 +26,9 @@ def test_demo_needs_no_hermes_and_touches_only_its_folder(world):
     assert "Lives in Bandung" in (world.root / "try/hermes/memories/USER.md").read_text()
     assert "Import: USER ~1" in output and not world.home.exists() and not snapshot(world.vault)
     assert "is not empty" in world.run("demo", "try", code=1).stderr
-    assert "MEMORY: 97% full" in output and "MEMORY is 48% full" in output
-    assert "Dentist" in (world.root / "try/vault/_hermes/archive-index.md").read_text()
+    assert "MEMORY would go from 96% to 58%" in output and "MEMORY is 58% full" in output
+    assert "canned" in output and "+ NAS: 10.0.0.7" in output
+    assert "migration" in (world.root / "try/vault/_hermes/archive-index.md").read_text()
 
 
 @pytest.mark.parametrize("program", [engine.SYNC, archive_script["ARCHIVE"]], ids=lambda p: p.name)

@@ -1,8 +1,11 @@
 """git-crypt and other filters: encrypted at rest, and never plain text by accident."""
 
+import re
+
 import pytest
 from support.programs import git, needs, shell
 from support.server import serving
+from support.tidy import reword, tidy, to_skill
 from support.world import FOUR, snapshot
 
 
@@ -32,6 +35,16 @@ def test_no_object_holds_an_entry_and_history_still_works(encrypted):
     encrypted.assert_idle()
     objects = encrypted.git_objects()
     assert b"GITCRYPT" in objects and not any(entry.encode() in objects for entry in FOUR)
+
+
+@needs("git-crypt")
+def test_a_tidy_is_encrypted_and_can_be_undone_from_the_log(encrypted):
+    tidy(encrypted, [reword("Short answers", FOUR[0]), to_skill("games", FOUR[3])])
+    assert not re.search(b"answers|chess", encrypted.git_objects())
+    for event in encrypted.json("log", "USER", "-n", 2)["events"]:
+        assert event["source"] == "tidy"
+        encrypted.run("undo", event["id"])
+    assert encrypted.memory() == FOUR and not encrypted.archived()
 
 
 @needs("git-crypt")

@@ -10,6 +10,7 @@ import urllib.request
 import pytest
 from support.programs import shell
 from support.server import is_healthy
+from support.tidy import archive, propose, reword
 from support.world import FOUR, snapshot
 
 URL, KEY = map(os.environ.get, ("TEST_HINDSIGHT_URL", "TEST_HINDSIGHT_KEY"))
@@ -114,6 +115,20 @@ def test_forget_deletes_what_we_sent_even_after_it_was_promoted(synced):
         assert f"bank {bank}" in synced.archive("forget", "chess", "--yes").stdout
     output = synced.archive("forget", "coffee", "--yes", "--no-hindsight").stdout
     assert "Hindsight still has it" in output and list(texts_in(bank)) == [FOUR[2]]
+
+
+def test_a_tidy_changes_nothing_until_hindsight_has_every_original(synced):
+    (synced.home / ".env").write_text("HERMES_ARCHIVE_TO=hindsight\n")
+    connect(synced, apiKey="wrong")
+    code = propose(synced, [reword("Short answers", FOUR[0]), archive(FOUR[3])])["code"]
+    before = snapshot(synced.root)
+    assert "refused the key" in synced.archive("tidy", "--apply", code, code=1).stderr
+    assert snapshot(synced.root) == before
+    bank = connect(synced)
+    assert "Confirmed in Hindsight" in synced.archive("tidy", "--apply", code).stdout
+    assert texts_in(bank) == synced.archived() == [FOUR[3], FOUR[0]]
+    synced.archive("forget", "chess", "--yes")
+    assert texts_in(bank) == [FOUR[0]]
 
 
 def test_bank_overrides_the_profiles_own(synced):

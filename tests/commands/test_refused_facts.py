@@ -65,8 +65,14 @@ def test_the_newest_comes_first_and_none_goes_over_the_target(full, chat, facts)
 def test_only_those_that_were_shown_come_in(full, chat):
     code = propose(full, [archive(STALE)])["code"]
     chat.turn(BEES)
+    full.archive("rescue")
     full.archive("tidy", "--apply", code)
     assert BEES not in full.memory() and BEES in full.archived()
+
+
+def test_a_database_that_cannot_be_read_does_not_stop_a_tidy(full):
+    (full.home / "state.db").write_text("damaged" * 99)
+    assert "Newly refused facts are left out" in answer(full, [archive(STALE)]).stdout
 
 
 def test_the_owners_tag_comes_along_and_what_screening_holds_stays_out(full, chat):

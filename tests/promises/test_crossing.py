@@ -14,6 +14,7 @@ import pytest
 from support.depth import number_of
 from support.machines import Machine
 from support.programs import ARCHIVE, git
+from support.tidy import answer, archive
 from support.witness import ALL, STORES, Run, View, Witness, keys, keys_in, tagged
 
 import hermes_memory_sync as engine
@@ -222,6 +223,16 @@ class Story:
             run = self.run(place, "archive", store, key, program=ARCHIVE, syncs=[store])
             self.witness.removed({key} & (run.after.archive - run.after.hermes))
 
+    def tidies(self, place, store):
+        """Another command may come between the proposal and its code."""
+        if key := self.pick(View.of(place, [store]).hermes):
+            changes = [archive(self.witness.texts[key])]
+            found = json.loads(answer(place, changes, store, "--json", code=None).stdout)
+            if code := found.get("code"):
+                self.rng.choice([self.agent_edits, self.owner_pins, self.job])(place, store)
+                run = self.run(place, "tidy", "--apply", code, 1, program=ARCHIVE, syncs=[store])
+                self.witness.removed({key} & (run.after.archive - run.after.hermes))
+
     def promotes(self, place, _store):
         """The entry may be in the archive of either machine."""
         peers = [self.work] if place is self.work else [self.server, self.laptop]
@@ -302,6 +313,7 @@ class Story:
             self.restores_an_entry: 1,
             self.restores_a_version: 1,
             self.archives: 2,
+            self.tidies: 2,
             self.promotes: 2,
             self.forgets: 2,
             self.undoes_a_command: 4,

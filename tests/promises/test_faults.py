@@ -14,6 +14,7 @@ from support.faults import KILLED, count_fault_points, run_with_fault
 from support.machines import memories
 from support.programs import ARCHIVE, SYNC, call
 from support.pulls import JOB, check_recovery, prepare_pull
+from support.tidy import archive, propose, reword, to_skill
 from support.world import FOUR, add_skill, add_whole_skill, backups, snapshot, tree
 
 import hermes_memory_sync as engine
@@ -207,6 +208,31 @@ def test_an_undo_loses_no_entry_and_finishes_when_run_again(shared, at_every_fau
         assert (world.memory(), world.archived()) == (AGENTS, [MOVED])
         assert set(world.entries()) == set(MERGED) and not temporaries(world)
         assert world.git("status", "--porcelain") == ""
+
+    at_every_fault(command, check)
+
+
+def test_a_tidy_loses_no_entry_and_finishes_when_run_again(shared, at_every_fault):
+    world = shared(prepare)
+    world.learn(OLD, MOVED, store="MEMORY")
+    world.set_limits(USER=10_000)
+    world.learn(long := "Ran a marathon, " * 500 + "once")
+    world.set_limits(MEMORY=30)
+    changes = [reword("Short answers", FOUR[0]), to_skill("mine", PASSING), archive(OLD)]
+    proposal = propose(world, [*changes, archive(long)])
+    command = [ARCHIVE, "tidy", "--apply", proposal["code"], 1, 2, 3, 4]
+
+    def check():
+        kept = {*world.memory(), *world.memory("MEMORY"), *world.archived()}
+        assert kept >= {*AGENTS, OLD, MOVED, long}
+        call(*command, code=None)
+        assert world.memory() == ["Short answers", *AGENTS[1:-1], REFUSED]
+        assert world.memory("MEMORY") == [MOVED]
+        assert set(world.archived()) - {REFUSED} == {FOUR[0], PASSING, OLD, MOVED, long}
+        assert (world.home / "skills/mine/SKILL.md").read_text() == f"Do it.\n\n{PASSING}\n"
+        world.run("sync")
+        assert "Lives in Bandung" in world.entries() and world.git("status", "--porcelain") == ""
+        assert not temporaries(world)
 
     at_every_fault(command, check)
 

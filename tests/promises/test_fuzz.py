@@ -10,6 +10,7 @@ import pytest
 from support.chats import chatting
 from support.depth import number_of
 from support.machines import machines, settle
+from support.tidy import archive, propose, reword
 from support.world import FOUR, add_whole_skill
 
 ROUNDS = number_of("FUZZ", quick=2, in_full=20)
@@ -32,6 +33,8 @@ KINDS = {  # The files, and the commands that read them.
     "record": ("server/memory-sync/**/*.json", [STATUS, ("archive", "rescue"), SYNC]),
     "undo record": ("server/memory-sync/undo/*.json", [("run", "undo"), SYNC]),
     "memory file": ("server/memories/MEMORY.md", [("archive", "suggest", "--target=1"), SYNC]),
+    "answer": ("answer.txt", [("archive", "tidy", "MEMORY", "--answer", "answer.txt")]),
+    "proposal": ("server/memory-sync/tidy/*", [("archive", "tidy", "--apply", "0000")]),
     "config.yaml": ("server/config.yaml", [STATUS, SYNC]),
     # Its path, if cut short, could name a real folder, so the sync is given the vault.
     ".env": ("server/.env", [STATUS, (*SYNC, "--vault", "Documents/Obsidian Vault")]),
@@ -65,6 +68,13 @@ def prepare(world):
     server.archive("rescue")
     server.share()
     server.set_limits()
+    changes = [
+        archive("The blog deploys with just"),
+        reword("Nightly backups", "Backups run nightly"),
+    ]
+    (world.root / "answer.txt").write_text(json.dumps({"changes": changes}))
+    code = propose(server, changes, "MEMORY")["code"]
+    (server.records / f"tidy/{code}.json").rename(server.records / "tidy/0000.json")
 
 
 def damaged(data, rng):

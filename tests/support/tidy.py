@@ -22,7 +22,7 @@ def fill_from_sample(world, name):
     engine.RecordFile(world.records / "secrets.json").save(engine.SecretsRecord(sample["marks"]))
     for skill, description in sample["skills"].items():
         add_skill(world.home / "skills", skill, f"name: {skill}\ndescription: {description}")
-    world.run("sync")
+    world.run("sync", code=None)  # If the store had other entries, that is a mass removal.
     for index in sample["pinned"]:
         world.edit(f"## Entry {index + 1}\n", f"## Entry {index + 1} #pin\n", store)
     with chatting(world) as chat:
