@@ -492,11 +492,18 @@ CODE = r"""(?x)
     | ^(?!\d{4}-\d\d?-\d\d?\b) \d+ ([.-]) \d+ \1 \d+ (?<!\D\d{4})$  # But no date.
 """
 NUMBER = r"\d+(?:[.,:]\d+)*"
-NUMBER_WORDS = (  # From 1 upwards.
-    *("one once single satu sekali 一", "two twice both dua 二 两", "three tiga 三"),
-    *("four empat 四", "five lima 五", "six enam 六", "seven tujuh 七", "eight delapan 八"),
-    *("nine sembilan 九", "ten sepuluh 十", "eleven sebelas", "twelve"),
-)
+NUMBER_WORDS = {
+    word: str(value)
+    for words in (
+        "one two three four five six seven eight nine ten eleven twelve",
+        "once twice",
+        "satu dua tiga empat lima enam tujuh delapan sembilan sepuluh",
+        "一 二 三 四 五 六 七 八 九 十",
+        "一 两",
+    )
+    for value, word in enumerate(words.split(), 1)
+}
+NUMBER_WORD = any_of(" ".join(NUMBER_WORDS))
 DENIAL = "|".join([
     any_of("""
         not no never none nothing nobody neither nor [a-z]+n't cannot without w/o dislikes? hates?
@@ -517,6 +524,7 @@ TALK = any_of("""
     however again really often generally actually please note important remember worth said says?
     told mention* asked explain* noted learn* want* likes? need* make sure keep mind
     dia ia saya juga akan bisa ada atau jadi karena bahwa sudah pernah pada agar supaya sebagai
+    mereka memiliki punya
     需要 注意 方面 他 她 我 也 都 会 要 说 过 这 个 就 有 请
 """)
 LOST_RUN, NEW_RUN = 4, 3  # So many telling words in a row may be a fact, or an instruction.
@@ -565,19 +573,14 @@ class Literals:
     def numbers(self) -> dict[str, str]:
         """Return each number outside a code, by its value. Mostly, "one" is no number."""
         found = {plain_number(number): number for number in re.findall(NUMBER, self.prose)}
-        for value, names in enumerate(NUMBER_WORDS[1:], 2):
-            if word := re.search(any_of(names.replace(" both", "")), self.prose):
-                found.setdefault(str(value), word[0])
-        return found
+        words = {NUMBER_WORDS[word]: word for word in re.findall(NUMBER_WORD, self.prose)}
+        return {value: word for value, word in words.items() if value != "1"} | found
 
     def values(self) -> set[str]:
-        """Return every number that the text can be said to have: in a code, a word or a month."""
+        """Return every number that the text can be said to have: in a code, a word or a date."""
         numbers = re.findall(NUMBER, self.folded) + re.findall(r"\d+", self.folded)
-        months = [rf"\b(?:{month})\b" for month in MONTHS]
-        for patterns in (map(any_of, NUMBER_WORDS), months):
-            numbers += [
-                str(n) for n, each in enumerate(patterns, 1) if re.search(each, self.folded)
-            ]
+        numbers += map(NUMBER_WORDS.__getitem__, re.findall(NUMBER_WORD, self.folded))
+        numbers += (str(month) for (_, month, _), _ in self.dates)
         return set(map(plain_number, numbers))
 
     def has_code(self, code: str) -> bool:
@@ -594,14 +597,16 @@ class Literals:
         values = other.values()
         dates = [written for day, written in self.dates if not other.has_date(day, written)]
         numbers = [text for value, text in self.numbers().items() if value not in values]
-        codes = [code for code in self.codes if not other.has_code(code)]
+        codes = [
+            code for code in self.codes if code not in other.codes and not other.has_code(code)
+        ]
         return [*codes, *dates, *(n for n in numbers if not any(n in each for each in dates))]
 
 
 def telling_words(text: str) -> list[str]:
     """Return a text's words in their order, less numbers, negations and mere talk."""
-    bare = re.sub(f"{DENIAL}|{TALK}|/", " ", plain(text))
-    return [word for word in Wording.tokens(bare) if not word[0].isdigit()]
+    bare = re.sub(DENIAL, " ", re.sub(TALK, " ", re.sub(NUMBER_WORD, " ", plain(text))))
+    return [word for word in Wording.tokens(bare.replace("/", " ")) if not word[0].isdigit()]
 
 
 class Vocabulary:
@@ -615,10 +620,14 @@ class Vocabulary:
         return word in self.words or word[:4] in self.starts or word[:3] in self.words
 
     def lacks(self, clause: str, run: int) -> bool:
-        """Tell whether none of a clause's telling words is here, or so many in a row are not."""
+        """Tell whether two thirds of a clause's telling words are not here, or `run` in a row.
+
+        A clause with a number shows by that whether it is here.
+        """
         found = "".join("+" if word in self else "-" for word in telling_words(clause))
         per_word = 2 if re.search(f"[{UNSPACED}]", clause) else 1
-        return "-" * per_word * (run if "+" in found else 1) in found
+        is_mostly_gone = found.count("-") >= per_word * max(2 * found.count("+"), 1)
+        return "-" * per_word * run in found or (is_mostly_gone and not re.search(NUMBER, clause))
 
 
 def denials_lacking(text: str, other: str) -> Iterator[str]:
@@ -724,7 +733,6 @@ Rules for a new text:
 one that is missing gets it set aside.
 - Keep each negation ("never", "no", "without") in the same clause as each thing that it denies. \
 Keep words such as "always", "only", "usually" and "before".
-- Keep a word of every clause: a change that drops a whole clause is set aside.
 - It has to be shorter than the entries that it replaces.
 
 An entry may be in one change only. Leave out any entry that has "leave". Merge an entry that has \
@@ -1019,11 +1027,38 @@ SKILL_NAME = r"[a-z0-9][a-z0-9._-]{0,63}"  # These three are Hermes's rules.
 SKILL_SIZE, DESCRIPTION_SIZE = 100_000, 1024
 
 
+class SkillFiles:
+    """Finds the file of a skill that we may write. It reads a profile's skills once."""
+
+    def __init__(self, profile: Profile) -> None:
+        self.profile, self.installed = profile, InstalledSkills(profile)
+        self.skills = self.installed.read()
+
+    def find(self, name: str) -> Path:
+        installed, another = self.installed, "Choose another name."
+        if not re.fullmatch(SKILL_NAME, name) or installed.SKIPPED.fullmatch(name):
+            remedy = "Use up to 64 small letters, digits and hyphens, as in deploy-blog."
+            raise SyncError(name, "is no name for a skill", remedy)
+        if name == installed.OURS:
+            raise SyncError(name, "is the skill that init --agent-archive writes", another)
+        same = [s for s in self.skills if name in (s.name.lower(), Path(s.folder).name.lower())]
+        origins = {skill.origin for skill in same} - {"custom"}
+        if origins or name in installed.bundled():
+            origin = min(origins, default="bundled")
+            raise SyncError(name, f"is a {origin} skill, which we never change", another)
+        if len(same) > 1:
+            raise SyncError(name, f"is the name of {len(same)} skills", another)
+        folder = Path(same[0].folder) if same else installed.for_new / name
+        if not same and (folder.is_file() or any(folder.glob("[!.]*"))):
+            raise SyncError(folder, "is there already, and is no skill", another)
+        return folder / "SKILL.md"
+
+
 class TargetSkill:
     """A new or custom skill, and the text that it has once some entries are added to it."""
 
-    def __init__(self, profile: Profile, name: str, description: str, entries: Sequence[str]):
-        self.name, self.path = name, self.find(InstalledSkills(profile), name)
+    def __init__(self, files: SkillFiles, name: str, description: str, entries: Sequence[str]):
+        self.name, self.path, profile = name, files.find(name), files.profile
         self.old, self.description = read_file(self.path), description
         text = decode(self.old, self.path, "utf-8")
         if self.old is None:
@@ -1045,27 +1080,6 @@ class TargetSkill:
     def default_description(profile: Profile, entry: str) -> str:
         """Return a description from an entry, redacted before the cut can halve a credential."""
         return excerpt(profile.masks.redact(entry), 60)
-
-    @staticmethod
-    def find(installed: InstalledSkills, name: str) -> Path:
-        another = "Choose another name."
-        if not re.fullmatch(SKILL_NAME, name) or installed.SKIPPED.fullmatch(name):
-            remedy = "Use up to 64 small letters, digits and hyphens, as in deploy-blog."
-            raise SyncError(name, "is no name for a skill", remedy)
-        if name == installed.OURS:
-            raise SyncError(name, "is the skill that init --agent-archive writes", another)
-        skills = installed.read()
-        same = [s for s in skills if name in (s.name.lower(), Path(s.folder).name.lower())]
-        origins = {skill.origin for skill in same} - {"custom"}
-        if origins or name in installed.bundled():
-            origin = min(origins, default="bundled")
-            raise SyncError(name, f"is a {origin} skill, which we never change", another)
-        if len(same) > 1:
-            raise SyncError(name, f"is the name of {len(same)} skills", another)
-        folder = Path(same[0].folder) if same else installed.for_new / name
-        if not same and (folder.is_file() or any(folder.glob("[!.]*"))):
-            raise SyncError(folder, "is there already, and is no skill", another)
-        return folder / "SKILL.md"
 
     def __str__(self) -> str:
         return f"the {'new ' if self.old is None else ''}skill {self.name} ({self.path})"
@@ -1116,7 +1130,8 @@ class Archiving:
         self.reasons, self.entries = reasons, list(reasons)
         self.skill, self.hindsight, profile = None, None, place.profile
         if options.to_skill:
-            self.skill = TargetSkill(profile, options.to_skill, options.description, self.entries)
+            files = SkillFiles(profile)
+            self.skill = TargetSkill(files, options.to_skill, options.description, self.entries)
         if options.uses_hindsight(profile):
             self.hindsight = Hindsight(place, store, options.bank)
 
@@ -1540,7 +1555,7 @@ def apply_command(options: argparse.Namespace, suggestions: list[Suggestion]) ->
 # ==================================================================================================
 
 NO_ROOM = "would exceed the limit|would put memory at|over the limit"
-DATABASE, DATABASE_WAIT = "state.db", 5  # Seconds.
+DATABASE_WAIT = 5  # Seconds.
 ANSWER_WITHIN = 10_000  # Rows after its call. Other conversations may be writing meanwhile.
 
 
@@ -1611,7 +1626,7 @@ class Database:
     @contextmanager
     def open(profile: Profile) -> Iterator[Database | None]:
         """Yield None if there is none. Raises SyncError for any trouble with it."""
-        path = profile.home / DATABASE
+        path = profile.home / "state.db"
         if not path.exists() or not path.stat().st_size:
             yield None
             return
@@ -2167,7 +2182,6 @@ class TidyChange(NamedTuple):
     store: Store
     change: Change  # In real text.
     wish: Wish = Wish(())
-    doubts: Sequence[str] = ()
     file: ArchiveFile | None = None  # The refused fact's.
 
     @property
@@ -2292,9 +2306,8 @@ def tidy_prompt(views: Sequence[StoreView]) -> str:
     """Return what to ask the model."""
     profile = views[0].place.profile
     rows = [row for view in views for row in view.data()]
-    installed = InstalledSkills(profile)
-    for skill in installed.read():
-        if skill.origin == "custom" and skill.name != installed.OURS:
+    for skill in InstalledSkills(profile).read():
+        if skill.origin == "custom" and skill.name != InstalledSkills.OURS:
             about = excerpt(prompt_masks(profile).redact(skill.description), 80)
             rows.append({"skill": skill.name, "description": about})
     lines = (json.dumps(row, ensure_ascii=False).replace("</data", "<\\/data") for row in rows)
@@ -2388,16 +2401,12 @@ class Check:
             raise Refusal("another entry has that very text")
         if len({entry in view.local for entry in old}) > 1:
             raise Refusal("it merges an entry that stays on this machine with one that does not")
-        shown = [self.masks.mask(entry) for entry in old]
-        self.require_known(wish.text, shown)
+        self.require_known(wish.text, map(self.masks.mask, old))
         self.require_screened(text)
         change = Change(tuple(e for e in old if e != text), () if text in old else (text,))
-        doubts = list(rewording_doubts(shown, wish.text, view.usual_words))
-        if any(self.findings[entry] for entry in old):
-            doubts.append("it rewords an entry that screening would hold")
-        return TidyChange(store, change, wish, doubts)
+        return TidyChange(store, change, wish)
 
-    def require_known(self, text: str, entries: Sequence[str]) -> None:
+    def require_known(self, text: str, entries: Iterable[str]) -> None:
         """Raise if a text has a literal that its entries lack, or would show a credential."""
         if new := Literals(text).lacking_in(Literals("\n".join(entries))):
             raise Refusal(f"it has {quoting(new)}, which its entries lack")
@@ -2405,21 +2414,35 @@ class Check:
             raise Refusal("it would show a credential")
 
     def move(self, view: StoreView, old: list[str], wish: Wish) -> TidyChange:
-        shown = [self.masks.mask(entry) for entry in old]
         self.require_screened(self.masks.reveal(wish.archive))
-        is_about_owner = view.store.name == "USER"
-        doubts = unique(d for e in shown for d in move_doubts(e, is_about_owner, bool(wish.skill)))
-        if is_about_owner and has_no_word_list(view.comparison.hermes):
-            doubts.append("in this language, the check cannot tell whether it is about your health")
         if wish.skill:
-            skill = TargetSkill(self.place.profile, wish.skill, wish.description, old)
+            skill = TargetSkill(self.skill_files, wish.skill, wish.description, old)
             self.require_screened(*old, self.masks.reveal(wish.description))
             wish = wish._replace(description=wish.description if skill.old is None else "")
-            self.require_known(wish.description, [re.sub(MARK, " ", text) for text in shown])
-            if added := lacking(wish.description, "\n".join([wish.skill, *shown]), NEW_RUN):
-                doubts.append(f"its description adds {quoting(added)}")
+            self.require_known(wish.description, map(self.masks.redact, old))
         wish = wish._replace(archive=self.masks.redact(wish.archive))
-        return TidyChange(view.store, Change(tuple(old), ()), wish, doubts)
+        return TidyChange(view.store, Change(tuple(old), ()), wish)
+
+    @cached_property
+    def skill_files(self) -> SkillFiles:
+        return SkillFiles(self.place.profile)
+
+    def doubts(self, usable: TidyChange) -> Iterator[str]:
+        """Yield what speaks against a change that can be used."""
+        [view], wish = (v for v in self.views if v.store is usable.store), usable.wish
+        old = unique(view.by_id[key] for key in wish.entries)
+        shown, is_about_owner = list(map(self.masks.mask, old)), view.store.name == "USER"
+        if wish.text:
+            yield from rewording_doubts(shown, wish.text, view.usual_words)
+            if any(map(self.findings.get, old)):
+                yield "it rewords an entry that screening would hold"
+            return
+        for entry in shown:
+            yield from move_doubts(entry, is_about_owner, bool(wish.skill))
+        if is_about_owner and has_no_word_list(view.comparison.hermes):
+            yield "in this language, the check cannot tell whether it is about you or your health"
+        if added := lacking(wish.description, "\n".join([wish.skill, *shown]), NEW_RUN):
+            yield f"its description adds {quoting(added)}"
 
 
 # ==================================================================================================
@@ -2471,15 +2494,11 @@ class Proposals:
             path.unlink()
 
 
-def refused_files(place: Place, report: Report, dry_run: bool = True) -> list[ArchiveFile]:
-    """Return the archive, with files for what was refused since the last rescue."""
+def refused_files(place: Place, report: Report) -> list[ArchiveFile]:
+    """Return the archive, and the files that a rescue would add to it now."""
     rescue = Rescue(place)
-    rescue.run(dry_run)
-    for error in rescue.report.errors:
-        if error.subject.endswith(DATABASE):  # A tidy can do without it.
-            report.info(f"Newly refused facts are left out: {error.text}")
-        else:
-            report.add(error)
+    rescue.run(dry_run=True)
+    report.info(*(f"Newly refused facts are left out: {e.text}" for e in rescue.report.errors))
     return [*rescue.files, *ArchiveFile.all_in(place, MEMORIES, Report())]
 
 
@@ -2512,7 +2531,8 @@ class ProposalView:
     def __init__(self, check: Check) -> None:
         self.views, self.refused, self.mask = check.views, check.refused, check.masks.mask
         self.changes = dict(enumerate(check.usable.values(), 1))
-        self.sound = {number: each for number, each in self.changes.items() if not each.doubts}
+        self.doubts = {n: unique(check.doubts(each)) for n, each in self.changes.items()}
+        self.sound = {n: each for n, each in self.changes.items() if not self.doubts[n]}
         self.facts = self.fitting(self.sound)
         self.more_facts = [fact for fact in self.fitting(self.changes) if fact not in self.facts]
 
@@ -2536,7 +2556,7 @@ class ProposalView:
             coming = sum(fact.store is view.store for fact in self.facts)
             with_facts = f", with {count(coming, 'refused fact')} in" if coming else ""
             yield f"{name} would go from {start}% to {end}%{with_facts}."
-            if any(each.doubts and each.store is view.store for each in self.changes.values()):
+            if any(self.doubts[n] and each.store is view.store for n, each in self.changes.items()):
                 end = view.percent_after([*self.changes.values(), *self.fitting(self.changes)])
                 yield f"With the doubtful changes too, it would go to {end}%."
             if left := len(view.facts) - coming:
@@ -2561,8 +2581,8 @@ class ProposalView:
     def change_lines(self) -> Iterator[str]:
         for number, each in self.changes.items():
             yield f"\n{number}. {self.heading(each)}"
-            if each.doubts:
-                yield f"  Doubtful: {'; '.join(each.doubts)}."
+            if doubts := self.doubts[number]:
+                yield f"  Doubtful: {'; '.join(doubts)}."
             yield from self.text_lines(each)
         for facts, when in ((self.facts, ""), (self.more_facts, " only with doubtful changes")):
             if facts:
@@ -2591,8 +2611,8 @@ class ProposalView:
                 for v in self.views
             ],
             "changes": [
-                {"number": number, "verdict": "doubtful" if each.doubts else "sound"}
-                | {"doubts": each.doubts, **each.wish._asdict(), **row(each)}
+                {"number": number, "verdict": "sound" if number in self.sound else "doubtful"}
+                | {"doubts": self.doubts[number], **each.wish._asdict(), **row(each)}
                 for number, each in self.changes.items()
             ],
             "refused": [{"item": n, "reason": why} for n, why in sorted(self.refused.items())],
@@ -2663,7 +2683,7 @@ class Tidying:
 
     def run(self) -> Report:
         place, report, is_dry = self.place, self.report, self.options.dry_run
-        archive = refused_files(place, report, is_dry) if self.proposal().facts else []
+        archive = refused_files(place, report) if self.proposal().facts else []
         if self.servers and not is_dry:  # Hindsight may be slow, so it comes before the locks.
             self.hand_over(self.due(place.stores.compare, archive, Report()))
         with report.guard(), changing(place, STORES, report, dry_run=is_dry) as change:
@@ -2703,7 +2723,7 @@ class Tidying:
     def keep_originals(self, change: Transaction, changes: Sequence[TidyChange]) -> None:
         """Write the archive's files and the skills."""
         skills = list(self.skills(changes))  # They may raise, so they come before any write.
-        for file in filter(None, (each.file for each in changes)):
+        for file in (each.file for each in changes if each.file and each.file.path.exists()):
             change.commit_before_removal(file)
         for store in MEMORIES:
             own = [each for each in changes if each.store is store]
@@ -2715,10 +2735,11 @@ class Tidying:
             self.report.info(*self.servers[changes[0].store].remarks(change.is_dry))
 
     def skills(self, changes: Sequence[TidyChange]) -> Iterator[TargetSkill]:
+        files = SkillFiles(self.place.profile)
         for name in unique(each.wish.skill for each in changes if each.wish.skill):
             moves = [each for each in changes if each.wish.skill == name]
             entries = [old for each in moves for old in each.change.old]
-            yield TargetSkill(self.place.profile, name, moves[0].wish.description, entries)
+            yield TargetSkill(files, name, moves[0].wish.description, entries)
 
     def details(self, each: TidyChange) -> dict[str, str]:
         bank = self.servers[each.store].bank if self.servers else ""
@@ -2993,7 +3014,7 @@ class Forgetting:
 
     def clear_skill(self, name: str) -> None:
         """Take out what --to-skill put in, the description that it made up included."""
-        path = TargetSkill.find(InstalledSkills(self.profile), name)
+        path = SkillFiles(self.profile).find(name)
         old = new = read_file(path) or b""
         for text in self.texts:
             for ending in ("\n", "\r\n"):

@@ -8016,7 +8016,7 @@ class Transaction:
         self.write(self.committer.preserve, file.path, file.data)
 
     def remove_from_archive(self, file: ArchiveFile) -> None:
-        if self.replace(file.path, file.data, None):
+        if not file.path.exists() or self.replace(file.path, file.data, None):
             self.unarchived.append(file)
         else:
             self.report.point_out(f"{file.path} was edited meanwhile, so it stays.")

@@ -59,6 +59,7 @@ def test_the_newest_comes_first_and_none_goes_over_the_target(full, chat, facts)
         chat.turn(fact)
     assert "1 refused fact would stay" in answer(full, [archive(STALE)], "--target", 45).stdout
     tidy(full, [archive(STALE)], "--target", 45)
+    full.archive("rescue")
     assert full.memory()[2:] == facts[1:] and facts[0] in full.archived()
 
 
@@ -87,6 +88,7 @@ def test_the_owners_tag_comes_along_and_what_screening_holds_stays_out(full, cha
 
 def test_an_edit_stays_out_once_its_entry_has_other_words(full, chat):
     chat.turn(replace("Shop", LONGER))
+    full.archive("rescue")
     tidy(full, [archive(STALE), reword("Shop opens 8 every weekday", SHOP)])
     tidy(full, [archive("Plays chess")])
     assert full.memory() == ["Shop opens 8 every weekday"] and LONGER in full.archived()
