@@ -403,6 +403,7 @@ def is_personal(entry: str) -> bool:
     return bool(re.search(f"{WHO}|{BODY_OR_HARM}|{DUTY}|{OTHER_PEOPLE}", text))
 
 
+@cache
 def plain(entry: str) -> str:
     """Return an entry as the word lists read it."""
     return fold(entry).replace("\u2019", "'").lstrip("#*->[ ")
@@ -410,7 +411,7 @@ def plain(entry: str) -> str:
 
 def dates_in(text: str) -> Iterator[tuple[tuple[int, int, int], str]]:
     """Yield each date that has a year, as its last possible day and as it is written."""
-    for pattern in DATES:
+    for pattern in DATES if re.search(r"(19|20)\d\d", text) else ():
         for found in re.finditer(pattern, text):
             named = (n for n, name in enumerate(MONTHS, 1) if re.fullmatch(name, found["month"]))
             month, day = next(named, 0) or int(found["month"]), int(found["day"] or 31)
@@ -603,6 +604,9 @@ class Literals:
         return [*codes, *dates, *(n for n in numbers if not any(n in each for each in dates))]
 
 
+literals_of = cache(Literals)
+
+
 def telling_words(text: str) -> list[str]:
     """Return a text's words in their order, less numbers, negations and mere talk."""
     bare = re.sub(DENIAL, " ", re.sub(TALK, " ", re.sub(NUMBER_WORD, " ", plain(text))))
@@ -651,7 +655,7 @@ def lacking(text: str, other: str, run: int, usual: Collection[str] = ()) -> lis
     `run` is as in `Vocabulary.lacks`. `usual` are words that go without saying, such as the
     owner's name.
     """
-    vocabulary, literals = Vocabulary(other), Literals(text)
+    vocabulary, literals = Vocabulary(other), literals_of(text)
     in_dates = " ".join(written for _, written in literals.dates)
     names = [
         name
@@ -667,7 +671,10 @@ def lacking(text: str, other: str, run: int, usual: Collection[str] = ()) -> lis
 def rewording_doubts(entries: Sequence[str], text: str, usual: Collection[str]) -> Iterator[str]:
     """Yield what a new wording may lose, and what it may have made up."""
     old = "\n".join(entries)
-    if lost := [*Literals(old).lacking_in(Literals(text)), *lacking(old, text, LOST_RUN, usual)]:
+    if lost := [
+        *literals_of(old).lacking_in(literals_of(text)),
+        *lacking(old, text, LOST_RUN, usual),
+    ]:
         yield f"it loses {quoting(unique(lost))}"
     run = 1 if re.search(HEALTH_AND_SAFETY, plain(old)) else NEW_RUN
     qualifiers = set(re.findall(QUALIFIER, plain(text))) - set(re.findall(QUALIFIER, plain(old)))
@@ -719,8 +726,10 @@ is {today}. If any part of it still holds, such as an address that is in use, a 
 habit, it is not over: shorten it instead. Never archive who the owner is, health, safety or a \
 standing rule.
 2. Move a procedure (the steps for one task) into a skill, which the agent loads when it has that \
-task. The entry is copied as it is. Name one of the owner's skills if it fits, or else a new one \
-in small letters and hyphens. Describe it in up to 60 characters, with the entry's own words.
+task. The entry is copied as it is, and leaves memory. So if any part of it also matters outside \
+that task, such as a rule or who somebody is, shorten it instead. Name one of the owner's skills \
+if it fits, or else a new one in small letters and hyphens. Describe it in up to 60 characters, \
+with the entry's own words.
 3. Shorten an entry, or merge entries on one subject into one. Do this with all the rest.
 
 Rules for a new text:
@@ -2031,21 +2040,23 @@ class Rescue:
         self.record = rescue_file(self.profile).get(RescueRecord)
         self.reached = self.record  # With how far the database has been read.
         self.facts: list[Fact] = []  # Those that are now in the archive.
-        self.files: list[ArchiveFile] = []  # Theirs. After a dry run, they are not written.
         self.is_done = False
 
     def run(self, dry_run: bool) -> None:
-        """Archive the facts that were refused, as the database and the hook have them."""
+        """Archive the facts that were refused."""
+        with self.report.guard():
+            if facts := self.new_facts():
+                self.archive(facts, dry_run)
+            self.facts, self.is_done = facts, True
+
+    def new_facts(self) -> list[Fact]:
+        """Return what is to be rescued, as the database and the hook have it."""
         facts = self.record.heard_facts()
         with self.report.guard(), Database.open(self.profile) as database:
             attempts = self.new_attempts(database) if database else ()
             facts += list(facts_in(attempts, cache(self.ever_held)))
         facts = [fact for fact in last_tries(facts) if fact.key not in self.record.rescued]
-        with self.report.guard():
-            facts = [fact for store in MEMORIES for fact in self.missing(store, facts)]
-            if facts:
-                self.archive(facts, dry_run)
-            self.facts, self.is_done = facts, True
+        return [fact for store in MEMORIES for fact in self.missing(store, facts)]
 
     def ever_held(self, store: Store) -> list[str]:
         """Return a store's entries, and then those that it has had, the latest first."""
@@ -2092,7 +2103,6 @@ class Rescue:
             for store in MEMORIES:
                 own = [fact for fact in facts if fact.store == store.name]
                 change.archive(store, {fact.text: self.details(store, fact) for fact in own})
-            self.files = list(change.archived)
 
     def details(self, store: Store, fact: Fact) -> dict[str, str]:
         """Return what a fact's file says of it. An id in the vault is that of a masked text."""
@@ -2408,7 +2418,7 @@ class Check:
 
     def require_known(self, text: str, entries: Iterable[str]) -> None:
         """Raise if a text has a literal that its entries lack, or would show a credential."""
-        if new := Literals(text).lacking_in(Literals("\n".join(entries))):
+        if new := literals_of(text).lacking_in(literals_of("\n".join(entries))):
             raise Refusal(f"it has {quoting(new)}, which its entries lack")
         if not self.masks.is_masked(text):
             raise Refusal("it would show a credential")
@@ -2496,19 +2506,23 @@ class Proposals:
 
 def refused_files(place: Place, report: Report) -> list[ArchiveFile]:
     """Return the archive, and the files that a rescue would add to it now."""
-    rescue = Rescue(place)
-    rescue.run(dry_run=True)
+    rescue, files = Rescue(place), ArchiveFile.all_in(place, MEMORIES, Report())
+    for fact in rescue.new_facts():
+        [store] = (store for store in MEMORIES if store.name == fact.store)
+        place.profile.masks.learn([fact.text])
+        files.append(ArchiveFile.new(place, store, fact.text, rescue.details(store, fact)))
     report.info(*(f"Newly refused facts are left out: {e.text}" for e in rescue.report.errors))
-    return [*rescue.files, *ArchiveFile.all_in(place, MEMORIES, Report())]
+    return files
 
 
 def views_to_tidy(
     place: Place, store: Store | None, target: float, report: Report
 ) -> list[StoreView]:
     """Return the store that was named, or those above the target, or else the fullest."""
-    profile, archive = place.profile, refused_files(place, report)
+    profile = place.profile
 
     def read() -> list[StoreView]:
+        archive = refused_files(place, report)
         found = [place.stores.compare(each) for each in Store.chosen(store, MEMORIES)]
         fullest = max(found, key=lambda comparison: comparison.percent)
         if not fullest.hermes:
@@ -2725,7 +2739,7 @@ class Tidying:
         skills = list(self.skills(changes))  # They may raise, so they come before any write.
         for file in (each.file for each in changes if each.file and each.file.path.exists()):
             change.commit_before_removal(file)
-        for store in MEMORIES:
+        for store in dict.fromkeys(each.store for each in changes):
             own = [each for each in changes if each.store is store]
             change.archive(store, {old: self.details(c) for c in own for old in c.change.old})
         for skill in skills:

@@ -242,6 +242,7 @@ def tidy_row(root):
     for _ in range(11):
         world.load(saved)
         world.git("status")  # Git re-reads files that were copied.
+        os.sync()
         steps = [once([ARCHIVE, "tidy", "--prompt"])]
         steps.append(once([ARCHIVE, "tidy", "--answer", SAMPLES / name / "answer.txt"]))
         [proposal] = world.records.glob("tidy/*")
