@@ -59,7 +59,7 @@ from hermes_memory_sync import (
     Dotenv,
     InstalledSkills,
     Masks,
-    Move,
+    Note,
     Option,
     Patch,
     Place,
@@ -1107,6 +1107,23 @@ class TargetSkill:
 # ==================================================================================================
 
 
+class Move(Patch):
+    """Take entries out for the archive and add others, all or none."""
+
+    names_edits = True
+
+    def __init__(self, out: Collection[str], add: Note, trust: bool, verb: str) -> None:
+        """Take `out` and bring in `add`, with its titles and comments."""
+        super().__init__([], "archive", screened=not trust)
+        self.out, self.returning, self.verb, self.done = out, add, verb, f"{verb}d"
+
+    def changes_to(self, entries: list[str]) -> list[Change]:
+        old = tuple(entry for entry in entries if entry in self.out)
+        new = tuple(entry for entry in self.returning.entries if entry not in entries)
+        # As one change, it is held whole. Removals alone are never held.
+        return [Change(old, new)] if new else [Change((entry,), ()) for entry in old]
+
+
 class ArchiveOptions(NamedTuple):
     reason: str = ""
     add: Sequence[str] = ()
@@ -1208,7 +1225,7 @@ class Archiving:
         if self.skill:
             change.write(self.skill.write)
         if_held = "Memory has changed meanwhile, and keeps the entries."
-        request = Move(self.entries, options.add, options.trust)
+        request = Move(self.entries, Note(list(options.add), []), options.trust, "archive")
         after = change.apply(store, request, "" if change.is_dry else if_held).after
         if not change.is_dry:
             for entry, path in paths.items():
@@ -1320,7 +1337,7 @@ def promote_command(options: argparse.Namespace) -> Report:
         if not archived.machine:
             change.commit_before_removal(archived)
         replaced = replaced_by(archived, change.comparison(store))
-        plan = change.apply(store, Move(replaced, archived.note, options.trust), if_held)
+        plan = change.apply(store, Move(replaced, archived.note, options.trust, "promote"), if_held)
         if not (archived.machine or plan.verdict.held):
             change.remove_from_archive(archived)
     if archived.machine:
@@ -2653,7 +2670,7 @@ def propose(views: list[StoreView], items: Sequence[Any], target: float, report:
         report.info(f"All are doubtful. To apply some, add their numbers to: {command}")
         return
     which = "all but the doubtful ones" if shown.sound != shown.changes else "them"
-    report.info("To choose among them, add the number of each that you want to the next line.")
+    report.info("To choose for yourself, add the numbers of all that you want to the next line.")
     report.info(f"To apply {which}: {command}")
 
 
@@ -2666,7 +2683,7 @@ class Tidy(Patch):
         super().__init__([each.change for each in changes], "tidy")
         self.verb, self.done = "tidy", "tidied"
         notes = (each.file.note for each in changes if each.file)
-        self.returning = reduce(type(self.returning).with_remarks_of, notes, self.returning)
+        self.returning = reduce(Note.with_remarks_of, notes, self.returning)
 
 
 class Tidying:
@@ -2841,10 +2858,6 @@ ALWAYS_REMAINS = (
 )
 
 
-class Forget(Move):
-    source = "forget"
-
-
 def committed_files(place: Place, folder: Path) -> Iterator[tuple[Path, str, bytes]]:
     """Yield each version of this place's files in a folder, on any branch, with its blob's id."""
     if not (repo := place.vault.find_repo()):
@@ -3007,13 +3020,13 @@ class Forgetting:
                 change.remove_from_archive(archived)
             self.clear_backups()  # Or the backlog would bring it into git.
             change.read_again(store)
-            change.sync(store, Forget(self.texts))
+            change.sync(store, Patch([Change((text,), ()) for text in self.texts], "forget"))
             others = [each.store for each in change.usable(STORES) if each.store is not store]
             sync_report.each(others, change.sync)
             erase_records(change, store, self.texts, partial(self.traces.are_in, is_excerpt=True))
             self.clear_heard()
             Proposals(self.profile).delete_all()  # A model may have put it in words of its own.
-            change.finish(Forget.source)
+            change.finish("forget")
             self.clear_backups()
             self.clear_masks()
         report.add(*sync_report.troubles)

@@ -124,7 +124,7 @@ ARCHIVE_INTERFACE = (
     *("Place", "Profile", "Repo", "Store", "STORES", "MEMORIES", "Comparison"),
     *("ArchiveFile", "InstalledSkills", "RecordFile"),
     # To change something
-    *("changing", "Transaction", "Move", "Patch", "screen", "erase_records"),
+    *("changing", "Transaction", "Patch", "Note", "screen", "erase_records"),
 )
 ARCHIVE_HELPERS = (
     # For text
@@ -2615,30 +2615,6 @@ class RestoreEntry(Restore):
         return Proposal(entries, comparison.store.changes(comparison.hermes, entries))
 
 
-class Move(Request):
-    """Take entries out for the archive and add others, all or none."""
-
-    source, names_edits = "archive", True
-
-    def __init__(
-        self, out: Collection[str] = (), add: Sequence[str] | Note = (), trust: bool = False
-    ) -> None:
-        """Take `out` and bring in `add`. A `Note` brings its titles and comments along."""
-        self.out, self.screened = out, not trust
-        self.returning = add if isinstance(add, Note) else Note(list(add), [])
-        self.verb = "promote" if isinstance(add, Note) else "archive"
-        self.done = f"{self.verb}d"
-
-    def propose(self, comparison: Comparison) -> Proposal:
-        old = tuple(entry for entry in comparison.hermes if entry in self.out)
-        new = tuple(entry for entry in self.returning.entries if entry not in comparison.hermes)
-        entries = [entry for entry in comparison.hermes if entry not in self.out]
-        position = comparison.hermes.index(old[0]) if old else len(entries)
-        entries[position:position] = new
-        # As one change, it is held whole. Removals alone are never held.
-        return Proposal(entries, [Change(old, new)] if new else [Change((e,), ()) for e in old])
-
-
 class Patch(Request):
     """Make exactly these changes, such as those that another machine has made."""
 
@@ -2653,10 +2629,13 @@ class Patch(Request):
         self.done = Source(source).by_whom
         self.verb = f"take {self.done}"
 
+    def changes_to(self, entries: list[str]) -> list[Change]:
+        """Return the changes that still fit Hermes's entries. The rest are skipped."""
+        hermes = set(entries)
+        return [c for c in self.changes if hermes.issuperset(c.old) and hermes.isdisjoint(c.new)]
+
     def propose(self, comparison: Comparison) -> Proposal:
-        """Apply the changes that still fit Hermes's entries, and skip the rest."""
-        hermes = set(comparison.hermes)
-        changes = [c for c in self.changes if hermes.issuperset(c.old) and hermes.isdisjoint(c.new)]
+        changes = self.changes_to(comparison.hermes)
         becomes = {old: change.new for change in changes for old in change.old}
         entries = [new for entry in comparison.hermes for new in becomes.get(entry, [entry])]
         entries += [new for change in changes for new in change.new]
@@ -9932,7 +9911,7 @@ class Undoing:
         texts = {(file.store, file.text) for file in present}
         yield from (file for file in record.unarchived if (file.store, file.text) not in texts)
         promotions = (made for made in record.stores if not made.hermes.went)
-        for made in promotions if record.source == Move.source else ():
+        for made in promotions if record.source == "archive" else ():
             files = [file for file in (*present, *record.unarchived) if file.store is made.store]
             for entry in sorted(made.hermes.came.difference(*(f.note.entries for f in files))):
                 yield ArchiveFile.new(self.place, made.store, entry, {})

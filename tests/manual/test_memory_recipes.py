@@ -1,12 +1,14 @@
 """The recipes for editing, making room and privacy run as typed."""
 
+import json
 import sys
 
 import pytest
 from support.chats import chatting
 from support.depth import slow
 from support.manual import follow
-from support.programs import needs, shell
+from support.programs import needs, script, shell
+from support.tidy import archive
 from support.world import FOUR, snapshot
 
 pytestmark = slow
@@ -42,7 +44,11 @@ def test_a_full_memory(user):
     user.set_limits(USER=user.used())
     with chatting(user) as chat:
         chat.turn("Keeps bees")
-    assert "finished work" in follow(page, "Making room")
+    script(
+        user.root / "bin/llm", f"cat > ~/prompt; echo '{json.dumps({'changes': [archive(done)]})}'"
+    )
+    assert "with 1 refused fact in" in follow(page, "Making room")
+    assert "finished work" in follow(page, "Making room without a model")
     assert done not in user.memory()
     assert "gave it up" in follow(page, "Choosing for yourself")
     assert set(user.memory()) == {*FOUR[:3], "Has a cat and plays chess"}
