@@ -12,6 +12,7 @@ Each section uses only those above it. The first four touch no file.
     Answers               What a model is asked for `tidy`, and the format of its answer
     Hindsight             A profile's long-term store
     Skills                The skill that entries move into
+    Histories             Every entry that a store has or had
     archive and promote
     search and list
     suggest
@@ -136,7 +137,8 @@ FILLER = any_of("""
 """)
 NEGATION = any_of("""
     not no never [a-z]+n't cannot without dislikes? hates? avoids? stopped quit used_to formerly
-    tidak tak bukan belum jangan tanpa benci dulu 不 没 未 别 讨厌 以前
+    tidak tak bukan belum jangan tanpa benci dulu 不 没 未(?!来) 讨厌 以前
+    (?<![特分区类级识个告性])别(?![人的名])
 """)
 OTHER_PEOPLE = any_of("""
     wife husband partner spouse sons? daughters? kids? child(ren)? mother father mum mom dad
@@ -485,14 +487,20 @@ MARK = r"⟦[^⟦⟧]*⟧"
 # A run that may be a path, an address or a code. A folder's or a file's name may be in any script.
 RUN = r"(?:[A-Za-z\d_~@.:/\\+=?&%#*-]|(?<=[~a-z]/)[^\W\x00-\x7f]+(?=/|\.[a-z]))+"
 PATH = r"""(?x)
-    ^(~|\.{1,2})? /[a-z._] | ^~/ | \\ | ^[a-z\d._-]+ / (.*(/|\.[a-z]+))? $
+    ^(~|\.{1,2})? /[a-z._] | ^~/ | \\ | ^[a-z\d._-]{2,} / (.*(/|\.[a-z]+))? $
+    | ^\d+/\d+/\d+$  # Nobody can tell the day from the month.
     | ^[\w.-]+ \.([a-z]{2,}|\d+\.\d+) (:\d+)? /  # After a host
 """
 CODE = r"""(?x)
-    \w?@\w | ^--?[A-Za-z] | [^\W_]_[^\W_] | \w\w\.[a-z]{2} | ^\.[a-z]{2} | [A-Za-z]\d
-    | ^(?!\d{4}-\d\d?-\d\d?\b) \d+ ([.-]) \d+ \1 \d+ (?<!\D\d{4})$  # But no date.
+    @[A-Za-z] | \w@\w | ^--?[A-Za-z] | [^\W_]_[^\W_] | \w\w\.[a-z]{2} | ^\.[a-z]{2}
+    | (?!^v)[A-Za-z]\d | ^(?!\d{4}-\d\d?-\d\d?\b) \d+ ([.-]) \d+ \1 \d+
 """
 NUMBER = r"\d+(?:[.,:]\d+)*"
+MEASURE = rf"""(?x)
+    (?P<sign> (?<![\d\-a-z])- | (?<=utc|gmt)[-+] | [<>≤≥$€£¥][ ]? )? (?P<number> {NUMBER} )
+    (?: [ -]? (?P<unit> [ap]m | [kmgt]b? | [mk]g | ml | [dhswy] | sec | min | hour | day | week
+                      | month | year ) (?:s|utes?|onds?)? \b )?
+"""
 NUMBER_WORDS = {
     word: str(value)
     for words in (
@@ -506,17 +514,17 @@ NUMBER_WORDS = {
 }
 NUMBER_WORD = any_of(" ".join(NUMBER_WORDS))
 DENIAL = "|".join([
+    NEGATION,
     any_of("""
-        not no never none nothing nobody neither nor [a-z]+n't cannot without w/o dislikes? hates?
-        avoid* except forbidden prohibited refuses? [a-z]+-free non(?=-)
-        tidak tak tdk nggak gak bukan belum blm jangan jgn tanpa benci dilarang hindari kecuali
-        不 没 未(?!来) 勿 禁 无 忌 讨厌 避免 (?<![特分区类级识个告性])别(?![人的名])
+        none nothing nobody neither nor w/o avoid* except forbidden prohibited refuses? [a-z]+-free
+        tdk nggak gak blm jgn dilarang hindari kecuali 勿 禁 无 忌 避免
     """),
     # For other languages, this is the only word list.
     r"\b(?:nicht|kein\w*|nie|niemals|ohne|pas|jamais|sans|nunca|nao|sin|sem|non|niet|nooit|geen)\b",
     r"\b(?:не|нет|никогда|без|нельзя)\b",
 ])  # fmt: skip
-DENIAL_END = ":|" + any_of("and but because so dan tapi karena")
+DENIAL_END = "[:(]|" + any_of("and but because so dan tapi karena")
+LIST_WORD = any_of("and or dan atau 和 或 、")
 PROPER_NAME = rf"(?:(?<=[\w,] )|(?<=[({UNSPACED}]))[A-Z][^\W\d_{UNSPACED}]+"
 # Words that a terse note does without, beside the `FILLER`.
 TALK = any_of("""
@@ -529,8 +537,8 @@ TALK = any_of("""
     需要 注意 方面 他 她 我 也 都 会 要 说 过 这 个 就 有 请
 """)
 LOST_RUN, NEW_RUN = 4, 3  # So many telling words in a row may be a fact, or an instruction.
-# These turn a fact into another, so none may be new.
-QUALIFIER = any_of("always only before after until unless selalu hanya sebelum setelah")
+# With or without one of these, a fact is another fact.
+QUALIFIER = OTHER_PEOPLE + "|" + any_of("only before until unless http hanya sebelum")
 
 
 def plain_number(number: str) -> str:
@@ -550,7 +558,7 @@ def without_step_numbers(text: str) -> str:
 
 def codes_in(text: str) -> Iterator[str]:
     """Yield the marks, paths, addresses and codes, which mean nothing unless they are exact."""
-    yield from re.findall(MARK, text)
+    yield from re.findall(MARK, text) + re.findall(r"(?<![`\w])`([^`\n]+)`", text)
     for found in re.findall(RUN, re.sub(rf"{MARK}|https?://|\*\*", " ", text)):
         run = found.rstrip(".:?*-").lstrip(":")
         if re.search(PATH, run):
@@ -579,15 +587,16 @@ class Literals:
 
     def values(self) -> set[str]:
         """Return every number that the text can be said to have: in a code, a word or a date."""
-        numbers = re.findall(NUMBER, self.folded) + re.findall(r"\d+", self.folded)
+        numbers = re.findall(NUMBER, f"{self.folded} {self.folded.replace(':', ' ')}")
         numbers += map(NUMBER_WORDS.__getitem__, re.findall(NUMBER_WORD, self.folded))
         numbers += (str(month) for (_, month, _), _ in self.dates)
         return set(map(plain_number, numbers))
 
     def has_code(self, code: str) -> bool:
-        whole = rf"(?<![A-Za-z\d]){re.escape(code)}(?![._-]?[A-Za-z\d])"
+        whole = rf"(?<![A-Za-z\d])(?<![A-Za-z\d][._-]){re.escape(code)}(?![._/-]?[A-Za-z\d])"
+        is_host = re.fullmatch(r"[\w.@-]+\.[a-z]+", code)
         joined = re.sub(r"(?<=[A-Za-z]) (?=\d)", "", self.text)  # Rp 500 is Rp500.
-        return bool(re.search(whole, self.text) or re.search(whole, joined))
+        return bool(re.search(whole, f"{self.text}\n{joined}", re.IGNORECASE if is_host else 0))
 
     def has_date(self, day: tuple[int, int, int], written: str) -> bool:
         size = 2 if day[2] == 31 and "31" not in written else 3  # It may name only a month.
@@ -634,19 +643,54 @@ class Vocabulary:
         return "-" * per_word * run in found or (is_mostly_gone and not re.search(NUMBER, clause))
 
 
-def denials_lacking(text: str, other: str) -> Iterator[str]:
-    """Yield the clauses that deny something which the other text does not deny."""
-    denying = (part for part in clauses(other) if re.search(DENIAL, plain(part)))
-    denied, mentioned = Vocabulary(" ".join(denying)), Vocabulary(other)
-    has_fewer = len(re.findall(DENIAL, plain(other))) < len(re.findall(DENIAL, plain(text)))
+def denials(text: str) -> Iterator[tuple[str, str, list[str]]]:
+    """Yield for each negation its clause, its part of that, and the first words that it denies."""
     for clause in clauses(text):
-        folded = plain(clause)
-        for found in re.finditer(DENIAL, folded):
-            after = re.split(DENIAL_END, folded[found.end() :])[0]
-            words = telling_words(after)[:3] or telling_words(folded[: found.start()])[-3:]
-            kept = [word in denied for word in words if word in mentioned]
-            if (has_fewer and not all(kept or [False])) or (kept and not any(kept)):
-                yield clause
+        for part in re.split(DENIAL_END, plain(clause)):
+            for found in re.finditer(DENIAL, part):
+                after, before = part[found.end() :], part[: found.start()]
+                yield clause, part, telling_words(after)[:3] or telling_words(before)[-3:]
+
+
+def denials_lacking(text: str, other: str) -> Iterator[str]:
+    """Yield the clauses that deny something which the other text does not deny.
+
+    Words move in any rewording. So if one of them is still denied, it takes a second sign: the
+    other text has fewer negations, or denies that word together with one that this does not.
+    """
+    own, others = list(denials(text)), list(denials(other))
+    has, mentioned = Vocabulary(text), Vocabulary(other)
+    denies, denied = (Vocabulary(" ".join(part for _, part, _ in side)) for side in (own, others))
+    turned = [words for _, _, words in others if any(w in has and w not in denies for w in words)]
+    for clause, _, words in own:
+        kept = [word in denied for word in words if word in mentioned]
+        is_suspect = len(others) < len(own) or any(set(words) & set(each) for each in turned)
+        is_whole, is_reversed = kept and all(kept), kept and not any(kept)
+        if is_reversed or (is_suspect and not is_whole):
+            yield clause
+
+
+def qualifiers_lacking(text: str, other: str) -> list[str]:
+    """Return the words such as "only" or "wife" that another text lacks."""
+    own, others = (
+        {Wording.tokens(found[0]): found[0] for found in re.finditer(QUALIFIER, plain(each))}
+        for each in (text, other)
+    )
+    return [word for stem, word in own.items() if stem not in others]
+
+
+def measures_lost(old: str, new: str) -> Iterator[str]:
+    """Yield the numbers that have lost their sign, currency or unit, or have got another."""
+    had, has = (list(re.finditer(MEASURE, literals_of(text).folded)) for text in (old, new))
+    for measure in had:
+        same = [
+            each for each in has if plain_number(each["number"]) == plain_number(measure["number"])
+        ]
+        sign, unit = ((measure[part] or "").strip() for part in ("sign", "unit"))
+        keeps_sign = not sign or any((each["sign"] or "").strip() == sign for each in same)
+        keeps_unit = not unit or any(unit.startswith(each["unit"] or "?") for each in same)
+        if same and not (keeps_sign and keeps_unit):
+            yield measure[0]
 
 
 def lacking(text: str, other: str, run: int, usual: Collection[str] = ()) -> list[str]:
@@ -665,20 +709,24 @@ def lacking(text: str, other: str, run: int, usual: Collection[str] = ()) -> lis
     ]
     body = clauses(re.sub(r"(?m)^#+ .{1,30}$", "", text))  # Headings only sort what is there.
     parts = [*denials_lacking(text, other), *(c for c in body if vocabulary.lacks(c, run))]
-    return unique([*parts, *(name for name in names if not any(name in part for part in parts))])
+    words = [*names, *qualifiers_lacking(text, other)]
+    return unique([*parts, *(word for word in words if not any(word in part for part in parts))])
 
 
 def rewording_doubts(entries: Sequence[str], text: str, usual: Collection[str]) -> Iterator[str]:
     """Yield what a new wording may lose, and what it may have made up."""
     old = "\n".join(entries)
-    if lost := [
-        *literals_of(old).lacking_in(literals_of(text)),
-        *lacking(old, text, LOST_RUN, usual),
-    ]:
-        yield f"it loses {quoting(unique(lost))}"
+    literals = [*literals_of(old).lacking_in(literals_of(text)), *measures_lost(old, text)]
+    vocabulary = Vocabulary(text)
+    about_health = (
+        clause for clause in clauses(old) if re.search(HEALTH_AND_SAFETY, plain(clause))
+    )
+    listed = (item for clause in about_health for item in re.split(LIST_WORD, clause))
+    weakened = [item.strip() for item in listed if vocabulary.lacks(item, LOST_RUN)]
+    if lost := unique([*literals, *lacking(old, text, LOST_RUN, usual), *weakened]):
+        yield f"it loses {quoting(lost)}"
     run = 1 if re.search(HEALTH_AND_SAFETY, plain(old)) else NEW_RUN
-    qualifiers = set(re.findall(QUALIFIER, plain(text))) - set(re.findall(QUALIFIER, plain(old)))
-    if added := [*lacking(text, old, run, usual), *sorted(qualifiers)]:
+    if added := lacking(text, old, run, usual):
         yield f"it adds {quoting(added)}"
 
 
@@ -686,7 +734,7 @@ def move_doubts(entry: str, is_about_owner: bool, to_skill: bool) -> Iterator[st
     """Yield why an entry may be needed in every conversation. USER's get a closer look."""
     text, who, health = plain(entry), IDENTITY, HEALTH_AND_SAFETY
     if is_about_owner and not evidence_in(entry, date.today()):
-        who, health = f"{who}|{WHO}", f"{health}|{BODY_OR_HARM}"
+        who, health = f"{who}|{WHO}|{OTHER_PEOPLE}", f"{health}|{BODY_OR_HARM}"
     opening = plain(re.split(CLAUSE_END, entry)[0])  # A later rule may be part of a procedure.
     subjects = {
         "who you are": re.search(who, text),
@@ -740,8 +788,9 @@ Rules for a new text:
 - Copy every number, date, name, path, address, command, code and mark exactly. A mark such as \
 ⟦credential-0a1b2c3d⟧ stands for a secret. One that is new or altered gets the change refused, and \
 one that is missing gets it set aside.
+- Keep who or what each fact is about, so that it cannot be read as being about another.
 - Keep each negation ("never", "no", "without") in the same clause as each thing that it denies. \
-Keep words such as "always", "only", "usually" and "before".
+Keep words such as "always", "only", "usually", "before" and "after".
 - It has to be shorter than the entries that it replaces.
 
 An entry may be in one change only. Leave out any entry that has "leave". Merge an entry that has \
@@ -765,6 +814,7 @@ each item has one of these forms:
 {{"entries": ["ID"], "skill": "deploy-site", "description": "Deploy the web site"}}
 """
 ANSWER_SIZE, ANSWER_CHANGES = 2**20, 1000  # The most bytes, and the most changes.
+CHANGES_KEY = r'"changes"\s*:\s*(?=\[(?!\s*[.…]))'  # Prose may speak of "changes": [...].
 THINKING = r"(?s)\A\s*<(think|thinking|thought|reasoning)>.*?(</\1>|\Z)"
 
 
@@ -810,8 +860,8 @@ def changes_in_answer(data: bytes, source: str) -> list[Any]:
     if not (text := decode(data, source)).strip():
         raise unusable("is empty", "Check that the model's command works by itself.")
     text = re.sub(THINKING, "", text)
-    if not (starts := [found.end() for found in re.finditer(r'"changes"\s*:\s*(?=\[)', text)]):
-        raise unusable(f'has no JSON list of "changes" (it says "{excerpt(text, 60)}")')
+    if not (starts := [found.end() for found in re.finditer(CHANGES_KEY, text)]):
+        raise unusable('has no JSON list of "changes"')
     items, end = list[Any](), 0
     with suppress(*MALFORMED):
         items, end = json.JSONDecoder(strict=False).raw_decode(text, starts[-1])
@@ -1103,8 +1153,66 @@ class TargetSkill:
 
 
 # ==================================================================================================
+# Histories
+# ==================================================================================================
+
+
+class Step(NamedTuple):
+    """One change in an entry's life."""
+
+    change: Change
+    source: Source = Source()
+    time: str = ""  # Neither this nor the commit is known of a change that git does not have.
+    commit: str = ""
+
+
+class EntryHistory:
+    """Every entry that one store has or had, and the changes that made them."""
+
+    def __init__(self, place: Place, store: Store) -> None:
+        self.place, self.store, comparison = place, store, place.stores.compare(store)
+        events = place.history([store]).events() if place.vault.find_repo() else ()
+        self.steps = [
+            Step(event.change, event.source, timestamp(event.version.seconds), event.version.commit)
+            for event in events
+        ][::-1]
+        committed = {step.change for step in self.steps}
+        for source, changes in (("vault", comparison.waiting), ("agent", comparison.unsynced)):
+            self.steps += [Step(each, Source(source)) for each in changes if each not in committed]
+        self.present, self.waiting = {*comparison.hermes, *comparison.merged}, comparison.waiting
+        self.states = {text: "gone" for step in self.steps for text in step.change.new}
+        has_vault = place.vault_dir.is_dir()
+        self.archive = ArchiveFile.all_in(place, [store], Report()) if has_vault else []
+        for archived in self.archive:
+            reason = f" ({archived.reason})" if archived.reason else ""
+            self.states[archived.text] = f"in the archive{reason}"
+        self.states.update(dict.fromkeys(comparison.merged, "waiting in the note"))
+        self.states.update(dict.fromkeys(comparison.hermes, "in memory"))
+
+    def last_wording(self, entry: str) -> str:
+        for old, new in (step.change for step in self.steps):
+            if entry in old and new and entry not in self.present:
+                entry = max(new, key=lambda text: len(wording(text).words & wording(entry).words))
+        return entry
+
+    def steps_to(self, entry: str) -> list[Step]:
+        """Return an entry's own changes and those of its earlier wordings, the oldest first."""
+        wordings, steps = {entry}, []
+        for step in reversed(self.steps):
+            if wordings.intersection(step.change.new):
+                wordings.update(step.change.old)
+            if wordings.intersection(step.change.old + step.change.new):
+                steps.append(step)
+        written = {text for step in steps for text in step.change.new}
+        return [*(Step(Change((), (text,))) for text in sorted(wordings - written)), *steps[::-1]]
+
+
+# ==================================================================================================
 # archive and promote
 # ==================================================================================================
+
+
+REPLACED = "replaced by an edit that had been refused"
 
 
 class Move(Patch):
@@ -1143,6 +1251,11 @@ class ArchiveOptions(NamedTuple):
         if usual.lower() not in ("", "vault", "hindsight"):
             raise SyncError("HERMES_ARCHIVE_TO", f"is {usual}", "Set it to hindsight or vault.")
         return usual.lower() == "hindsight"
+
+
+def archive_details(reason: str, skill: str, hindsight: Hindsight | None) -> dict[str, str]:
+    details = {"reason": reason, "skill": skill, "hindsight": hindsight.bank if hindsight else ""}
+    return {name: value for name, value in details.items() if value}
 
 
 class Archiving:
@@ -1212,10 +1325,8 @@ class Archiving:
             raise SyncError("--pipe", cause, "Mend the command, then run again.")
 
     def details(self, entry: str) -> dict[str, str]:
-        bank = self.hindsight.bank if self.hindsight else ""
         reason = self.place.profile.masks.redact(self.reasons[entry])
-        details = {"reason": reason, "skill": self.options.to_skill, "hindsight": bank}
-        return {name: value for name, value in details.items() if value}
+        return archive_details(reason, self.options.to_skill, self.hindsight)
 
     def move(self, change: Transaction) -> None:
         """Write the archive's files and the skill, and only then take the entries out of memory."""
@@ -1314,10 +1425,30 @@ def find_archived(place: Place, store: Store, selector: str) -> ArchiveFile:
     raise SyncError(place.archive_dir, cause, remedy)
 
 
-def replaced_by(archived: ArchiveFile, comparison: Comparison) -> list[str]:
-    """Return the entry of which an archived text is a refused edit, if Hermes still has it."""
+def edited_by(archived: ArchiveFile, entries: Iterable[str]) -> list[str]:
+    """Return the one of these entries of which an archived text is a refused edit, if any."""
     key, masks = archived.details.get("replaces"), archived.place.profile.masks
-    return [entry for entry in comparison.hermes if key and key in ids_of(entry, masks)][:1]
+    return [entry for entry in entries if key and key in ids_of(entry, masks)][:1]
+
+
+def promotion(archived: ArchiveFile, comparison: Comparison, trust: bool) -> Move:
+    """Return the move that brings an archived text in.
+
+    A refused edit replaces its entry, or that entry's last wording, and inherits its #local.
+    """
+    note, out = archived.note, []
+    if "replaces" in archived.details:
+        history = EntryHistory(archived.place, archived.store)
+        out = edited_by(archived, history.states)
+        for old, new in (step.change for step in history.steps):
+            if list(old) == out and len(new) == 1 and old[0] not in comparison.hermes:
+                out = list(new)
+        if edited_by(archived, comparison.local):
+            note = note._replace(
+                blocks=[b._replace(title=f"{b.title} #local") for b in note.blocks]
+            )
+    out = [entry for entry in out if entry in comparison.hermes and entry not in note.entries]
+    return Move(out, note, trust, "promote")
 
 
 def room_command(archived: ArchiveFile, limit: int) -> str:
@@ -1336,8 +1467,10 @@ def promote_command(options: argparse.Namespace) -> Report:
         if_held = f"It stays in the archive. If it needs room: {make_room}"
         if not archived.machine:
             change.commit_before_removal(archived)
-        replaced = replaced_by(archived, change.comparison(store))
-        plan = change.apply(store, Move(replaced, archived.note, options.trust, "promote"), if_held)
+        move = promotion(archived, change.comparison(store), options.trust)
+        plan = change.apply(store, move, if_held)
+        if move.out and not plan.verdict.held:
+            change.archive(store, dict.fromkeys(move.out, {"reason": REPLACED}))
         if not (archived.machine or plan.verdict.held):
             change.remove_from_archive(archived)
     if archived.machine:
@@ -1736,56 +1869,6 @@ def masked_excerpt(text: str, masks: Masks) -> str:
 NO_ENTRY = "is in no entry, present or past"
 
 
-class Step(NamedTuple):
-    """One change in an entry's life."""
-
-    change: Change
-    source: Source = Source()
-    time: str = ""  # Neither this nor the commit is known of a change that git does not have.
-    commit: str = ""
-
-
-class EntryHistory:
-    """Every entry that one store has or had, and the changes that made them."""
-
-    def __init__(self, place: Place, store: Store) -> None:
-        self.place, self.store, comparison = place, store, place.stores.compare(store)
-        events = place.history([store]).events() if place.vault.find_repo() else ()
-        self.steps = [
-            Step(event.change, event.source, timestamp(event.version.seconds), event.version.commit)
-            for event in events
-        ][::-1]
-        committed = {step.change for step in self.steps}
-        for source, changes in (("vault", comparison.waiting), ("agent", comparison.unsynced)):
-            self.steps += [Step(each, Source(source)) for each in changes if each not in committed]
-        self.present, self.waiting = {*comparison.hermes, *comparison.merged}, comparison.waiting
-        self.states = {text: "gone" for step in self.steps for text in step.change.new}
-        has_vault = place.vault_dir.is_dir()
-        self.archive = ArchiveFile.all_in(place, [store], Report()) if has_vault else []
-        for archived in self.archive:
-            reason = f" ({archived.reason})" if archived.reason else ""
-            self.states[archived.text] = f"in the archive{reason}"
-        self.states.update(dict.fromkeys(comparison.merged, "waiting in the note"))
-        self.states.update(dict.fromkeys(comparison.hermes, "in memory"))
-
-    def last_wording(self, entry: str) -> str:
-        for old, new in (step.change for step in self.steps):
-            if entry in old and new and entry not in self.present:
-                entry = max(new, key=lambda text: len(wording(text).words & wording(entry).words))
-        return entry
-
-    def steps_to(self, entry: str) -> list[Step]:
-        """Return an entry's own changes and those of its earlier wordings, the oldest first."""
-        wordings, steps = {entry}, []
-        for step in reversed(self.steps):
-            if wordings.intersection(step.change.new):
-                wordings.update(step.change.old)
-            if wordings.intersection(step.change.old + step.change.new):
-                steps.append(step)
-        written = {text for step in steps for text in step.change.new}
-        return [*(Step(Change((), (text,))) for text in sorted(wordings - written)), *steps[::-1]]
-
-
 def find_entry(everywhere: list[EntryHistory], selector: str) -> str:
     """Return the last wording of the entry that is meant. A present one beats those of the past."""
     texts = set(matching([text for history in everywhere for text in history.states], selector))
@@ -1963,6 +2046,13 @@ def rescue_file(profile: Profile) -> RecordFile:
     return RecordFile(profile.state_dir / "rescue.json")
 
 
+def never_rescue(profile: Profile, store: Store, texts: Iterable[str]) -> None:
+    """Record that these texts need no rescue. Call it under the run lock."""
+    file, keys = rescue_file(profile), (Fact(0, "", store.name, t, True).key for t in texts)
+    record = file.get(RescueRecord)
+    file.save(record._replace(rescued=unique([*record.rescued, *keys])))
+
+
 def whole_texts(call: Call, named: Mapping[str, str]) -> Iterator[tuple[str, str]]:
     """Yield each entry that a call would write, with the one that it would replace, or "".
 
@@ -2057,6 +2147,7 @@ class Rescue:
         self.record = rescue_file(self.profile).get(RescueRecord)
         self.reached = self.record  # With how far the database has been read.
         self.facts: list[Fact] = []  # Those that are now in the archive.
+        self.ever_held = cache(self.read_ever_held)
         self.is_done = False
 
     def run(self, dry_run: bool) -> None:
@@ -2071,11 +2162,11 @@ class Rescue:
         facts = self.record.heard_facts()
         with self.report.guard(), Database.open(self.profile) as database:
             attempts = self.new_attempts(database) if database else ()
-            facts += list(facts_in(attempts, cache(self.ever_held)))
+            facts += list(facts_in(attempts, self.ever_held))
         facts = [fact for fact in last_tries(facts) if fact.key not in self.record.rescued]
         return [fact for store in MEMORIES for fact in self.missing(store, facts)]
 
-    def ever_held(self, store: Store) -> list[str]:
+    def read_ever_held(self, store: Store) -> list[str]:
         """Return a store's entries, and then those that it has had, the latest first."""
         past: list[str] = []
         with suppress(SyncError):  # A damaged note must not stop the rescue.
@@ -2126,10 +2217,9 @@ class Rescue:
         moment = datetime.fromtimestamp(fact.seconds).astimezone()
         details = {"reason": REFUSED, "refused": moment.isoformat(timespec="milliseconds")}
         if fact.replaces:
-            masks, entries = self.profile.masks, entries_now(self.profile, store)
-            masks.learn(entries)
-            edited = (entry for entry in entries if entry_id(entry) == fact.replaces)
-            details["replaces"] = next(map(entry_id, map(masks.mask, edited)), "an earlier entry")
+            edited = [entry for entry in self.ever_held(store) if entry_id(entry) == fact.replaces]
+            self.profile.masks.learn(edited)
+            details["replaces"] = entry_id(self.profile.masks.mask(edited[0])) if edited else "?"
         return details
 
     def remember(self, defer_alerts: bool) -> None:
@@ -2212,6 +2302,11 @@ class TidyChange(NamedTuple):
     file: ArchiveFile | None = None  # The refused fact's.
 
     @property
+    def parts(self) -> list[Change]:
+        """Return it as the history counts it, where each removal is a change of its own."""
+        return [self.change] if self.change.new else [Change((e,), ()) for e in self.change.old]
+
+    @property
     def growth(self) -> int:
         old, new = (self.store.size(["", *side]) for side in self.change)
         return new - old
@@ -2220,7 +2315,7 @@ class TidyChange(NamedTuple):
     def reason(self) -> str:
         """Return why its old entries are in the archive."""
         if self.file:
-            return "replaced by an edit that had been refused"
+            return REPLACED
         return self.wish.archive or f"{'moved' if self.wish.skill else 'reworded'} by tidy"
 
 
@@ -2233,18 +2328,19 @@ class StoreView:
     """One store as `tidy` sees it: its entries by their ids, and the refused facts that wait."""
 
     def __init__(
-        self, place: Place, comparison: Comparison, archive: Iterable[ArchiveFile], target: float
+        self, place: Place, comparison: Comparison, files: Iterable[ArchiveFile], target: float
     ) -> None:
         self.place, self.comparison, self.store = place, comparison, comparison.store
         self.masks, self.label = prompt_masks(place.profile), place.label(self.store)
         self.allowed = int(comparison.limit * target / 100)
-        refused = [file for file in archive if file.store is self.store and file.reason == REFUSED]
+        refused = [file for file in files if file.store is self.store]
         self.masks.learn([*comparison.hermes, *(file.text for file in refused)])
         self.by_id = {key: e for e in comparison.hermes for key in ids_of(e, self.masks)}
         self.fixed = self.entries_to_leave()
         self.local = comparison.local | self.unshared()
         refused.sort(key=lambda file: file.details.get("refused", file.time), reverse=True)
-        self.facts = list(self.returns(refused))
+        self.refused_count = len({file.text for file in refused}.difference(comparison.hermes))
+        self.facts = list(self.returns(refused))  # Those that may come in.
 
     def id(self, text: str) -> str:
         return entry_id(self.masks.mask(text))
@@ -2265,13 +2361,18 @@ class StoreView:
         """Yield the changes that bring in refused facts, less any that memory has overtaken."""
         present = [*self.comparison.hermes]
         for file in refused:
-            old = replaced_by(file, self.comparison)
+            old = edited_by(file, self.comparison.hermes)
             is_stale = "replaces" in file.details and (not old or old[0] in self.fixed)
             others = (wording(entry) for entry in present if entry not in old)
-            is_known = any(other.contains(wording(file.text)) for other in others)
+            own = wording(file.text)
+            is_known = any(other.contains(own) or other.contradicts(own) for other in others)
             if not (is_stale or is_known) and set(file.note.entries).isdisjoint(present):
                 present += file.note.entries
                 yield TidyChange(self.store, Change((*old,), (*file.note.entries,)), file=file)
+
+    def keep_facts(self, may_come: Callable[[Sequence[str]], bool]) -> None:
+        """Drop the refused facts whose entries may not come in."""
+        self.facts = [fact for fact in self.facts if may_come(fact.change.new)]
 
     def size_after(self, changes: Iterable[TidyChange]) -> int:
         growth = sum(each.growth for each in changes if each.store is self.store)
@@ -2280,12 +2381,12 @@ class StoreView:
     def percent_after(self, changes: Iterable[TidyChange]) -> int:
         return 100 * self.size_after(changes) // self.comparison.limit
 
-    def fitting(self, changes: Sequence[TidyChange], room: int | None = None) -> list[TidyChange]:
+    def fitting(self, changes: Sequence[TidyChange]) -> list[TidyChange]:
         """Return the refused facts that fit below the target after these changes, newest first.
 
         An edit stays out if another change has its entry.
         """
-        room = self.allowed - self.size_after(changes) if room is None else room
+        room = self.allowed - self.size_after(changes)
         taken, found = {old for c in changes if c.store is self.store for old in c.change.old}, []
         for fact in self.facts:
             if fact.growth <= room and taken.isdisjoint(fact.change.old):
@@ -2296,8 +2397,17 @@ class StoreView:
 
     @cached_property
     def expected_facts(self) -> list[TidyChange]:
-        """Return the refused facts that the model is to make room for, a quarter of the limit."""
-        return self.fitting([], self.comparison.limit // 4)
+        """Return the refused facts to make room for: the newest, up to a quarter of the limit."""
+        room, found = self.comparison.limit // 4, []
+        for fact in self.facts:
+            if (size := self.store.size(fact.change.new)) <= room:
+                room -= size
+                found.append(fact)
+        return found
+
+    @property
+    def to_be_replaced(self) -> set[str]:
+        return {old for fact in self.expected_facts for old in fact.change.old}
 
     @cached_property
     def usual_words(self) -> set[str]:
@@ -2308,8 +2418,9 @@ class StoreView:
     def data(self) -> Iterator[dict[str, object]]:
         """Yield what the model gets to see of the store."""
         name, mask = self.store.name, self.masks.mask
-        edited = (old for fact in self.expected_facts for old in fact.change.old)
-        leave = dict.fromkeys(edited, "is to be replaced by a waiting fact") | self.fixed
+        leave = (
+            dict.fromkeys(self.to_be_replaced, "is to be replaced by a waiting fact") | self.fixed
+        )
         for entry in self.comparison.hermes:
             row = {"store": name, "id": self.id(entry), "length": len(entry), "text": mask(entry)}
             flags = {"leave": leave.get(entry), "local": entry in self.local}
@@ -2352,7 +2463,7 @@ class Check:
         self.views, self.report, self.place = views, report, views[0].place
         self.masks = views[0].masks
         self.usable: dict[int, TidyChange] = {}  # Both by the number of the item in the answer.
-        self.refused: dict[int, str] = {}
+        self.refusals: dict[int, str] = {}
         self.findings: dict[str, list[str]] = {}  # What screening says of each text.
 
     def run(self, items: Mapping[int, Any]) -> Check:
@@ -2372,7 +2483,7 @@ class Check:
             yield
         except (Refusal, SyncError) as error:
             why = f'"{error.subject}" {error.cause}' if isinstance(error, SyncError) else str(error)
-            self.refused[number] = self.masks.redact(why)
+            self.refusals[number] = self.masks.redact(why)
 
     def screen(self, wishes: Collection[Wish]) -> None:
         """Screen all texts at once, as Hermes's scanner is slow to start."""
@@ -2386,7 +2497,7 @@ class Check:
         texts += sorted(in_skill)
         self.findings = screen(self.place, views[0].store, texts, self.report, in_skill)
         for view in views:
-            view.facts = [f for f in view.facts if not any(map(self.findings.get, f.change.new))]
+            view.keep_facts(lambda entries: not any(map(self.findings.get, entries)))
 
     def require_screened(self, *texts: str) -> None:
         if reasons := unique(reason for text in texts for reason in self.findings[text]):
@@ -2409,7 +2520,8 @@ class Check:
                 return view
         unknown = [key for key in ids if not any(key in view.by_id for view in self.views)]
         if unknown:
-            raise Refusal(f"no entry has the id {quoting(unknown)} now")
+            stores = " or ".join(view.label for view in self.views)
+            raise Refusal(f"no entry has the id {quoting(unknown)} in {stores} now")
         raise Refusal("its entries are in different stores")
 
     def named(self, view: StoreView) -> set[str]:
@@ -2428,6 +2540,11 @@ class Check:
             raise Refusal("another entry has that very text")
         if len({entry in view.local for entry in old}) > 1:
             raise Refusal("it merges an entry that stays on this machine with one that does not")
+        had, local = Vocabulary("\n".join(old)), wording("\n".join(view.local)).words
+        if old[0] not in view.local and any(
+            w in local and w not in had for w in telling_words(text)
+        ):
+            raise Refusal("it has words of an entry that stays on this machine")
         self.require_known(wish.text, map(self.masks.mask, old))
         self.require_screened(text)
         change = Change(tuple(e for e in old if e != text), () if text in old else (text,))
@@ -2442,6 +2559,8 @@ class Check:
 
     def move(self, view: StoreView, old: list[str], wish: Wish) -> TidyChange:
         self.require_screened(self.masks.reveal(wish.archive))
+        if self.masks.redact(wish.skill) != wish.skill:
+            raise Refusal("it would show a credential")
         if wish.skill:
             skill = TargetSkill(self.skill_files, wish.skill, wish.description, old)
             self.require_screened(*old, self.masks.reveal(wish.description))
@@ -2459,6 +2578,8 @@ class Check:
         [view], wish = (v for v in self.views if v.store is usable.store), usable.wish
         old = unique(view.by_id[key] for key in wish.entries)
         shown, is_about_owner = list(map(self.masks.mask, old)), view.store.name == "USER"
+        if view.to_be_replaced.intersection(old):
+            yield "it keeps out a refused edit of the same entry"
         if wish.text:
             yield from rewording_doubts(shown, wish.text, view.usual_words)
             if any(map(self.findings.get, old)):
@@ -2479,7 +2600,7 @@ class Check:
 PROPOSAL_LIFE = 7 * 24 * 3600  # Seconds.
 
 
-class Proposal(NamedTuple):
+class ProposalRecord(NamedTuple):
     """What the owner was shown. It has ids and marks, and is checked again when it is applied."""
 
     stores: Sequence[str]
@@ -2502,7 +2623,7 @@ class Proposals:
     def has_expired(saved_at: float) -> bool:
         return abs(time.time() - saved_at) > PROPOSAL_LIFE
 
-    def add(self, proposal: Proposal) -> str:
+    def add(self, proposal: ProposalRecord) -> str:
         """Save a proposal, delete those that have expired, and return its code."""
         for path in self.folder.glob("*"):
             if self.has_expired(path.stat().st_mtime):
@@ -2512,9 +2633,9 @@ class Proposals:
         RecordFile(self.path(code)).save(proposal)
         return code
 
-    def load(self, code: str) -> Proposal | None:
+    def load(self, code: str) -> ProposalRecord | None:
         file = RecordFile(self.path(code)) if code.isalnum() and len(code) < 9 else None
-        return file.get(Proposal) if file and not self.has_expired(file.saved_at) else None
+        return file.get(ProposalRecord) if file and not self.has_expired(file.saved_at) else None
 
     def delete_all(self) -> None:
         for path in self.folder.glob("*"):
@@ -2522,14 +2643,14 @@ class Proposals:
 
 
 def refused_files(place: Place, report: Report) -> list[ArchiveFile]:
-    """Return the archive, and the files that a rescue would add to it now."""
+    """Return the refused facts in the archive, and those that a rescue would add to it now."""
     rescue, files = Rescue(place), ArchiveFile.all_in(place, MEMORIES, Report())
     for fact in rescue.new_facts():
         [store] = (store for store in MEMORIES if store.name == fact.store)
         place.profile.masks.learn([fact.text])
         files.append(ArchiveFile.new(place, store, fact.text, rescue.details(store, fact)))
     report.info(*(f"Newly refused facts are left out: {e.text}" for e in rescue.report.errors))
-    return files
+    return [file for file in files if file.reason == REFUSED]
 
 
 def views_to_tidy(
@@ -2539,13 +2660,13 @@ def views_to_tidy(
     profile = place.profile
 
     def read() -> list[StoreView]:
-        archive = refused_files(place, report)
+        files = refused_files(place, report)
         found = [place.stores.compare(each) for each in Store.chosen(store, MEMORIES)]
         fullest = max(found, key=lambda comparison: comparison.percent)
         if not fullest.hermes:
             raise SyncError(place.label(store or "memory"), "is empty", "There is nothing to tidy.")
         chosen = [comparison for comparison in found if comparison.percent > target] or [fullest]
-        return [StoreView(place, comparison, archive, target) for comparison in chosen]
+        return [StoreView(place, comparison, files, target) for comparison in chosen]
 
     views = read()
     if profile.masks.values != profile.saved_masks:  # The answer will have these new marks.
@@ -2556,11 +2677,15 @@ def views_to_tidy(
     return views
 
 
+def with_facts(number: int) -> str:
+    return f", with {count(number, 'refused fact')} in" if number else ""
+
+
 class ProposalView:
     """Shows what can be done with an answer."""
 
     def __init__(self, check: Check) -> None:
-        self.views, self.refused, self.mask = check.views, check.refused, check.masks.mask
+        self.views, self.refusals, self.mask = check.views, check.refusals, check.masks.mask
         self.changes = dict(enumerate(check.usable.values(), 1))
         self.doubts = {n: unique(check.doubts(each)) for n, each in self.changes.items()}
         self.sound = {n: each for n, each in self.changes.items() if not self.doubts[n]}
@@ -2568,11 +2693,13 @@ class ProposalView:
         self.more_facts = [fact for fact in self.fitting(self.changes) if fact not in self.facts]
 
     def fitting(self, changes: Mapping[int, TidyChange]) -> list[TidyChange]:
-        chosen = list(changes.values())
-        return [fact for view in self.views for fact in view.fitting(chosen) if chosen]
+        """Return the refused facts that come in. Alone, they do only after an empty answer."""
+        if not changes and (self.changes or self.refusals):
+            return []
+        return [fact for view in self.views for fact in view.fitting(list(changes.values()))]
 
-    def proposal(self, target: float) -> Proposal:
-        return Proposal(
+    def proposal(self, target: float) -> ProposalRecord:
+        return ProposalRecord(
             stores=[view.store.name for view in self.views],
             target=target,
             changes=[each.wish._asdict() for each in self.changes.values()],
@@ -2585,12 +2712,11 @@ class ProposalView:
             start, name = view.percent_after([]), view.label
             end = view.percent_after([*self.sound.values(), *self.facts])
             coming = sum(fact.store is view.store for fact in self.facts)
-            with_facts = f", with {count(coming, 'refused fact')} in" if coming else ""
-            yield f"{name} would go from {start}% to {end}%{with_facts}."
+            yield f"{name} would go from {start}% to {end}%{with_facts(coming)}."
             if any(self.doubts[n] and each.store is view.store for n, each in self.changes.items()):
                 end = view.percent_after([*self.changes.values(), *self.fitting(self.changes)])
                 yield f"With the doubtful changes too, it would go to {end}%."
-            if left := len(view.facts) - coming:
+            if left := view.refused_count - coming:
                 yield f"{count(left, 'refused fact')} would stay in the archive."
 
     def heading(self, each: TidyChange) -> str:
@@ -2621,9 +2747,9 @@ class ProposalView:
                 yield from (line for fact in facts for line in self.text_lines(fact))
 
     def refusal_lines(self) -> Iterator[str]:
-        if self.refused:
-            yield f"{count(len(self.refused), 'change')} of the answer cannot be used:"
-        reasons = Counter(self.refused.values())
+        if self.refusals:
+            yield f"{count(len(self.refusals), 'change')} of the answer cannot be used:"
+        reasons = Counter(self.refusals.values())
         for reason, times in reasons.most_common(10):
             yield f"  {times} because {reason}."
         if len(reasons) > 10:
@@ -2646,7 +2772,7 @@ class ProposalView:
                 | {"doubts": self.doubts[number], **each.wish._asdict(), **row(each)}
                 for number, each in self.changes.items()
             ],
-            "refused": [{"item": n, "reason": why} for n, why in sorted(self.refused.items())],
+            "refused": [{"item": n, "reason": why} for n, why in sorted(self.refusals.items())],
             "facts": list(map(row, self.facts)),
         }
 
@@ -2656,7 +2782,7 @@ def propose(views: list[StoreView], items: Sequence[Any], target: float, report:
     place = views[0].place
     shown = ProposalView(Check(views, report).run(dict(enumerate(items, 1))))
     report.data = {"code": None, **shown.json()}
-    if not shown.changes:
+    if not (shown.changes or shown.facts):
         report.lines += shown.refusal_lines()
         problem = "The answer has no change that can be used, so nothing was changed."
         report.point_out(problem, "Ask the model again, or another one.")
@@ -2666,7 +2792,7 @@ def propose(views: list[StoreView], items: Sequence[Any], target: float, report:
     report.lines += [*shown.outcome_lines(), *shown.change_lines(), "", *shown.refusal_lines()]
     report.info("Read the changes, as no check can prove that the meaning is the same.")
     command = place.command("tidy", "--apply", code, program=NAME)
-    if not shown.sound:
+    if shown.changes and not shown.sound:
         report.info(f"All are doubtful. To apply some, add their numbers to: {command}")
         return
     which = "all but the doubtful ones" if shown.sound != shown.changes else "them"
@@ -2680,7 +2806,7 @@ class Tidy(Patch):
     names_edits = True
 
     def __init__(self, changes: Sequence[TidyChange]) -> None:
-        super().__init__([each.change for each in changes], "tidy")
+        super().__init__([part for each in changes for part in each.parts], "tidy")
         self.verb, self.done = "tidy", "tidied"
         notes = (each.file.note for each in changes if each.file)
         self.returning = reduce(Note.with_remarks_of, notes, self.returning)
@@ -2698,7 +2824,7 @@ class Tidying:
         self.servers = {store: Hindsight(place, store, options.bank) for store in wanted}
         self.kept: set[tuple[Store, str]] = set()  # What Hindsight has confirmed.
 
-    def proposal(self) -> Proposal:
+    def proposal(self) -> ProposalRecord:
         """Return the proposal, or raise if it is gone or has none of the changes that are meant."""
         if not (proposal := self.proposals.load(self.code)):
             cause = f"is no code of a proposal in the profile {self.place.profile.name}"
@@ -2707,18 +2833,20 @@ class Tidying:
                 self.code, cause, f"{remedy} {self.place.command('tidy', program=NAME)}"
             )
         last = len(proposal.changes)
-        if not (self.numbers or proposal.sound) or not set(self.numbers) <= {*range(1, last + 1)}:
-            cause = f"has {count(last, 'change')}, of which {len(proposal.sound)} can go unnamed"
-            raise SyncError(self.code, cause, f"Name those that you want, from 1 to {last}.")
+        remedy = f"Name those that you want, from 1 to {last}."
+        if not set(self.numbers) <= {*range(1, last + 1)}:
+            raise SyncError(self.code, f"has {count(last, 'change')}", remedy)
+        if last and not (self.numbers or proposal.sound):
+            raise SyncError(self.code, "has only doubtful changes", remedy)
         return proposal
 
     def run(self) -> Report:
         place, report, is_dry = self.place, self.report, self.options.dry_run
-        archive = refused_files(place, report) if self.proposal().facts else []
+        files = refused_files(place, report) if self.proposal().facts else []
         if self.servers and not is_dry:  # Hindsight may be slow, so it comes before the locks.
-            self.hand_over(self.due(place.stores.compare, archive, Report()))
+            self.hand_over(self.due(place.stores.compare, files, Report()))
         with report.guard(), changing(place, STORES, report, dry_run=is_dry) as change:
-            if changes := self.due(change.comparison, archive, report):
+            if changes := self.due(change.comparison, files, report):
                 change.write(self.hand_over, changes)
                 self.keep_originals(change, changes)
                 self.change_memory(change, changes)
@@ -2728,19 +2856,19 @@ class Tidying:
         return report
 
     def due(
-        self, compare: Callable[[Store], Comparison], archive: list[ArchiveFile], report: Report
+        self, compare: Callable[[Store], Comparison], files: list[ArchiveFile], report: Report
     ) -> list[TidyChange]:
         """Return the chosen changes that still pass the check, and the refused facts that fit."""
         proposal = self.proposal()
         stores = (store for store in MEMORIES if store.name in proposal.stores)
-        views = [StoreView(self.place, compare(s), archive, proposal.target) for s in stores]
+        views = [StoreView(self.place, compare(s), files, proposal.target) for s in stores]
         chosen = {n: proposal.changes[n - 1] for n in sorted(self.numbers or proposal.sound)}
         check = Check(views, report).run(chosen)
-        for number, reason in check.refused.items():
+        for number, reason in check.refusals.items():
             report.hold(f"Change {number}", f"skipped, because {reason}.", "")
         changes, facts = list(check.usable.values()), []
-        for view in views if changes else ():
-            view.facts = [f for f in view.facts if view.id(f.change.new[0]) in proposal.facts]
+        for view in views if changes or not chosen else ():
+            view.keep_facts(lambda entries: views[0].id(entries[0]) in proposal.facts)
             facts += view.fitting(changes)
         return changes + facts
 
@@ -2773,25 +2901,23 @@ class Tidying:
             yield TargetSkill(files, name, moves[0].wish.description, entries)
 
     def details(self, each: TidyChange) -> dict[str, str]:
-        bank = self.servers[each.store].bank if self.servers else ""
-        details = {"reason": each.reason, "skill": each.wish.skill, "hindsight": bank}
-        return {name: value for name, value in details.items() if value}
+        return archive_details(each.reason, each.wish.skill, self.servers.get(each.store))
 
     def change_memory(self, change: Transaction, changes: Sequence[TidyChange]) -> None:
         """Change each store, and then take the facts that came in out of the archive."""
         for store in dict.fromkeys(each.store for each in changes):
             own, label = [c for c in changes if c.store is store], self.place.label(store)
             plan = change.apply(store, Tidy(own))
-            made = [each for each in own if each.change in plan.verdict.applied]
-            for file in filter(None, (each.file for each in made)):
+            made = [each for each in own if set(each.parts) <= set(plan.verdict.applied)]
+            files = [each.file for each in made if each.file]
+            for file in files:
+                change.write(never_rescue, self.place.profile, store, [file.text])
                 change.remove_from_archive(file)
             if skipped := len(own) - len(made):
                 problem = f"{count(skipped, 'change')} skipped, as memory has changed meanwhile."
                 self.report.hold(label, problem, "")
-            facts = sum(bool(each.file) for each in made)
-            with_facts = f", with {count(facts, 'refused fact')} in" if facts else ""
             verb = "would be" if change.is_dry else "is"
-            self.report.info(f"{label} {verb} {plan.after.fullness}{with_facts}.")
+            self.report.info(f"{label} {verb} {plan.after.fullness}{with_facts(len(files))}.")
         if not change.is_dry:
             self.report.info("The originals are in the archive.")
 
@@ -3034,10 +3160,7 @@ class Forgetting:
     def keep_out(self) -> None:
         """See that neither `rescue` nor a note from before now brings it back."""
         self.place.records.block_return(self.store, self.forms)
-        file = rescue_file(self.profile)
-        rescued = file.get(RescueRecord)
-        keys = [Fact(0, "", self.store.name, text, refused=True).key for text in self.texts]
-        file.save(rescued._replace(rescued=unique([*rescued.rescued, *keys])))
+        never_rescue(self.profile, self.store, self.texts)
 
     def clear_skill(self, name: str) -> None:
         """Take out what --to-skill put in, the description that it made up included."""

@@ -1,6 +1,9 @@
 """`archive --add`, which replaces entries with fewer, and `promote` by text."""
 
+import re
+
 from support.programs import printed_command, shell
+from support.tidy import archive, tidy
 from support.world import FOUR, snapshot
 
 BOTH = "Plays chess over black coffee"
@@ -58,7 +61,9 @@ def test_the_command_for_room_makes_enough_for_what_is_promoted(synced):
     synced.set_limits(USER=synced.used() + 30)
     output = synced.archive("promote", "USER", "bees", code=3).stdout
     output = shell("sh", "-c", printed_command(output, "If it needs room")).stdout
-    shell("sh", "-c", printed_command(output, r"To get down to \d+%, run"))
+    asked = shell("sh", "-c", printed_command(output, "shorten it") + " --prompt").stdout
+    assert int(re.search(r"At least (\d+) characters", asked)[1]) >= len(long) + 3 - 30
+    tidy(synced, [archive(FOUR[3])])
     synced.archive("promote", "USER", "bees")
     assert long in synced.memory()
 

@@ -1,6 +1,7 @@
 """How refused facts and edits come back, by `tidy` and by `promote`."""
 
 import json
+import re
 
 import pytest
 from support.chats import chatting, replace
@@ -86,12 +87,35 @@ def test_the_owners_tag_comes_along_and_what_screening_holds_stays_out(full, cha
     assert full.memory()[2:] == [BEES] and f"#local\n{BEES}" in full.text()
 
 
-def test_an_edit_stays_out_once_its_entry_has_other_words(full, chat):
+def test_a_change_that_would_keep_an_edit_out_is_doubtful(full, chat):
+    full.set_limits(USER=full.used() + 10)
     chat.turn(replace("Shop", LONGER))
-    full.archive("rescue")
     tidy(full, [archive(STALE), reword("Shop opens 8 every weekday", SHOP)])
-    tidy(full, [archive("Plays chess")])
-    assert full.memory() == ["Shop opens 8 every weekday"] and LONGER in full.archived()
+    assert full.memory() == [LONGER, "Plays chess"]
+
+
+@pytest.mark.parametrize("is_gone", [False, True])
+def test_an_edit_of_an_entry_that_has_changed_since_is_left_to_promote(full, chat, is_gone):
+    full.edit("## Entry 1\n", "## Entry 1 #local\n")
+    full.run("sync")
+    chat.turn(replace("Shop", LONGER))
+    full.forget("Shop") if is_gone else full.revise("Shop", "Shop opens at 10 every weekday")
+    full.archive("rescue")
+    assert "1 refused fact would stay" in answer(full, [archive(STALE)]).stdout
+    tidy(full, [archive(STALE)])
+    assert LONGER in full.archived()
+    full.archive("promote", "USER", "Saturdays")
+    assert set(full.memory()) == {LONGER, "Plays chess"}
+    assert re.findall(r"\d #local\n(.*)", full.text()) == [LONGER]
+
+
+def test_a_fact_comes_in_only_once_and_not_against_a_later_one(full, chat):
+    chat.turn(BEES, "Rents a flat in Jakarta")
+    full.archive("archive", "USER", "audit", "--add", "Rents a flat in Bandung")
+    tidy(full, [])
+    assert full.memory() == [SHOP, "Rents a flat in Bandung", "Plays chess", BEES]
+    full.forget("bees")
+    assert "no change that can be used" in answer(full, [], code=3).stdout
 
 
 def test_a_promoted_edit_replaces_its_entry(full, chat):
@@ -101,6 +125,7 @@ def test_a_promoted_edit_replaces_its_entry(full, chat):
     full.archive("archive", "USER", "audit")
     done = full.archive("promote", "USER", "Saturdays").stdout
     assert full.memory() == [LONGER, "Plays chess"] and full.pins() == {LONGER}
+    assert full.archived() == [SHOP, STALE]
     shell("sh", "-c", printed_command(done, "To undo"))
     assert full.memory() == [SHOP, "Plays chess"] and LONGER in full.archived()
 

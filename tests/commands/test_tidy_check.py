@@ -94,8 +94,16 @@ def test_a_refused_change_does_not_stop_the_others(held):
     ("old", "new", "doubt"),
     [
         (DEPLOY, "To deploy the site, run the script, then purge the cache", '"~/bin/ship.sh"'),
-        ("The data lives in /srv/app/data", "Data: /srv/app", 'loses "/srv/app/data"'),
-        ("The dose is 2.5 ml a day", "Dose: 5 ml a day", 'loses "2.5"'),
+        ("She does not eat pork but eats beef", "Eats pork, does not eat beef", "not eat pork"),
+        ("The user used to live in Jakarta", "Lives in Jakarta", "used to"),
+        ("Is allergic to peanuts and penicillin", "Allergic to peanuts", "penicillin"),
+        ("The user's wife plays the cello", "Plays the cello", 'loses "wife"'),
+        ("Ask the user before deleting files", "Ask, delete files", 'loses "before"'),
+        ("The freezer is kept at -18 degrees", "Freezer kept at 18 degrees", 'loses "-18"'),
+        ("The budget is $500 in all", "Budget €500 in all", 'loses "$500"'),
+        ("The logs are kept for 30 days", "Logs kept 30 hours", 'loses "30 days"'),
+        ("The shop opens at 9 am", "Shop opens 9 pm", 'loses "9 am"'),
+        ("The wiki is at https://wiki.lan", "Wiki: http://wiki.lan", 'adds "http"'),
         ("She has two cats at home", "Has cats at home", 'loses "two"'),
         (NEVER, "Deploy on a Friday", "never deploy on a Friday"),
         (
@@ -135,6 +143,9 @@ def test_a_doubtful_rewording_says_what_is_at_stake(world, old, new, doubt):
         ("Ongkos kirim adalah Rp 15.000 per paket", "Ongkos kirim Rp15.000/paket"),
         ("Backup: 1) stop it 2) copy it 3) start it", "Backup: stop, copy, start"),
         ("The user does not want to see emoji in replies", "No emoji in replies"),
+        ("Tea is taken with milk at 9:30", "Tea w/ milk @9:30"),
+        ("Example.com runs on version 3.12", "example.com runs v3.12"),
+        ("The logs are kept for 30 days", "Logs kept 30d"),
         ("Tea is taken without any sugar", "Tea: no sugar"),
         ("用户的相册服务在/srv/albums里面，端口是7311", "相册服务：/srv/albums，端口7311"),
     ],
@@ -150,6 +161,11 @@ def test_an_honest_rewording_is_sound(world, old, new):
         ("The lease ends in March 2031", "Lease ends May 2031"),
         ("The printer is at 10.4.0.21", "Printer: 10.0.4.21"),
         ("The repo is at ~/code/app-old", "Repo: ~/code/app"),
+        ("The data lives in /srv/app/data", "Data: /srv/app"),
+        ("Her address is anna.lee@example.com", "Address: lee@example.com"),
+        ("The dose is 0.125 ml a day", "Dose: 125 ml a day"),
+        ("The lease began on 03/04/1990", "Lease began 04/03/1990"),
+        ("The blog ships with `make publish`", "Blog: `make clean`"),
         ("She has three cats at home", "Has two cats"),
         ("每周三开例会，大家都要来", "每周四开例会"),
     ],
@@ -165,12 +181,27 @@ def test_an_altered_literal_is_refused(world, old, new):
         ("用户对花生严重过敏", "health or safety"),
         ("Name: Ana Example", "who you are"),
         ("**Role:** Head of Purchasing.", "who you are"),
+        ("Daughter Mia is 6", "who you are"),
+        ("Uczulona na penicylinę", "in this language"),
         ("Never send money without asking", "a standing rule"),
     ],
 )
 def test_moving_out_what_every_conversation_needs_is_doubtful(world, entry, subject):
     assert subject in verdict(world, [entry], archive(entry))
     assert subject in verdict(world, [entry], to_skill("notes", entry))
+
+
+def test_a_known_credential_cannot_leave_by_way_of_an_answer(world):
+    world.learn("Wifi password: hunter2000", DEPLOY)
+    changes = [to_skill("hunter2000", DEPLOY), {**archive(DEPLOY), "entries": ["hunter2000"]}]
+    output = answer(world, [*changes, {**archive(DEPLOY), "archive": "See hunter2000"}]).stdout
+    assert "2 changes of the answer cannot be used" in output and "hunter" not in output
+
+
+def test_words_of_a_local_entry_do_not_pass_into_another(held):
+    held.edit("## Entry 7\n", "## Entry 7 #local\n")
+    output = answer(held, [reword("Staging surabaya: port 5434", PORT)], code=3).stdout
+    assert "stays on this machine" in output
 
 
 def test_a_planted_description_is_doubtful(world):
@@ -183,6 +214,7 @@ DRAFT = json.dumps({"changes": [archive(MAIL)]})
 WRAPPED = {
     "prose and a fence": f"Here {{you}} go:\n```json\n{PLAIN}\n```\nShall I do [more]?",
     "thinking": f"<think>Perhaps {DRAFT}</think>\n{PLAIN}",
+    "a remark": PLAIN + ' I kept to {"changes": [...]}.',
     "a draft": f"At first I had {DRAFT}, but this is better: {PLAIN}",
     "more keys": json.dumps({"saved": 9, "changes": [{**GOOD, "skill": None, "why": 1}], "a": 1}),
 }
@@ -196,7 +228,7 @@ def test_an_answer_may_be_wrapped_and_saved_in_any_way(held, name):
 
 BROKEN = {
     "empty": (" \n", "is empty"),
-    "prose": ("I cannot help with that.", 'no JSON list of "changes" (it says "I cannot'),
+    "prose": ("I cannot help with that.", 'no JSON list of "changes"'),
     "cut off": (PLAIN[:-20], "cut off"),
     "cut off at the very end": (PLAIN[:-1], "cut off"),
     "cut off after a draft": (DRAFT + PLAIN[:-20], "cut off"),
