@@ -770,9 +770,9 @@ Propose changes that make room. A program will check them, and the owner will de
 Memory should hold only what matters in every conversation. There are three kinds of change:
 
 1. Archive an entry that is over as a whole: finished work, a past event, a passing state. Today \
-is {today}. If any part of it still holds, such as an address that is in use, a person's role or a \
-habit, it is not over: shorten it instead. Never archive who the owner is, health, safety or a \
-standing rule.
+is {today}. If any part of it may still hold, such as an address that is in use, a person's role, \
+a habit or something left to do, it is not over: shorten it instead. Never archive who the owner \
+is, health, safety or a standing rule.
 2. Move a procedure (the steps for one task) into a skill, which the agent loads when it has that \
 task. The entry is copied as it is, and leaves memory. So if any part of it also matters outside \
 that task, such as a rule or who somebody is, shorten it instead. Name one of the owner's skills \
