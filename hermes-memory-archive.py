@@ -2364,8 +2364,7 @@ class StoreView:
             old = edited_by(file, self.comparison.hermes)
             is_stale = "replaces" in file.details and (not old or old[0] in self.fixed)
             others = (wording(entry) for entry in present if entry not in old)
-            own = wording(file.text)
-            is_known = any(other.contains(own) or other.contradicts(own) for other in others)
+            is_known = any(other.contains(wording(file.text)) for other in others)
             if not (is_stale or is_known) and set(file.note.entries).isdisjoint(present):
                 present += file.note.entries
                 yield TidyChange(self.store, Change((*old,), (*file.note.entries,)), file=file)
@@ -2415,41 +2414,41 @@ class StoreView:
         uses = Counter(word for entry in self.comparison.hermes for word in wording(entry).words)
         return {word for word, number in uses.items() if number >= 3}
 
-    def data(self) -> Iterator[dict[str, object]]:
-        """Yield what the model gets to see of the store."""
-        name, mask = self.store.name, self.masks.mask
-        leave = (
-            dict.fromkeys(self.to_be_replaced, "is to be replaced by a waiting fact") | self.fixed
-        )
-        for entry in self.comparison.hermes:
-            row = {"store": name, "id": self.id(entry), "length": len(entry), "text": mask(entry)}
-            flags = {"leave": leave.get(entry), "local": entry in self.local}
-            yield row | {flag: value for flag, value in flags.items() if value}
-        for fact in self.expected_facts:
-            yield {"store": name, "waiting_for_room": mask("\n".join(fact.change.new))}
 
-    def need(self) -> str:
-        """Return the prompt's sentences on how much has to go."""
-        comparison, facts = self.comparison, self.expected_facts
-        excess = self.size_after(facts) - self.allowed
-        state = f"{self.store} has {comparison.usage} characters."
-        if facts:
-            state += f" The program will add {count(len(facts), 'waiting fact')}."
-        if excess <= 0:
-            return f"{state} Nothing has to go, so propose only changes that are a clear gain."
-        return f"{state} At least {count(excess, 'character')} must go, and more is better."
+def prompt_rows(view: StoreView) -> Iterator[dict[str, object]]:
+    """Yield what the model gets to see of the store."""
+    name, mask = view.store.name, view.masks.mask
+    leave = dict.fromkeys(view.to_be_replaced, "is to be replaced by a waiting fact") | view.fixed
+    for entry in view.comparison.hermes:
+        row = {"store": name, "id": view.id(entry), "length": len(entry), "text": mask(entry)}
+        flags = {"leave": leave.get(entry), "local": entry in view.local}
+        yield row | {flag: value for flag, value in flags.items() if value}
+    for fact in view.expected_facts:
+        yield {"store": name, "waiting_for_room": mask("\n".join(fact.change.new))}
+
+
+def prompt_need(view: StoreView) -> str:
+    """Return the prompt's sentences on how much has to go."""
+    comparison, facts = view.comparison, view.expected_facts
+    excess = view.size_after(facts) - view.allowed
+    state = f"{view.store} has {comparison.usage} characters."
+    if facts:
+        state += f" The program will add {count(len(facts), 'waiting fact')}."
+    if excess <= 0:
+        return f"{state} Nothing has to go, so propose only changes that are a clear gain."
+    return f"{state} At least {count(excess, 'character')} must go, and more is better."
 
 
 def tidy_prompt(views: Sequence[StoreView]) -> str:
     """Return what to ask the model."""
     profile = views[0].place.profile
-    rows = [row for view in views for row in view.data()]
+    rows = [row for view in views for row in prompt_rows(view)]
     for skill in InstalledSkills(profile).read():
         if skill.origin == "custom" and skill.name != InstalledSkills.OURS:
             about = excerpt(prompt_masks(profile).redact(skill.description), 80)
             rows.append({"skill": skill.name, "description": about})
     lines = (json.dumps(row, ensure_ascii=False).replace("</data", "<\\/data") for row in rows)
-    needs = "\n".join(view.need() for view in views)
+    needs = "\n".join(map(prompt_need, views))
     return INSTRUCTIONS.format(today=date.today(), data="\n".join(lines), needs=needs)
 
 
@@ -2538,24 +2537,30 @@ class Check:
             raise Refusal("Hermes could not hold it as one entry")
         if text not in old and text in self.named(view).union(view.comparison.hermes):
             raise Refusal("another entry has that very text")
-        if len({entry in view.local for entry in old}) > 1:
-            raise Refusal("it merges an entry that stays on this machine with one that does not")
-        had, local = Vocabulary("\n".join(old)), wording("\n".join(view.local)).words
-        if old[0] not in view.local and any(
-            w in local and w not in had for w in telling_words(text)
-        ):
-            raise Refusal("it has words of an entry that stays on this machine")
+        self.require_unshared(view, old, text)
         self.require_known(wish.text, map(self.masks.mask, old))
+        if Masks.any_unresolved([text], view.comparison.hermes):
+            raise Refusal("it has a damaged mark")
         self.require_screened(text)
         change = Change(tuple(e for e in old if e != text), () if text in old else (text,))
         return TidyChange(store, change, wish)
 
+    @staticmethod
+    def require_unshared(view: StoreView, old: list[str], text: str) -> None:
+        """Raise if a text would share what is local, or take a shared fact from other machines."""
+        if len({entry in view.local for entry in old}) > 1:
+            raise Refusal("it merges an entry that stays on this machine with one that does not")
+        had, local = Vocabulary("\n".join(old)), wording("\n".join(view.local)).words
+        borrowed = (word for word in local.intersection(telling_words(text)) if word not in had)
+        if old[0] not in view.local and any(borrowed):
+            raise Refusal("it has words of an entry that stays on this machine")
+
     def require_known(self, text: str, entries: Iterable[str]) -> None:
-        """Raise if a text has a literal that its entries lack, or would show a credential."""
-        if new := literals_of(text).lacking_in(literals_of("\n".join(entries))):
-            raise Refusal(f"it has {quoting(new)}, which its entries lack")
+        """Raise if a text would show a credential, or has a literal that its entries lack."""
         if not self.masks.is_masked(text):
             raise Refusal("it would show a credential")
+        if new := literals_of(text).lacking_in(literals_of("\n".join(entries))):
+            raise Refusal(f"it has {quoting(new)}, which its entries lack")
 
     def move(self, view: StoreView, old: list[str], wish: Wish) -> TidyChange:
         self.require_screened(self.masks.reveal(wish.archive))

@@ -109,11 +109,11 @@ def test_an_edit_of_an_entry_that_has_changed_since_is_left_to_promote(full, cha
     assert re.findall(r"\d #local\n(.*)", full.text()) == [LONGER]
 
 
-def test_a_fact_comes_in_only_once_and_not_against_a_later_one(full, chat):
-    chat.turn(BEES, "Rents a flat in Jakarta")
-    full.archive("archive", "USER", "audit", "--add", "Rents a flat in Bandung")
+def test_a_fact_comes_in_only_once_and_needs_no_other_change(full, chat):
+    chat.turn(BEES)
+    full.archive("archive", "USER", "audit")
     tidy(full, [])
-    assert full.memory() == [SHOP, "Rents a flat in Bandung", "Plays chess", BEES]
+    assert full.memory() == [SHOP, "Plays chess", BEES]
     full.forget("bees")
     assert "no change that can be used" in answer(full, [], code=3).stdout
 

@@ -1,6 +1,7 @@
 """What `tidy` makes of an answer: honest, careless, steered or broken."""
 
 import json
+import re
 
 import pytest
 from support.inputs import SAVED_AS
@@ -196,6 +197,16 @@ def test_a_known_credential_cannot_leave_by_way_of_an_answer(world):
     changes = [to_skill("hunter2000", DEPLOY), {**archive(DEPLOY), "entries": ["hunter2000"]}]
     output = answer(world, [*changes, {**archive(DEPLOY), "archive": "See hunter2000"}]).stdout
     assert "2 changes of the answer cannot be used" in output and "hunter" not in output
+
+
+def test_a_mark_is_only_good_whole_and_in_its_own_entry(world):
+    world.learn(
+        wifi := "The guest wifi has the password: hunter2000", PORT + " of the attic server"
+    )
+    [mark] = re.findall(r'password: (⟦.*⟧)"', world.archive("tidy", "--prompt").stdout)
+    changes = [reword(f"Wifi: {mark[1:-1]}", wifi), reword(f"5434 {mark}", world.memory()[1])]
+    output = answer(world, changes, code=3).stdout
+    assert "a damaged mark" in output and "which its entries lack" in output
 
 
 def test_words_of_a_local_entry_do_not_pass_into_another(held):
