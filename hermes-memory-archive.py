@@ -329,8 +329,8 @@ MONTHS = [
 MONTH = "|".join(MONTHS)
 YEAR, DAY = r"(?P<year>(?:19|20)\d\d)(?!\d)", r"(?P<day>\d\d?)(?!\d)(?:st|nd|rd|th)?"
 DATES = (
-    rf"(?<![\w.-]){YEAR}[-/](?P<month>\d\d?)[-/]{DAY}",
-    rf"(?<![\w./]){DAY}(?P<numeric>[-/.])(?P<month>\d\d?)[-/.]{YEAR}",
+    rf"(?<![a-z\d_.-]){YEAR}[-/](?P<month>\d\d?)[-/]{DAY}",
+    rf"(?<![a-z\d_./]){DAY}(?P<numeric>[-/.])(?P<month>\d\d?)[-/.]{YEAR}",
     rf"\b(?:{DAY} (?:of )?)?(?P<month>{MONTH})\.?,? {YEAR}",
     rf"\b(?P<month>{MONTH})\.? (?:\d\d? ?[-\u2013] ?)?{DAY},? {YEAR}",
     rf"{YEAR} ?年 ?(?P<month>\d\d?) ?月(?: ?(?:\d\d?[日号]?[-至到])?{DAY})?",
@@ -617,9 +617,13 @@ literals_of = cache(Literals)
 
 
 def telling_words(text: str) -> list[str]:
-    """Return a text's words in their order, less numbers, negations and mere talk."""
+    """Return a text's words in their order, less numbers, negations and mere talk.
+
+    In any language, a word of two letters is mostly grammar.
+    """
     bare = re.sub(DENIAL, " ", re.sub(TALK, " ", re.sub(NUMBER_WORD, " ", plain(text))))
-    return [word for word in Wording.tokens(bare.replace("/", " ")) if not word[0].isdigit()]
+    words = [word for word in Wording.tokens(bare.replace("/", " ")) if not word[0].isdigit()]
+    return [word for word in words if len(word) > 2 or re.match(f"[{UNSPACED}]", word)] or words
 
 
 class Vocabulary:

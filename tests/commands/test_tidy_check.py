@@ -147,6 +147,7 @@ def test_a_doubtful_rewording_says_what_is_at_stake(world, old, new, doubt):
         ("Tea is taken with milk at 9:30", "Tea w/ milk @9:30"),
         ("Example.com runs on version 3.12", "example.com runs v3.12"),
         ("The logs are kept for 30 days", "Logs kept 30d"),
+        ("论文开题2031-04-12，是在学校", "2031-04-12论文开题，在学校"),
         ("Tea is taken without any sugar", "Tea: no sugar"),
         ("用户的相册服务在/srv/albums里面，端口是7311", "相册服务：/srv/albums，端口7311"),
     ],
