@@ -2462,23 +2462,25 @@ class Check:
     It trusts nothing in the answer, since an entry may have steered the model.
     """
 
-    def __init__(self, views: Sequence[StoreView], report: Report) -> None:
-        self.views, self.report, self.place = views, report, views[0].place
-        self.masks = views[0].masks
+    def __init__(self, views: Sequence[StoreView]) -> None:
+        self.views, self.place, self.masks = views, views[0].place, views[0].masks
         self.usable: dict[int, TidyChange] = {}  # Both by the number of the item in the answer.
         self.refusals: dict[int, str] = {}
         self.findings: dict[str, list[str]] = {}  # What screening says of each text.
 
-    def run(self, items: Mapping[int, Any]) -> Check:
+    def read_answer(self, items: Sequence[Any], report: Report) -> None:
         wishes = {}
-        for number, item in items.items():
+        for number, item in enumerate(items, 1):
             with self.refusing(number):
                 wishes[number] = Wish.of(item)
-        self.screen(wishes.values())
+        self.screen(wishes.values(), report)
+        self.run(wishes)
+
+    def run(self, wishes: Mapping[int, Wish]) -> None:
+        """Check wishes against memory as it is now. They have been through screening."""
         for number, wish in wishes.items():
             with self.refusing(number):
                 self.usable[number] = self.checked(wish)
-        return self
 
     @contextmanager
     def refusing(self, number: int) -> Iterator[None]:
@@ -2488,7 +2490,7 @@ class Check:
             why = f'"{error.subject}" {error.cause}' if isinstance(error, SyncError) else str(error)
             self.refusals[number] = self.masks.redact(why)
 
-    def screen(self, wishes: Collection[Wish]) -> None:
+    def screen(self, wishes: Collection[Wish], report: Report) -> None:
         """Screen all texts at once, as Hermes's scanner is slow to start."""
         views, reveal = self.views, self.masks.reveal
         texts = [text for view in views for text in view.comparison.hermes]
@@ -2498,12 +2500,12 @@ class Check:
         in_skill = {view.by_id.get(key, "") for view in views for m in moves for key in m.entries}
         in_skill |= {reveal(wish.description) for wish in moves}
         texts += sorted(in_skill)
-        self.findings = screen(self.place, views[0].store, texts, self.report, in_skill)
+        self.findings = screen(self.place, views[0].store, texts, report, in_skill)
         for view in views:
             view.keep_facts(lambda entries: not any(map(self.findings.get, entries)))
 
     def require_screened(self, *texts: str) -> None:
-        if reasons := unique(reason for text in texts for reason in self.findings[text]):
+        if reasons := unique(reason for text in texts for reason in self.findings.get(text, ())):
             raise Refusal(f"screening holds it: {', '.join(reasons)}")
 
     def checked(self, wish: Wish) -> TidyChange:
@@ -2788,8 +2790,9 @@ class ProposalView:
 
 def propose(views: list[StoreView], items: Sequence[Any], target: float, report: Report) -> None:
     """Check the changes of an answer, keep those that can be used as a proposal, and show it."""
-    place = views[0].place
-    shown = ProposalView(Check(views, report).run(dict(enumerate(items, 1))))
+    place, check = views[0].place, Check(views)
+    check.read_answer(items, report)
+    shown = ProposalView(check)
     report.data = {"code": None, **shown.json()}
     if not (shown.changes or shown.facts):
         report.lines += shown.refusal_lines()
@@ -2871,8 +2874,8 @@ class Tidying:
         proposal = self.proposal()
         stores = (store for store in MEMORIES if store.name in proposal.stores)
         views = [StoreView(self.place, compare(s), files, proposal.target) for s in stores]
-        chosen = {n: proposal.changes[n - 1] for n in sorted(self.numbers or proposal.sound)}
-        check = Check(views, report).run(chosen)
+        chosen, check = sorted(self.numbers or proposal.sound), Check(views)
+        check.run({number: Wish.of(proposal.changes[number - 1]) for number in chosen})
         for number, reason in check.refusals.items():
             report.hold(f"Change {number}", f"skipped, because {reason}.", "")
         changes, facts = list(check.usable.values()), []
