@@ -46,7 +46,7 @@ def job(world):
 @slow
 def test_a_refused_fact_reaches_the_agent_in_the_end(world):
     world.set_limits(MEMORY=8000)
-    done = [f"Job {n} for the shop is finished; the invoice was sent" for n in range(30)]
+    done = [f"Job {n} for the shop is finished; its ticket is closed" for n in range(30)]
     world.learn("Never deploy on a Friday", *done, store="MEMORY")
     world.fill(7972, "MEMORY")
     world.run("init")

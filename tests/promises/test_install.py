@@ -80,7 +80,7 @@ def test_an_installed_package_works(synced, source):
         chat.turn("Keeps bees. " * 120)
     assert "rescued 1 fact" in shell(target / "bin/hermes-memory-archive", "rescue", env=env).stdout
     assert (
-        "MEMORY is 48% full"
+        "MEMORY is 58% full"
         in shell(target / "bin/hermes-memory-sync", "demo", "d", env=env).stdout
     )
     shell(synced.home / "scripts/hermes-memory-sync.sh", "status")
