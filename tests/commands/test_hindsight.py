@@ -74,7 +74,7 @@ def test_four_full_profiles_learn_again_after_one_command(world):
         profile = world if name == "default" else world.but(profile=name)
         connect(profile, bank_id_template=f"{start}-{{profile}}")
         profile.set_limits(MEMORY=8000, more="  provider: hindsight\n")
-        details = " ".join(f"Shelf {number} was counted." for number in range(40))
+        details = " ".join(f"Shelf {number} is done." for number in range(50))
         entries = [f"The {name} {job} is finished. {details}" for job in ("audit", "move")]
         profile.learn(*entries, store="MEMORY")
         profile.fill(used, "MEMORY")
