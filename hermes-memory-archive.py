@@ -697,7 +697,7 @@ def measures_lost(old: str, new: str) -> Iterator[str]:
             yield measure[0]
 
 
-def lacking(text: str, other: str, run: int, usual: Collection[str] = ()) -> list[str]:
+def parts_lacking(text: str, other: str, run: int, usual: Collection[str] = ()) -> list[str]:
     """Return the clauses and names of a text for which another has nothing.
 
     `run` is as in `Vocabulary.lacks`. `usual` are words that go without saying, such as the
@@ -727,11 +727,11 @@ def rewording_doubts(entries: Sequence[str], text: str, usual: Collection[str]) 
     )
     listed = (item for clause in about_health for item in re.split(LIST_WORD, clause))
     weakened = [item.strip() for item in listed if vocabulary.lacks(item, LOST_RUN)]
-    if lost := unique([*literals, *lacking(old, text, LOST_RUN, usual), *weakened]):
-        yield f"it loses {quoting(lost)}"
+    if lost := unique([*literals, *parts_lacking(old, text, LOST_RUN, usual), *weakened]):
+        yield f"it loses {quote_first_few(lost)}"
     run = 1 if re.search(HEALTH_AND_SAFETY, plain(old)) else NEW_RUN
-    if added := lacking(text, old, run, usual):
-        yield f"it adds {quoting(added)}"
+    if added := parts_lacking(text, old, run, usual):
+        yield f"it adds {quote_first_few(added)}"
 
 
 def move_doubts(entry: str, is_about_owner: bool, to_skill: bool) -> Iterator[str]:
@@ -756,7 +756,7 @@ def has_no_word_list(entries: Sequence[str]) -> bool:
     return 2 * len(foreign) > len(entries)
 
 
-def quoting(texts: Sequence[str]) -> str:
+def quote_first_few(texts: Sequence[str]) -> str:
     """Return the first few texts, each in quotes."""
     more = f" and {len(texts) - 3} more" if len(texts) > 3 else ""
     return ", ".join(f'"{excerpt(text, 60)}"' for text in texts[:3]) + more
@@ -1219,6 +1219,11 @@ class EntryHistory:
 REPLACED = "replaced by an edit that had been refused"
 
 
+def split_removals(change: Change) -> list[Change]:
+    """Return a change as the history counts it: an edit whole, and each removal by itself."""
+    return [change] if change.new else [Change((entry,), ()) for entry in change.old]
+
+
 class Move(Patch):
     """Take entries out for the archive and add others, all or none."""
 
@@ -1232,8 +1237,7 @@ class Move(Patch):
     def changes_to(self, entries: list[str]) -> list[Change]:
         old = tuple(entry for entry in entries if entry in self.out)
         new = tuple(entry for entry in self.returning.entries if entry not in entries)
-        # As one change, it is held whole. Removals alone are never held.
-        return [Change(old, new)] if new else [Change((entry,), ()) for entry in old]
+        return split_removals(Change(old, new))  # An edit is held whole, and a removal never.
 
 
 class ArchiveOptions(NamedTuple):
@@ -1628,7 +1632,7 @@ class Suggestion:
         for entry in sorted(others, key=len, reverse=True):
             if excess > 0:
                 chosen.append(entry)
-                excess -= self.store.size(["", entry])
+                excess += self.store.growth(Change((entry,), ()))
         return chosen
 
     def command(self, *arguments: str) -> str:
@@ -1860,6 +1864,11 @@ def message_text(content: object) -> str:
     return text
 
 
+def masks_always_on(profile: Profile) -> Masks:
+    """Return a profile's masks, which are on even if its vault keeps credentials."""
+    return profile.masks._replace(is_on=True)
+
+
 def masked_excerpt(text: str, masks: Masks) -> str:
     """Return the redacted start of a message. It ends where a private key begins."""
     shown = masks.redact(text[:10_000])
@@ -1933,7 +1942,7 @@ def conversations(
                     saved.add(step)
                     found[step] = call
                 found.setdefault(step, call)
-        masks = profile.masks._replace(is_on=True)  # Even where the vault keeps credentials.
+        masks = masks_always_on(profile)
         return {step: database.conversation(call, masks) for step, call in found.items()}
 
 
@@ -2072,12 +2081,14 @@ def whole_texts(call: Call, named: Mapping[str, str]) -> Iterator[tuple[str, str
     yield from ((text, entry) for entry, text in patched.items())
 
 
-def refused_in(attempt: Attempt, ever_held: Callable[[Store], Sequence[str]]) -> Iterator[Fact]:
+def refused_in(attempt: Attempt, ever_held: Callable[[Store], Iterable[str]]) -> Iterator[Fact]:
     """Yield a refused call's texts, less those that only shorten the entries that it names."""
     call = attempt.call
-    pieces = [piece for change in call.changes for piece in change.old]
-    entries = attempt.entries or (ever_held(call.store) if pieces else ())
-    named = {piece: next((e for e in entries if piece in e), "") for piece in pieces}
+    named = {
+        piece: next((e for e in attempt.entries or ever_held(call.store) if piece in e), "")
+        for change in call.changes
+        for piece in change.old
+    }
     known = list(map(entry_id, filter(None, unique([*attempt.entries, *named.values()]))))
     together = " ".join(unique(named.values()))
     for text, entry in whole_texts(call, named):
@@ -2090,7 +2101,7 @@ def refused_in(attempt: Attempt, ever_held: Callable[[Store], Sequence[str]]) ->
 
 
 def facts_in(
-    attempts: Iterable[Attempt], ever_held: Callable[[Store], Sequence[str]]
+    attempts: Iterable[Attempt], ever_held: Callable[[Store], Iterable[str]]
 ) -> Iterator[Fact]:
     """Yield what was refused for want of room, and what was saved.
 
@@ -2151,7 +2162,7 @@ class Rescue:
         self.record = rescue_file(self.profile).get(RescueRecord)
         self.reached = self.record  # With how far the database has been read.
         self.facts: list[Fact] = []  # Those that are now in the archive.
-        self.ever_held = cache(self.read_ever_held)
+        self.past_entries: dict[Store, list[str]] = {}
         self.is_done = False
 
     def run(self, dry_run: bool) -> None:
@@ -2170,12 +2181,17 @@ class Rescue:
         facts = [fact for fact in last_tries(facts) if fact.key not in self.record.rescued]
         return [fact for store in MEMORIES for fact in self.missing(store, facts)]
 
-    def read_ever_held(self, store: Store) -> list[str]:
-        """Return a store's entries, and then those that it has had, the latest first."""
-        past: list[str] = []
-        with suppress(SyncError):  # A damaged note must not stop the rescue.
-            past = list(EntryHistory(self.place, store).states)
-        return [*entries_now(self.profile, store), *reversed(past)]
+    def ever_held(self, store: Store) -> Iterator[str]:
+        """Yield a store's entries, and then those that it has had, the latest first.
+
+        The history is read only if the caller gets that far, and only once.
+        """
+        yield from entries_now(self.profile, store)
+        if store not in self.past_entries:
+            self.past_entries[store] = []
+            with suppress(SyncError):  # A damaged note must not stop the rescue.
+                self.past_entries[store] += EntryHistory(self.place, store).states
+        yield from reversed(self.past_entries[store])
 
     def new_attempts(self, database: Database) -> Iterator[Attempt]:
         (start, seconds), end = self.record.position, database.position()
@@ -2221,9 +2237,9 @@ class Rescue:
         moment = datetime.fromtimestamp(fact.seconds).astimezone()
         details = {"reason": REFUSED, "refused": moment.isoformat(timespec="milliseconds")}
         if fact.replaces:
-            edited = [entry for entry in self.ever_held(store) if entry_id(entry) == fact.replaces]
-            self.profile.masks.learn(edited)
-            details["replaces"] = entry_id(self.profile.masks.mask(edited[0])) if edited else "?"
+            edited = next((e for e in self.ever_held(store) if entry_id(e) == fact.replaces), "")
+            self.profile.masks.learn([edited])
+            details["replaces"] = entry_id(self.profile.masks.mask(edited)) if edited else "?"
         return details
 
     def remember(self, defer_alerts: bool) -> None:
@@ -2306,14 +2322,8 @@ class TidyChange(NamedTuple):
     file: ArchiveFile | None = None  # The refused fact's.
 
     @property
-    def parts(self) -> list[Change]:
-        """Return it as the history counts it, where each removal is a change of its own."""
-        return [self.change] if self.change.new else [Change((e,), ()) for e in self.change.old]
-
-    @property
     def growth(self) -> int:
-        old, new = (self.store.size(["", *side]) for side in self.change)
-        return new - old
+        return self.store.growth(self.change)
 
     @property
     def reason(self) -> str:
@@ -2323,11 +2333,6 @@ class TidyChange(NamedTuple):
         return self.wish.archive or f"{'moved' if self.wish.skill else 'reworded'} by tidy"
 
 
-def prompt_masks(profile: Profile) -> Masks:
-    """Return the masks for what a model sees. They are on even if the vault keeps credentials."""
-    return profile.masks._replace(is_on=True)
-
-
 class StoreView:
     """One store as `tidy` sees it: its entries by their ids, and the refused facts that wait."""
 
@@ -2335,7 +2340,7 @@ class StoreView:
         self, place: Place, comparison: Comparison, files: Iterable[ArchiveFile], target: float
     ) -> None:
         self.place, self.comparison, self.store = place, comparison, comparison.store
-        self.masks, self.label = prompt_masks(place.profile), place.label(self.store)
+        self.masks, self.label = masks_always_on(place.profile), place.label(self.store)
         self.allowed = int(comparison.limit * target / 100)
         refused = [file for file in files if file.store is self.store]
         self.masks.learn([*comparison.hermes, *(file.text for file in refused)])
@@ -2348,6 +2353,9 @@ class StoreView:
 
     def id(self, text: str) -> str:
         return entry_id(self.masks.mask(text))
+
+    def entries_of(self, wish: Wish) -> list[str]:
+        return unique(self.by_id[key] for key in wish.entries)
 
     def entries_to_leave(self) -> dict[str, str]:
         """Return the entries that no change may name, each with why."""
@@ -2449,7 +2457,7 @@ def tidy_prompt(views: Sequence[StoreView]) -> str:
     rows = [row for view in views for row in prompt_rows(view)]
     for skill in InstalledSkills(profile).read():
         if skill.origin == "custom" and skill.name != InstalledSkills.OURS:
-            about = excerpt(prompt_masks(profile).redact(skill.description), 80)
+            about = excerpt(masks_always_on(profile).redact(skill.description), 80)
             rows.append({"skill": skill.name, "description": about})
     lines = (json.dumps(row, ensure_ascii=False).replace("</data", "<\\/data") for row in rows)
     needs = "\n".join(map(prompt_need, views))
@@ -2468,7 +2476,8 @@ class Check:
         self.refusals: dict[int, str] = {}
         self.findings: dict[str, list[str]] = {}  # What screening says of each text.
 
-    def read_answer(self, items: Sequence[Any], report: Report) -> None:
+    def run_on_answer(self, items: Sequence[Any], report: Report) -> None:
+        """Read, screen and check the items of an answer's list."""
         wishes = {}
         for number, item in enumerate(items, 1):
             with self.refusing(number):
@@ -2511,11 +2520,11 @@ class Check:
     def checked(self, wish: Wish) -> TidyChange:
         """Return the change that a wish comes to, or raise why there is none."""
         view = self.view_of(wish.entries)
-        old = unique(view.by_id[key] for key in wish.entries)
+        old, taken = view.entries_of(wish), self.named(view)
         for entry in old:
             if entry in view.fixed:
                 raise Refusal(f"entry {view.id(entry)} {view.fixed[entry]}")
-            if entry in self.named(view):
+            if entry in taken:
                 raise Refusal(f"another change has entry {view.id(entry)}")
         return self.rewording(view, old, wish) if wish.text else self.move(view, old, wish)
 
@@ -2526,14 +2535,13 @@ class Check:
         unknown = [key for key in ids if not any(key in view.by_id for view in self.views)]
         if unknown:
             stores = " or ".join(view.label for view in self.views)
-            raise Refusal(f"no entry has the id {quoting(unknown)} in {stores} now")
+            raise Refusal(f"no entry has the id {quote_first_few(unknown)} in {stores} now")
         raise Refusal("its entries are in different stores")
 
     def named(self, view: StoreView) -> set[str]:
         """Return the entries that the usable changes so far name or write."""
         own = [each for each in self.usable.values() if each.store is view.store]
-        entries = {view.by_id[key] for each in own for key in each.wish.entries}
-        return entries.union(*(each.change.new for each in own))
+        return {entry for each in own for entry in (*view.entries_of(each.wish), *each.change.new)}
 
     def rewording(self, view: StoreView, old: list[str], wish: Wish) -> TidyChange:
         store, text = view.store, self.masks.reveal(wish.text)
@@ -2566,7 +2574,7 @@ class Check:
         if not self.masks.is_masked(text):
             raise Refusal("it would show a credential")
         if new := literals_of(text).lacking_in(literals_of("\n".join(entries))):
-            raise Refusal(f"it has {quoting(new)}, which its entries lack")
+            raise Refusal(f"it has {quote_first_few(new)}, which its entries lack")
 
     def move(self, view: StoreView, old: list[str], wish: Wish) -> TidyChange:
         self.require_screened(self.masks.reveal(wish.archive))
@@ -2587,7 +2595,7 @@ class Check:
     def doubts(self, usable: TidyChange) -> Iterator[str]:
         """Yield what speaks against a change that can be used."""
         [view], wish = (v for v in self.views if v.store is usable.store), usable.wish
-        old = unique(view.by_id[key] for key in wish.entries)
+        old = view.entries_of(wish)
         shown, is_about_owner = list(map(self.masks.mask, old)), view.store.name == "USER"
         if view.to_be_replaced.intersection(old):
             yield "it keeps out a refused edit of the same entry"
@@ -2600,8 +2608,8 @@ class Check:
             yield from move_doubts(entry, is_about_owner, bool(wish.skill))
         if is_about_owner and has_no_word_list(view.comparison.hermes):
             yield "in this language, the check cannot tell whether it is about you or your health"
-        if added := lacking(wish.description, "\n".join([wish.skill, *shown]), NEW_RUN):
-            yield f"its description adds {quoting(added)}"
+        if added := parts_lacking(wish.description, "\n".join([wish.skill, *shown]), NEW_RUN):
+            yield f"its description adds {quote_first_few(added)}"
 
 
 # ==================================================================================================
@@ -2701,7 +2709,8 @@ class ProposalView:
         self.doubts = {n: unique(check.doubts(each)) for n, each in self.changes.items()}
         self.sound = {n: each for n, each in self.changes.items() if not self.doubts[n]}
         self.facts = self.fitting(self.sound)
-        self.more_facts = [fact for fact in self.fitting(self.changes) if fact not in self.facts]
+        self.facts_with_all = self.fitting(self.changes)
+        self.more_facts = [fact for fact in self.facts_with_all if fact not in self.facts]
 
     def fitting(self, changes: Mapping[int, TidyChange]) -> list[TidyChange]:
         """Return the refused facts that come in. Alone, they do only after an empty answer."""
@@ -2725,7 +2734,7 @@ class ProposalView:
             coming = sum(fact.store is view.store for fact in self.facts)
             yield f"{name} would go from {start}% to {end}%{with_facts(coming)}."
             if any(self.doubts[n] and each.store is view.store for n, each in self.changes.items()):
-                end = view.percent_after([*self.changes.values(), *self.fitting(self.changes)])
+                end = view.percent_after([*self.changes.values(), *self.facts_with_all])
                 yield f"With the doubtful changes too, it would go to {end}%."
             if left := view.refused_count - coming:
                 yield f"{count(left, 'refused fact')} would stay in the archive."
@@ -2739,8 +2748,12 @@ class ProposalView:
         remark = wish.archive or wish.description
         return f"{store}{what} ({each.growth:+})" + (f': "{remark}"' if remark else "")
 
+    def masked(self, each: TidyChange) -> list[list[str]]:
+        """Return a change's old entries and its new ones, with marks."""
+        return [list(map(self.mask, side)) for side in each.change]
+
     def text_lines(self, each: TidyChange) -> Iterator[str]:
-        old, new = (list(map(self.mask, side)) for side in each.change)
+        old, new = self.masked(each)
         signed = [("-", text) for text in old] + [("+", text) for text in new]
         if each.wish.text and not new:  # One of the merged entries stays as it is.
             signed.append(("=", each.wish.text))
@@ -2768,7 +2781,7 @@ class ProposalView:
 
     def json(self) -> dict[str, object]:
         def row(each: TidyChange) -> dict[str, object]:
-            old, new = (list(map(self.mask, side)) for side in each.change)
+            old, new = self.masked(each)
             return {"store": each.store.name, "old": old, "new": new, "saves": -each.growth}
 
         made = [*self.sound.values(), *self.facts]
@@ -2791,7 +2804,7 @@ class ProposalView:
 def propose(views: list[StoreView], items: Sequence[Any], target: float, report: Report) -> None:
     """Check the changes of an answer, keep those that can be used as a proposal, and show it."""
     place, check = views[0].place, Check(views)
-    check.read_answer(items, report)
+    check.run_on_answer(items, report)
     shown = ProposalView(check)
     report.data = {"code": None, **shown.json()}
     if not (shown.changes or shown.facts):
@@ -2818,10 +2831,17 @@ class Tidy(Patch):
     names_edits = True
 
     def __init__(self, changes: Sequence[TidyChange]) -> None:
-        super().__init__([part for each in changes for part in each.parts], "tidy")
+        super().__init__([part for each in changes for part in split_removals(each.change)], "tidy")
         self.verb, self.done = "tidy", "tidied"
         notes = (each.file.note for each in changes if each.file)
         self.returning = reduce(Note.with_remarks_of, notes, self.returning)
+
+
+def by_store(changes: Iterable[TidyChange]) -> dict[Store, list[TidyChange]]:
+    groups = defaultdict(list)
+    for each in changes:
+        groups[each.store].append(each)
+    return groups
 
 
 class Tidying:
@@ -2896,8 +2916,7 @@ class Tidying:
         skills = list(self.skills(changes))  # They may raise, so they come before any write.
         for file in (each.file for each in changes if each.file and each.file.path.exists()):
             change.commit_before_removal(file)
-        for store in dict.fromkeys(each.store for each in changes):
-            own = [each for each in changes if each.store is store]
+        for store, own in by_store(changes).items():
             change.archive(store, {old: self.details(c) for c in own for old in c.change.old})
         for skill in skills:
             change.write(skill.write)
@@ -2906,8 +2925,10 @@ class Tidying:
             self.report.info(*self.servers[changes[0].store].remarks(change.is_dry))
 
     def skills(self, changes: Sequence[TidyChange]) -> Iterator[TargetSkill]:
+        if not (names := unique(each.wish.skill for each in changes if each.wish.skill)):
+            return
         files = SkillFiles(self.place.profile)
-        for name in unique(each.wish.skill for each in changes if each.wish.skill):
+        for name in names:
             moves = [each for each in changes if each.wish.skill == name]
             entries = [old for each in moves for old in each.change.old]
             yield TargetSkill(files, name, moves[0].wish.description, entries)
@@ -2917,13 +2938,14 @@ class Tidying:
 
     def change_memory(self, change: Transaction, changes: Sequence[TidyChange]) -> None:
         """Change each store, and then take the facts that came in out of the archive."""
-        for store in dict.fromkeys(each.store for each in changes):
-            own, label = [c for c in changes if c.store is store], self.place.label(store)
-            plan = change.apply(store, Tidy(own))
-            made = [each for each in own if set(each.parts) <= set(plan.verdict.applied)]
+        for store, own in by_store(changes).items():
+            plan, label = change.apply(store, Tidy(own)), self.place.label(store)
+            applied = set(plan.verdict.applied)
+            made = [each for each in own if applied.issuperset(split_removals(each.change))]
             files = [each.file for each in made if each.file]
+            if files:
+                change.write(never_rescue, self.place.profile, store, [f.text for f in files])
             for file in files:
-                change.write(never_rescue, self.place.profile, store, [file.text])
                 change.remove_from_archive(file)
             if skipped := len(own) - len(made):
                 problem = f"{count(skipped, 'change')} skipped, as memory has changed meanwhile."

@@ -1809,6 +1809,12 @@ class Store(ABC):
         """Return the characters that Hermes counts against a limit."""
         return len(DELIMITER.join(entries))
 
+    @staticmethod
+    def growth(change: Change) -> int:
+        """Return how many characters a change adds, delimiters included."""
+        old, new = (sum(len(entry) + len(DELIMITER) for entry in side) for side in change)
+        return new - old
+
     def render_note(
         self,
         note: Note,
@@ -1954,12 +1960,6 @@ class EntryStore(Store):
                 HoldKind.NEIGHBOUR, "the held edit beside it may be meant to replace it"
             )
             held.update({change: in_doubt for change in changes if change in beside})
-
-    @staticmethod
-    def growth(change: Change) -> int:
-        """Return how many characters a change adds, delimiters included."""
-        old, new = (sum(len(entry) + len(DELIMITER) for entry in side) for side in change)
-        return new - old
 
     @staticmethod
     def unfit(change: Change, limit: int) -> Hold | None:
@@ -2854,7 +2854,7 @@ class Planner(NamedTuple):
         """Return the note to rewrite, its entries after the verdict, and its conflicts."""
         before, request, verdict = self
         store, hermes = before.store, verdict.entries
-        note = before.note.after(verdict.applied if request.names_edits else ())
+        note = before.note.after(verdict.applied) if request.names_edits else before.note
         if request.held_waits_in_note and verdict.with_held is not None:
             hermes = verdict.with_held
         base = store.base_without(before.hermes, request.returning.entries)
@@ -3697,7 +3697,7 @@ class Exchange:
         groups = defaultdict(list)
         for change in changes:
             groups[self.origin(change)].append(change)
-        return dict(sorted(groups.items(), key=lambda group: sum(map(EntryStore.growth, group[1]))))
+        return dict(sorted(groups.items(), key=lambda group: sum(map(Store.growth, group[1]))))
 
     def ledger_after(self, applied: Collection[Change], order: Sequence[str]) -> StoreLedger:
         """Return our ledger once Hermes has these changes, and its entries in this order."""
@@ -10651,7 +10651,7 @@ PROVIDER_WORDS = r"""(?xi)
     | time(?=out) | auth(?=enticat|oriz)
 """
 CHAT_LENGTH = 145  # Of a failed job's message.
-ARCHIVE_COMMANDS = "archive|search|list|promote|suggest|tidy|rescue|why|forget"
+ARCHIVE_COMMANDS = words("archive search list promote suggest tidy rescue why forget")
 
 
 def text_lines(report: Report) -> Iterator[str]:
@@ -10738,7 +10738,7 @@ class Program:
                 continue
             if word in self.commands:
                 return self.parse_command(word, [*arguments[:index], *arguments[index + 1 :]])
-            if word in COMMANDS or re.fullmatch(ARCHIVE_COMMANDS, word):
+            if word in COMMANDS or word in ARCHIVE_COMMANDS:
                 other = SYNC_PROGRAM if word in COMMANDS else ARCHIVE_PROGRAM
                 self.parser().error(f"{word} is a command of the other program, {other}")
         parser = self.parser()
