@@ -1569,9 +1569,9 @@ def stores_and_text(words: Sequence[str]) -> tuple[Sequence[Store], str]:
 def search_command(options: argparse.Namespace) -> Report:
     stores, text = stores_and_text(options.words)
     phrase = fold(text)
-    report, ranked = Report(), []
+    selection, report, ranked = Selection.of(options), Report(), []
     terms = search_terms(phrase)
-    for archived in all_archived(Selection.of(options), stores, report):
+    for archived in all_archived(selection, stores, report):
         if rank := relevance(phrase, terms, fold(f"{archived.text} {archived.reason}")):
             ranked.append((rank, archived))
     ranked.sort(key=lambda ranking: ranking[0], reverse=True)
@@ -1580,6 +1580,8 @@ def search_command(options: argparse.Namespace) -> Report:
         errors, report = report.errors, Report()
         report.add(*errors)
         found = screened(found, report)
+    if not found:
+        selection.name_left_out(report)
     return listing(found, report, f'Nothing in the archive matches "{text}".')
 
 
@@ -1997,6 +1999,8 @@ def why_command(options: argparse.Namespace) -> Report:
             entry = find_entry(everywhere, selector)
             holders = [history for history in everywhere if entry in history.states]
             report.data["entries"] = [describe_life(history, entry, report) for history in holders]
+    if not report.data["entries"]:
+        Selection.of(options).name_left_out(report)
     return report
 
 
@@ -2006,6 +2010,11 @@ def why_command(options: argparse.Namespace) -> Report:
 
 REFUSED = "refused by a full memory"
 ANSWER_WAIT = 24 * 3600  # Seconds after which a call without a result will never have one.
+ALERT_PAUSE = 24 * 3600  # Seconds between two alerts about refused facts.
+
+
+def fact_key(store: Store | str, text: str) -> str:
+    return digest([str(store), text])
 
 
 class Fact(NamedTuple):
@@ -2027,7 +2036,7 @@ class Fact(NamedTuple):
 
     @property
     def key(self) -> str:
-        return digest([self.store, self.text])
+        return fact_key(self.store, self.text)
 
     def is_said_by(self, text: str, share: float) -> bool:
         return text == self.text or wording(text).restates(wording(self.text), share)
@@ -2050,6 +2059,8 @@ class RescueRecord(NamedTuple):
     rescued: Sequence[str] = ()  # The keys of facts.
     heard: Sequence[Sequence[Any]] = ()  # Each a `Fact` from the hook, for the next rescue.
     failures: int = 0  # Of the job's runs, in a row.
+    untold: Sequence[str] = ()  # The keys of the facts that no alert has told of yet.
+    told_at: float = 0  # When one last did.
 
     def heard_facts(self) -> list[Fact]:
         return [Fact(*row[: len(Fact._fields)]) for row in self.heard]
@@ -2061,7 +2072,7 @@ def rescue_file(profile: Profile) -> RecordFile:
 
 def never_rescue(profile: Profile, store: Store, texts: Iterable[str]) -> None:
     """Record that these texts need no rescue. Call it under the run lock."""
-    file, keys = rescue_file(profile), (Fact(0, "", store.name, t, True).key for t in texts)
+    file, keys = rescue_file(profile), (fact_key(store, text) for text in texts)
     record = file.get(RescueRecord)
     file.save(record._replace(rescued=unique([*record.rescued, *keys])))
 
@@ -2242,39 +2253,47 @@ class Rescue:
             details["replaces"] = entry_id(self.profile.masks.mask(edited)) if edited else "?"
         return details
 
-    def remember(self, defer_alerts: bool) -> None:
+    def remember(self, defer_alerts: bool, may_tell: bool = False) -> None:
         """Record what was rescued. The alert is stored first, so that a kill cannot lose it."""
         with self.profile.run_lock():
-            file = rescue_file(self.profile)
+            file, keys = rescue_file(self.profile), [fact.key for fact in self.facts]
             record = file.get(RescueRecord)  # A hook may have added to it.
             if defer_alerts:
-                record = record._replace(failures=record.failures + 1 if self.report.errors else 0)
-                self.leave_alerts(record.failures)
+                failures = record.failures + 1 if self.report.errors else 0
+                record = record._replace(failures=failures, untold=unique([*record.untold, *keys]))
+                self.tell_of_failure(failures)
+            if may_tell and record.untold and self.is_done:
+                told_at = time.time() if self.tell_of_facts(record.untold) else record.told_at
+                record = record._replace(untold=[], told_at=told_at)
             if self.is_done:
                 record = record._replace(
                     position=self.reached.position,
                     unanswered=self.reached.unanswered,
-                    rescued=[*record.rescued, *(fact.key for fact in self.facts)],
+                    rescued=[*record.rescued, *keys],
                     heard=[heard for heard in record.heard if heard not in self.record.heard],
                 )
             file.save(record)
 
-    def leave_alerts(self, failures: int) -> None:
-        """Leave alerts for the next sync: of rescued facts, and of a second failure in a row."""
-        alerts, facts = Alerts(self.place), self.facts
-        if facts:
-            listing = command_line(NAME, "list", **self.place.needed_options())
-            text = (
-                f"{count(len(facts), 'fact')} that a full memory refused went into the archive. "
-                f"tidy makes room and brings them in. To see the archive: {listing}"
-            )
-            subject = "" if self.profile.is_default else self.profile.name
-            alerts.leave(f"rescue {facts[-1].key}", text, subject)
+    def tell_of_failure(self, failures: int) -> None:
+        """Leave an alert for the next sync after a second failure in a row, or withdraw it."""
         if failures == 2:
             cause = self.report.errors[0].text
-            alerts.leave("rescue", f"Refused facts are not being rescued. {cause}")
+            Alerts(self.place).leave("rescue", f"Refused facts are not being rescued. {cause}")
         elif not failures:
-            alerts.leave("rescue", "")
+            Alerts(self.place).leave("rescue", "")
+
+    def tell_of_facts(self, keys: Sequence[str]) -> bool:
+        """Leave an alert for those of these facts that still wait. Returns whether any does."""
+        place, archive = self.place, ArchiveFile.all_in(self.place, MEMORIES, Report())
+        waiting = Counter(file.store for file in archive if fact_key(file.store, file.text) in keys)
+        tidy = command_line(NAME, "tidy", **place.needed_options())
+        for store, number in waiting.items():
+            label, were = place.label(store), "was" if number == 1 else "were"
+            used = store.size(entries_now(self.profile, store))
+            percent = 100 * used // self.profile.config.limit(store)
+            text = f"{label} is {percent}% full, and {count(number, 'fact')} {were} refused."
+            Alerts(place).leave(f"refused {label} {keys[-1]}", f"{text} To make room: {tidy}")
+        return bool(waiting)
 
 
 def rescued_lines(place: Place, facts: list[Fact], dry_run: bool) -> Iterator[str]:
@@ -2294,15 +2313,16 @@ def rescue_command(options: argparse.Namespace) -> Report:
     if options.from_hook:
         note_refusal(selection.one_place().profile)
         return report
-    for place in selection.places(report):
-        rescue = Rescue(place)
+    rescues = list(map(Rescue, selection.places(report)))
+    is_due = all(abs(time.time() - each.record.told_at) >= ALERT_PAUSE for each in rescues)
+    for rescue in rescues:
         rescue.run(options.dry_run)
         if not options.dry_run:
             with report.guard():
-                rescue.remember(options.defer_alerts)
+                rescue.remember(options.defer_alerts, may_tell=options.defer_alerts and is_due)
         report.add(*(rescue.report.errors if options.defer_alerts else rescue.report.notices))
         if not options.defer_alerts:
-            report.lines += rescued_lines(place, rescue.facts, options.dry_run)
+            report.lines += rescued_lines(rescue.place, rescue.facts, options.dry_run)
     if not (report.lines or report.errors or options.defer_alerts):
         report.lines.append("Nothing new was refused.")
     return report

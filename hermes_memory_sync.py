@@ -3345,8 +3345,8 @@ class Overview(NamedTuple):
             if store in self.switched_off:
                 yield callout("warning", f"{store} is switched off in config.yaml")
             elif comparison.percent >= FILLING:
-                suggest = self.command(f"{ARCHIVE_PROGRAM} suggest {store}")
-                remedy = f"A full store refuses new facts. To make room, run {suggest}."
+                tidy = self.command(f"{ARCHIVE_PROGRAM} tidy {store}")
+                remedy = f"A full store refuses new facts. To make room, run {tidy}."
                 verb = "is" if comparison.percent > 100 else "has"
                 yield callout("warning", f"{store} {verb} {comparison.room}", remedy)
         if waiting := sum(comparison.waiting_count for comparison in self.stores.values()):
@@ -6369,7 +6369,6 @@ class Kind(Enum):
     UNDO = "undo"
     FAILURE = "failure"
     SET_UP = "set-up"
-    LEFT_OUT = "left-out"
     FILE = "file"
     FULL = "full"
     CREDENTIAL = "credential"
@@ -6385,7 +6384,6 @@ class Kind(Enum):
     REFORMATTED = "reformatted"
     PIN = "pin"
     APPROVAL = "approval"
-    RESCUE = "rescue"
     TWO_HOMES = "two-homes"
 
 
@@ -6424,6 +6422,7 @@ class Notice(NamedTuple):
         return self._replace(subject=os.path.basename(self.subject)).text
 
 
+FULL = Kind.FULL.value
 NEW_SESSION = Notice(
     Kind.NEW_SESSION, Level.INFO, "Start a new session (/new) for the agent to see this."
 )
@@ -6512,26 +6511,6 @@ class Report:
         return self
 
 
-class Threshold(NamedTuple):
-    """A fullness at which a store gets an alert."""
-
-    store: str
-    percent: float
-
-    @property
-    def key(self) -> str:
-        return f"full {self.store} {self.percent:g}"
-
-    @staticmethod
-    def from_key(key: str) -> Threshold | None:
-        stored = re.fullmatch(r"full (?P<store>\w+) (?P<percent>[\d.]+)", key)
-        return Threshold(stored["store"], float(stored["percent"])) if stored else None
-
-    def is_cleared_at(self, percent: float) -> bool:
-        """Tell whether a store is so well below it that passing it would be news again."""
-        return percent <= min(self.percent, FILLING) - 5
-
-
 class StoreNotices:
     """Makes the notices about one store."""
 
@@ -6600,18 +6579,15 @@ class StoreNotices:
         return self.notice(Kind.CONFLICT, Level.ATTENTION, problem, remedy, [Change((), pair)])
 
     def fullness(self, warn_at: float = FILLING) -> Iterator[Notice]:
-        comparison, store = self.comparison, self.store
-        is_filling = comparison.percent >= min(warn_at, NEARLY_FULL)
-        if not is_filling or not self.place.profile.config.enabled(store):
-            return
-        problem = f"{int(comparison.percent)}% full, {comparison.room} ({comparison.usage})."
-        remedy = PlaceNotices.make_room([self.place], store)
-        notice = self.notice(Kind.FULL, Level.ADVICE, problem, remedy)
-        notice = notice._replace(percent=int(comparison.percent))
-        if comparison.percent >= NEARLY_FULL:
-            yield notice._replace(key=Threshold(store.name, NEARLY_FULL).key, repeat_after=7 * DAY)
-        else:
-            yield notice._replace(key=Threshold(store.name, warn_at).key)
+        comparison, store, place = self.comparison, self.store, self.place
+        passed = [mark for mark in (warn_at, NEARLY_FULL) if comparison.percent >= mark]
+        if passed and place.profile.config.enabled(store):
+            problem = f"{int(comparison.percent)}% full, {comparison.room} ({comparison.usage})."
+            tidy = command_line(ARCHIVE_PROGRAM, "tidy", **place.needed_options())
+            remedy = f"A full store refuses new facts. To make room: {tidy}"
+            key = f"{FULL} {store} {passed[-1]:g}"
+            notice = self.notice(Kind.FULL, Level.ADVICE, problem, remedy, key=key)
+            yield notice._replace(percent=int(comparison.percent), repeat_after=0)
 
     def credentials(self) -> Iterator[Notice]:
         """Report unmasked credentials: masking is off, or the owner has typed them."""
@@ -6760,7 +6736,7 @@ class StoreNotices:
 
 def left_out(profiles: list[str], level: Level) -> Notice:
     problem = f"Profiles left out: {', '.join(profiles)}."
-    return Notice(Kind.LEFT_OUT, level, problem, "To include them, add --all-profiles.")
+    return Notice(Kind.SET_UP, level, problem, "To include them, add --all-profiles.")
 
 
 class PlaceNotices:
@@ -6792,14 +6768,6 @@ class PlaceNotices:
         with suppress(SyncError, OSError):  # Whatever needed the file has reported that.
             for doubt in chain(*(config.ambiguities() for config in self.profile.config.files)):
                 yield Notice.of(doubt)._replace(level=Level.ADVICE, key=digest(doubt.cause))
-
-    @staticmethod
-    def make_room(places: Sequence[Place], *stores: Store) -> str:
-        """Return the remedy for full stores, with one command that is as short as it can be."""
-        several = ["--all-profiles"] if len(places) > 1 else []
-        options = places[0].needed_options() | ({"profile": ""} if several else {})
-        command = command_line(ARCHIVE_PROGRAM, "suggest", *stores, *several, **options)
-        return f"A full store refuses new facts. To make room: {command}"
 
     def approvals(self) -> Iterator[Notice]:
         if staged := self.profile.staged:
@@ -6852,11 +6820,6 @@ class Alerts:
         self.file = RecordFile(place.profile.state_dir / f"alerts-{place.key}.json")
         self.said, self.unsaid = dict(self.record().said), dict(self.record().unsaid)
 
-    @property
-    def thresholds(self) -> dict[str, Threshold]:
-        """Return the fullness alerts that were said, by their keys."""
-        return {key: each for key in self.said if (each := Threshold.from_key(key))}
-
     def record(self) -> AlertRecord:
         return self.file.get(AlertRecord)
 
@@ -6869,12 +6832,13 @@ class Alerts:
                 self.said[notice.key] = self.said.pop(old_key)
             self.unsaid.pop(old_key, None)  # The notice itself is due.
 
-    def rearm(self, stores: Iterable[Comparison]) -> None:
-        """Forget a fullness alert once the store has fallen clearly below its threshold."""
-        percents = {comparison.store.name: comparison.percent for comparison in stores}
-        for key, threshold in self.thresholds.items():
-            if threshold.is_cleared_at(percents.get(threshold.store, 100)):
-                del self.said[key]
+    @staticmethod
+    def is_fullness_due(notices: Mapping[Place, list[Notice]]) -> bool:
+        """Tell whether to name all full stores: monthly, or after 14 days for a new threshold."""
+        said = {place: Alerts(place).said for place in notices}
+        times = [each[key] for each in said.values() for key in each if key.startswith(FULL)]
+        is_news = any(n.percent and n.key not in said[p] for p in said for n in notices[p])
+        return all(abs(time.time() - when) >= (14 if is_news else 30) * DAY for when in times)
 
     def is_due(self, notice: Notice) -> bool:
         if notice.level not in (Level.ADVICE, Level.ATTENTION):
@@ -6890,14 +6854,18 @@ class Alerts:
         return list(due.values())
 
     @staticmethod
-    def condense(notices: list[Notice], places: Sequence[Place]) -> list[Notice]:
-        """Make one alert of all full stores, and one of those that differ only in their subject."""
-        full = [notice for notice in notices if notice.kind is Kind.FULL]
+    def condense(notices: list[Notice]) -> list[Notice]:
+        """Make one alert of all full stores, and one of those that differ only in their subject.
+
+        The remedy is that of the fullest. A store whose refused facts are told is not named again.
+        """
+        told = {notice.key.split()[1] for notice in notices if notice.key.startswith("refused ")}
+        full = [n for n in notices if n.kind is Kind.FULL and n.subject not in told]
         if len(full) > 1:
+            full.sort(key=lambda notice: -notice.percent)
             stores = ", ".join(f"{notice.subject} {notice.percent}%" for notice in full)
-            remedy = PlaceNotices.make_room(places)
-            summary = Notice(Kind.FULL, Level.ADVICE, f"Nearly full: {stores}.", remedy)
-            notices = [*(notice for notice in notices if notice not in full), summary]
+            full = [full[0]._replace(subject="", problem=f"Nearly full: {stores}.")]
+        notices = [*(notice for notice in notices if notice.kind is not Kind.FULL), *full]
         same = defaultdict(list)
         for notice in notices:
             same[notice.level, notice.problem, notice.remedy].append(notice)
@@ -6912,25 +6880,24 @@ class Alerts:
         """Keep these notices for the next `sync --quiet` to say."""
         self.unsaid = {notice.key: notice.text for notice in self.due(notices)}
 
-    def leave(self, key: str, text: str, subject: str = "") -> None:
+    def leave(self, key: str, text: str) -> None:
         """Have the next `sync --quiet` say this. An empty text withdraws what was left."""
-        if text:
-            self.defer([Notice(Kind.RESCUE, Level.ADVICE, text, subject=subject, key=key)])
-        else:
-            self.unsaid.pop(key, None)
+        self.unsaid = {name: left for name, left in {**self.unsaid, key: text}.items() if left}
         self.save()
 
-    def mark_said(self, notices: list[Notice], warn_at: float) -> None:
-        """Record these as said, and drop the alerts that are over, so that they can recur."""
-        now, current = time.time(), {notice.key for notice in notices}
+    def mark_said(self, notices: list[Notice], stores: list[Comparison], warn_at: float) -> None:
+        """Record these as said, and drop the alerts that are over, so that they can recur.
+
+        A threshold of fullness is over only once its store is five points below the first one.
+        """
+        now, kept = time.time(), {notice.key for notice in notices}
         self.said.update({notice.key: now for notice in self.due(notices)})
-        for store in MEMORIES:
-            if Threshold(store.name, NEARLY_FULL).key in current:  # It has passed both thresholds.
-                self.said.setdefault(Threshold(store.name, warn_at).key, now)
-        kept = current.union(self.thresholds)  # Only `rearm` forgets those.
+        for key in (notice.key for notice in notices if notice.kind is Kind.FULL):
+            self.said |= {FULL: now, f"{key.rpartition(' ')[0]} {warn_at:g}": now}
+        low = [f"{FULL} {c.store} " for c in stores if c.percent <= min(warn_at, FILLING) - 5]
+        kept |= {key for key in self.said if key.startswith(FULL) and not key.startswith((*low,))}
         kept.add(Kind.TWO_HOMES.value)  # That shows only now and then, but lasts.
-        self.said = {key: when for key, when in self.said.items() if key in kept}
-        self.unsaid = {}
+        self.said, self.unsaid = {key: when for key, when in self.said.items() if key in kept}, {}
 
     def save(self) -> None:
         if (record := AlertRecord(self.said, self.unsaid)) != self.record():
@@ -8856,11 +8823,13 @@ class Selection(NamedTuple):
         with report.guard():
             chosen = self.first_profile()
             profiles = chosen.all_profiles() if self.all_profiles else [chosen]
-        places = report.each(profiles, self.place_of)
-        is_chosen = self.profile or self.all_profiles
-        if places and not is_chosen and (others := places[0].vault.other_profiles()):
+        return report.each(profiles, self.place_of)
+
+    def name_left_out(self, report: Report) -> None:
+        """Name the synced profiles that were not looked at, for an answer that they may change."""
+        places = [] if self.profile or self.all_profiles else self.places(report)
+        if places and (others := places[0].vault.other_profiles()):
             report.add(left_out(others, Level.INFO))
-        return places
 
 
 # ==================================================================================================
@@ -9160,16 +9129,17 @@ class Sync:
         parts = (self.opening, *self.reports.values(), self.closing)
         errors = [error for part in parts for error in part.errors]
         report.add(*errors, *(self.opening.notices if chatty else ()))
-        report.each(
-            self.reports, lambda place: report.add(*self.notices_to_print(place, bool(errors)))
-        )
-        report.add(*(self.closing.notices if chatty else ()))
-        if chatty and all(notice.kind is Kind.LEFT_OUT for notice in report.notices):
-            folders = ", ".join(str(place.profile_dir) for place in self.reports)
-            report.info(f"Up to date: {folders}")
-        if self.options.quiet:
-            alerts, report = Alerts.condense(report.notices, list(self.reports)), Report()
-            report.add(*alerts)
+        notices = dict(report.each(self.reports, lambda place: (place, self.notices_of(place))))
+        if chatty:
+            report.add(*chain(*notices.values()), *self.closing.notices)
+            if not report.notices:
+                report.info(f"Up to date: {', '.join(str(p.profile_dir) for p in notices)}")
+            return report
+        if not Alerts.is_fullness_due(notices):
+            notices = {p: [n for n in notices[p] if n.kind is not Kind.FULL] for p in notices}
+        due = report.each(notices, lambda place: self.alerts(place, notices[place], bool(errors)))
+        alerts, report = Alerts.condense([*report.notices, *chain(*due)]), Report()
+        report.add(*alerts)
         return report
 
     def sync_vault(self, places: list[Place]) -> None:
@@ -9279,25 +9249,24 @@ class Sync:
         else:
             change.apply(comparison.store, UnattendedImport(), if_held=notices.by_hand())
 
-    def notices_to_print(self, place: Place, failed: bool) -> list[Notice]:
-        """Return what to print, and record the alerts. A failed run leaves them due."""
-        options, stores = self.options, self.stores.get(place, [])
-        happened = self.reports[place].notices
-        notices = [*happened, *PlaceNotices(place).current_state(stores, options.warn_at)]
+    def notices_of(self, place: Place) -> list[Notice]:
+        """Return what has happened to a place, and how it stands."""
+        state = PlaceNotices(place).current_state(self.stores.get(place, []), self.options.warn_at)
+        return [*self.reports[place].notices, *state]
+
+    def alerts(self, place: Place, notices: list[Notice], failed: bool) -> list[Notice]:
+        """Return the alerts to print, and record them. A failed run or a hook leaves them due."""
+        options = self.options
         with place.profile.run_lock():
             alerts = Alerts(place)
-            alerts.rearm(stores)
-            if options.quiet:
-                alerts.migrate(notices)
+            alerts.migrate(notices)
             due = alerts.due(notices)
-            if options.defer_alerts or (options.quiet and failed):
-                alerts.defer(happened)
-            elif options.quiet:
-                alerts.mark_said(notices, options.warn_at)
+            if options.defer_alerts or failed:
+                alerts.defer(self.reports[place].notices)
+            else:
+                alerts.mark_said(notices, self.stores.get(place, []), options.warn_at)
             alerts.save()
-        if options.defer_alerts:
-            return []
-        return due if options.quiet else notices
+        return [] if options.defer_alerts else due
 
 
 def sync_command(options: argparse.Namespace) -> Report:
@@ -9480,6 +9449,8 @@ def report_on_places(
 
     if if_nothing and not report.lines and not report.errors:
         report.lines.append(if_nothing)
+        if getattr(options, "words", None):  # It was a search.
+            selection.name_left_out(report)
     return report
 
 
@@ -9677,6 +9648,8 @@ def status_command(options: argparse.Namespace) -> Report:
     alerts = any(notice.level is not Level.INFO for notice in report.notices)
     report.data["needs_attention"] = needs_attention = report.needs_attention or alerts
     report.needs_attention = options.check and needs_attention
+    if options.check:
+        Selection.of(options).name_left_out(report)
     return report
 
 

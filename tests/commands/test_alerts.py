@@ -1,56 +1,12 @@
 """`sync --quiet` says what needs a person, once."""
 
-import time
-
 import pytest
 from support.programs import printed_command, shell
 from support.world import FOUR
 
 
-def fill(world, percent):
-    world.set_limits(USER=1000)
-    world.memory_file().write_text("x" * int(percent * 10))
-
-
 def alert(world, *options):
     return world.run("sync", "--quiet", *options).stdout
-
-
-def test_fullness_is_said_on_passing_each_mark(world):
-    said = []
-    for percent in (89, 91, 93, 86, 92, 85, 90, 98, 99, 97, 98, 88, 99, 80, 99):
-        fill(world, percent)
-        said += [percent] * bool(alert(world))
-    assert said == [91, 90, 98, 99]
-
-
-def test_a_nearly_full_store_is_said_weekly(world, monkeypatch):
-    fill(world, 99)
-    start, said = time.time(), []
-    for day in (0, 1, 6, 8, 9, 16):
-        monkeypatch.setattr(time, "time", lambda day=day: start + day * 86400)
-        said += [day] * bool(alert(world))
-    assert said == [0, 8, 16]
-
-
-def test_a_clock_that_was_years_ahead_does_not_stop_the_weekly_alert(world, monkeypatch):
-    fill(world, 99)
-    start, said = time.time(), []
-    for day in (3000, 1, 2, 9):
-        monkeypatch.setattr(time, "time", lambda day=day: start + day * 86400)
-        said += [day] * bool(alert(world))
-    assert said == [3000, 1, 9]
-
-
-def test_four_full_profiles_are_one_short_message_with_one_command(world):
-    for profile in (None, "home", "work", "code"):
-        fill(world.but(profile=profile), 95)
-    as_the_job = ["--hermes-home", world.home, "--vault", world.vault, "--folder", "_hermes"]
-    [said] = alert(world, "--all-profiles", *as_the_job).splitlines()
-    command = printed_command(said, "To make room")
-    assert said.startswith("Nearly full: USER 95%, code/USER 95%, home/USER 95%, work/USER 95%. ")
-    assert command.endswith(" suggest --all-profiles") and len(said) - len(command) < 120
-    assert shell("sh", "-c", command).stdout.count("95% full") == 4
 
 
 def test_one_trouble_with_many_files_is_one_line(synced):
@@ -58,13 +14,6 @@ def test_one_trouble_with_many_files_is_one_line(synced):
         (synced.folder / f"USER {number}.md").touch()
     [said] = alert(synced).splitlines()
     assert "USER 2.md and 4 others: a conflict copy" in said
-
-
-def test_warn_at_and_a_sync_by_hand_in_between(world):
-    fill(world, 75)
-    assert "250 characters left" in alert(world, "--warn-at", "70")
-    world.run("sync")
-    assert alert(world, "--warn-at", "70") == ""
 
 
 TROUBLES = {

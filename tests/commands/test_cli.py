@@ -106,7 +106,7 @@ def test_status_check(synced):
     synced.run("status", "--check", code=3)
     synced.run("import")
     synced.set_limits(USER=110)
-    assert "suggest USER" in synced.run("status", "--check", code=3).stdout
+    assert " tidy" in synced.run("status", "--check", code=3).stdout
     synced.run("status")
 
 

@@ -153,7 +153,7 @@ def test_a_full_memory_is_said_once(world):
     world.learn("x" * 7972, store="MEMORY")
     job, output = world.fire(world.jobs()[0])
     assert job["last_status"] == "ok" and "xxx" not in output
-    assert "MEMORY: 99% full, 28 characters left" in output and "suggest MEMORY" in output
+    assert "MEMORY: 99% full, 28 characters left" in output and " tidy" in output
     assert "silent" in world.fire(job)[1]
 
 

@@ -55,7 +55,7 @@ def test_a_refused_fact_reaches_the_agent_in_the_end(world):
         assert "7,972/8,000" in chat.turn(FACT, target="memory")["error"]
         (record, first), (_, second) = (world.fire(world.jobs()[0]) for _ in range(2))
     assert record["last_status"] == "ok" and FACT not in first
-    assert first.count("1 fact that a full memory refused") == 1 and "refused" not in second
+    assert first.count("% full, and 1 fact was refused") == 1 and "refused" not in second
     [entry] = world.found("search", "staging")
     assert (entry["text"], entry["reason"]) == (FACT, "refused by a full memory")
     assert "suggest" in world.archive("promote", "MEMORY", "staging", code=3).stdout
@@ -273,7 +273,7 @@ def test_the_job_covers_each_of_its_profiles(full):
     for profile, fact in ((full, FACT), (work, OTHER)):
         with chatting(profile) as chat:
             chat.turn(fact)
-    assert "work: 1 fact" in job(full)
+    assert "work/USER is 0% full, and 1 fact was refused" in job(full)
     assert (full.archived(), work.archived()) == ([FACT], [OTHER])
 
 

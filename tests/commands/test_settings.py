@@ -173,16 +173,21 @@ def test_a_deleted_profile_or_a_leftover_folder_gets_notes_only_if_it_holds_memo
     assert sorted(os.listdir(world.folder / "profiles")) == ["real", "remembers"]
 
 
-def test_synced_profiles_that_a_command_leaves_out_are_named(world):
+def test_profiles_that_are_left_out_are_named_only_where_they_may_change_the_answer(world):
     line = "Profiles left out: work. To include them, add --all-profiles.\n"
     world.but(profile="work").learn("Plays chess")
-    assert line not in world.run("sync").stdout
+    world.learn("Owns a cat", "Keeps bees")
+    world.archive("archive", "USER", "bees")
+    assert line not in world.run("status", "--check").stdout
     world.run("sync", "--all-profiles")
     assert world.run("status", "--check").stdout.endswith(line)
+    assert world.run("log", "chess").stdout.endswith(line)
     assert world.archive("search", "chess").stdout.endswith(line)
-    assert world.run("sync").stdout == f"{line}Up to date: {world.folder}\n"
-    for options in (["--profile=default"], ["--all-profiles"], ["--quiet"]):
-        assert line not in world.run("sync", *options).stdout
+    assert world.archive("why", "chess", code=1).stdout == line
+    for command in ("sync", "status", "diff", "log cat", "status --check --profile=default"):
+        assert line not in world.run(*command.split()).stdout
+    for command in ("search bees", "why cat", "list", "search chess --all-profiles"):
+        assert line not in world.archive(*command.split()).stdout
 
 
 @pytest.mark.parametrize("option", ["--vault", "--folder"])

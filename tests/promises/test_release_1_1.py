@@ -173,7 +173,7 @@ def test_sharing_goes_on_in_both_directions(old):
 
 def test_the_wrapper_rescues_and_syncs_with_todays_programs(old):
     [alert] = shell(sys.executable, old.home / WRAPPER).stdout.splitlines()
-    assert alert.startswith("work: 1 fact that a full memory refused")
+    assert alert.startswith("work/USER is 88% full, and 1 fact was refused")
     rescued = ["Keeps bees on the office roof", "Takes the early train on Mondays"]
     assert old.but(profile="work").archived() == rescued
     assert old.memory() == SHARED
