@@ -22,6 +22,9 @@ Each section uses only those above it. The first four touch no file.
     tidy's check          What the model is shown, and which changes of its answer can be used
     tidy                  The proposal, and applying it
     forget
+    Replies               How a chat is told things: masked, short, and with nothing that it obeys
+    The chat's commands   One class for each `/mem` command, and the `ChatLine` that chooses it
+    Plugin                What `init --chat` copies into Hermes
     The command line
 
 Part of hermes-memory-sync (MIT licence).
@@ -36,31 +39,41 @@ import re
 import sqlite3
 import sys
 import time
+from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext, suppress
 from datetime import date, datetime
 from enum import Enum, auto
 from functools import cache, cached_property, partial, reduce
+from itertools import accumulate, chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
 
 from hermes_memory_sync import (
+    CHAT_STEPS,
+    FILLING,
     LEDGER,
     MALFORMED,
     MEMORIES,
     STORES,
+    SYNC,
     UNSPACED,
     Alerts,
     ArchiveFile,
+    Backlog,
     Change,
     Command,
     Comparison,
     Dotenv,
+    Event,
     InstalledSkills,
+    Job,
+    Kind,
     Masks,
     Note,
+    Notice,
     Option,
     Patch,
     Place,
@@ -86,10 +99,14 @@ from hermes_memory_sync import (
     erase_records,
     excerpt,
     fold,
+    for_chat,
     has_excerpts,
     how_to_select,
+    import_command,
+    last_undo_records,
     lost_entries,
     matching,
+    new_lines,
     options_as,
     print_safely,
     read_file,
@@ -99,6 +116,7 @@ from hermes_memory_sync import (
     run_process,
     screen,
     select,
+    spelled_out,
     text_as_bytes,
     timestamp,
     to_the_minute,
@@ -1468,14 +1486,21 @@ def room_command(archived: ArchiveFile, limit: int) -> str:
 
 
 def promote_command(options: argparse.Namespace) -> Report:
-    place, store, report = Selection.of(options).one_place(), options.store, Report()
-    archived = find_archived(place, store, " ".join(options.text))
-    with report.guard(), changing(place, STORES, report, dry_run=options.dry_run) as change:
+    place = Selection.of(options).one_place()
+    archived = find_archived(place, options.store, " ".join(options.text))
+    return promote(place, archived, options.trust, options.dry_run)
+
+
+def promote(
+    place: Place, archived: ArchiveFile, trust: bool = False, dry_run: bool = False
+) -> Report:
+    store, report = archived.store, Report()
+    with report.guard(), changing(place, STORES, report, dry_run=dry_run) as change:
         make_room = room_command(archived, change.comparison(store).limit)
         if_held = f"It stays in the archive. If it needs room: {make_room}"
         if not archived.machine:
             change.commit_before_removal(archived)
-        move = promotion(archived, change.comparison(store), options.trust)
+        move = promotion(archived, change.comparison(store), trust)
         plan = change.apply(store, move, if_held)
         if move.out and not plan.verdict.held:
             change.archive(store, dict.fromkeys(move.out, {"reason": REPLACED}))
@@ -1484,7 +1509,7 @@ def promote_command(options: argparse.Namespace) -> Report:
     if archived.machine:
         report.info(f"The file is in the archive of {archived.machine}, and stays there.")
         return report
-    leaves = "would only leave" if options.dry_run else "only left"
+    leaves = "would only leave" if dry_run else "only left"
     return report.conclude(f"Hermes already holds that, so it {leaves} the archive.")
 
 
@@ -1884,17 +1909,18 @@ def masked_excerpt(text: str, masks: Masks) -> str:
 NO_ENTRY = "is in no entry, present or past"
 
 
-def find_entry(everywhere: list[EntryHistory], selector: str) -> str:
-    """Return the last wording of the entry that is meant. A present one beats those of the past."""
-    texts = set(matching([text for history in everywhere for text in history.states], selector))
+def last_wordings(everywhere: list[EntryHistory], texts: set[str]) -> list[str]:
+    """Return the entries that some texts stand for. A present one beats those of the past."""
     found = sorted(text for history in everywhere for text in texts & history.present)
-    found = found or sorted(
-        history.last_wording(text)
-        for history in everywhere
-        for text in texts & history.states.keys()
-    )
-    if len(set(found)) != 1:
-        raise no_one_entry(selector, unique(found))
+    past = (each.last_wording(text) for each in everywhere for text in texts & each.states.keys())
+    return unique(found or sorted(past))
+
+
+def find_entry(everywhere: list[EntryHistory], selector: str) -> str:
+    """Return the last wording of the entry that is meant."""
+    texts = matching([text for history in everywhere for text in history.states], selector)
+    if len(found := last_wordings(everywhere, set(texts))) != 1:
+        raise no_one_entry(selector, found)
     return found[0]
 
 
@@ -2146,18 +2172,23 @@ def last_tries(facts: Iterable[Fact]) -> list[Fact]:
     return tries[::-1]
 
 
-def note_refusal(profile: Profile) -> None:
-    """Keep what a hook's call was refused for the next rescue, as the agent may yet make room."""
+def call_from_hook() -> tuple[object, Any, object] | None:
+    """Return the session, arguments and result of the memory call that stdin describes, if any."""
     try:
         event = json.loads(decode_leniently(sys.stdin.buffer.read()))
-        if event["tool_name"] != "memory":
-            return
-        call = Call.of(0, str(event["session_id"]), time.time(), "", event["tool_input"] or {})
-        attempt = call.answered(str(event["extra"].get("result")))
+        call = event["session_id"], dict(event["tool_input"] or {}), event["extra"].get("result")
+        return call if event["tool_name"] == "memory" else None
     except MALFORMED:
         remedy = "Leave --from-hook to the hook that init --hook sets up."
         raise SyncError("stdin", "is not what Hermes gives a hook", remedy) from None
-    facts = facts_in([attempt], partial(entries_now, profile))
+
+
+def note_refusal(profile: Profile, session: object, arguments: Any, result: object) -> None:
+    """Keep what a call was refused for the next rescue, as the agent may yet make room."""
+    attempts = []
+    with suppress(*MALFORMED):  # Such a call did nothing.
+        attempts.append(Call.of(0, str(session), time.time(), "", arguments).answered(str(result)))
+    facts = facts_in(attempts, partial(entries_now, profile))
     if refused := [fact for fact in facts if fact.refused]:
         with profile.run_lock():
             file = rescue_file(profile)
@@ -2311,7 +2342,8 @@ def rescued_lines(place: Place, facts: list[Fact], dry_run: bool) -> Iterator[st
 def rescue_command(options: argparse.Namespace) -> Report:
     report, selection = Report(), Selection.of(options)
     if options.from_hook:
-        note_refusal(selection.one_place().profile)
+        if call := call_from_hook():
+            note_refusal(selection.one_place().profile, *call)
         return report
     rescues = list(map(Rescue, selection.places(report)))
     is_due = all(abs(time.time() - each.record.told_at) >= ALERT_PAUSE for each in rescues)
@@ -2647,13 +2679,14 @@ class ProposalRecord(NamedTuple):
     changes: Sequence[Mapping[str, Any]]  # Each a `Wish`. They are numbered from 1.
     sound: Sequence[int]
     facts: Sequence[str]  # The ids of the refused facts.
+    waiting: str = ""  # If it is of `/mem import` instead, a digest of what that has shown.
 
 
 class Proposals:
     """A profile's proposals. Each is a record, named by its code."""
 
     def __init__(self, profile: Profile) -> None:
-        self.folder = profile.state_dir / "tidy"
+        self.profile, self.folder = profile, profile.state_dir / "tidy"
 
     def path(self, code: str) -> Path:
         return self.folder / f"{code}.json"
@@ -2664,12 +2697,13 @@ class Proposals:
 
     def add(self, proposal: ProposalRecord) -> str:
         """Save a proposal, delete those that have expired, and return its code."""
-        for path in self.folder.glob("*"):
-            if self.has_expired(path.stat().st_mtime):
-                path.unlink()
-        while self.path(code := os.urandom(2).hex()).exists():
-            pass
-        RecordFile(self.path(code)).save(proposal)
+        with self.profile.run_lock():
+            for path in self.folder.glob("*"):
+                if self.has_expired(path.stat().st_mtime):
+                    path.unlink()
+            while self.path(code := os.urandom(2).hex()).exists():
+                pass
+            RecordFile(self.path(code)).save(proposal)
         return code
 
     def load(self, code: str) -> ProposalRecord | None:
@@ -2723,8 +2757,10 @@ def with_facts(number: int) -> str:
 class ProposalView:
     """Shows what can be done with an answer."""
 
-    def __init__(self, check: Check) -> None:
+    def __init__(self, check: Check, signs: Sequence[str] = ("  -", "  +", "  =")) -> None:
+        """Prepare it. `signs` go before an old entry, a new one, and one that stays."""
         self.views, self.refusals, self.mask = check.views, check.refusals, check.masks.mask
+        self.signs = signs
         self.changes = dict(enumerate(check.usable.values(), 1))
         self.doubts = {n: unique(check.doubts(each)) for n, each in self.changes.items()}
         self.sound = {n: each for n, each in self.changes.items() if not self.doubts[n]}
@@ -2738,14 +2774,16 @@ class ProposalView:
             return []
         return [fact for view in self.views for fact in view.fitting(list(changes.values()))]
 
-    def proposal(self, target: float) -> ProposalRecord:
-        return ProposalRecord(
+    def save(self, target: float) -> str:
+        """Keep this as a proposal, and return its code."""
+        proposal = ProposalRecord(
             stores=[view.store.name for view in self.views],
             target=target,
             changes=[each.wish._asdict() for each in self.changes.values()],
             sound=list(self.sound),
             facts=[self.views[0].id(f.change.new[0]) for f in [*self.facts, *self.more_facts]],
         )
+        return Proposals(self.views[0].place.profile).add(proposal)
 
     def outcome_lines(self) -> Iterator[str]:
         for view in self.views:
@@ -2774,10 +2812,9 @@ class ProposalView:
 
     def text_lines(self, each: TidyChange) -> Iterator[str]:
         old, new = self.masked(each)
-        signed = [("-", text) for text in old] + [("+", text) for text in new]
-        if each.wish.text and not new:  # One of the merged entries stays as it is.
-            signed.append(("=", each.wish.text))
-        yield from (f"  {sign} " + text.replace("\n", "\n    ") for sign, text in signed)
+        stays = [each.wish.text] if each.wish.text and not new else []  # It has the others' facts.
+        for sign, texts in zip(self.signs, (old, new, stays)):
+            yield from (f"{sign} " + text.replace("\n", "\n    ") for text in texts)
 
     def change_lines(self) -> Iterator[str]:
         for number, each in self.changes.items():
@@ -2832,8 +2869,7 @@ def propose(views: list[StoreView], items: Sequence[Any], target: float, report:
         problem = "The answer has no change that can be used, so nothing was changed."
         report.point_out(problem, "Ask the model again, or another one.")
         return
-    with place.profile.run_lock():
-        report.data["code"] = code = Proposals(place.profile).add(shown.proposal(target))
+    report.data["code"] = code = shown.save(target)
     report.lines += [*shown.outcome_lines(), *shown.change_lines(), "", *shown.refusal_lines()]
     report.info("Read the changes, as no check can prove that the meaning is the same.")
     command = place.command("tidy", "--apply", code, program=NAME)
@@ -2878,7 +2914,7 @@ class Tidying:
 
     def proposal(self) -> ProposalRecord:
         """Return the proposal, or raise if it is gone or has none of the changes that are meant."""
-        if not (proposal := self.proposals.load(self.code)):
+        if not (proposal := self.proposals.load(self.code)) or proposal.waiting:
             cause = f"is no code of a proposal in the profile {self.place.profile.name}"
             remedy = "A code works once, for a week, and not after forget. For a new one, see:"
             raise SyncError(
@@ -2976,13 +3012,18 @@ class Tidying:
             self.report.info("The originals are in the archive.")
 
 
+def without_changes(done: Report) -> Report:
+    """Return a report that does not list the changes, for an owner who has just read them."""
+    report = Report()
+    report.add(*(notice._replace(changes=()) for notice in done.notices))
+    return report
+
+
 def apply_proposal(place: Place, options: argparse.Namespace) -> Report:
     if not all(re.fullmatch("[0-9]{1,9}", word) for word in options.words):
         raise UsageError("after the code, give only the numbers of changes")
-    numbers, report = set(map(int, options.words)), Report()
-    done = Tidying(place, options.apply, numbers, options_as(ArchiveOptions, options)).run()
-    report.add(*(notice._replace(changes=()) for notice in done.notices))  # They have been shown.
-    return report
+    numbers, chosen = set(map(int, options.words)), options_as(ArchiveOptions, options)
+    return without_changes(Tidying(place, options.apply, numbers, chosen).run())
 
 
 def read_answer(name: str) -> list[Any]:
@@ -2995,6 +3036,12 @@ def ways_to_tidy(place: Place, words: Sequence[object]) -> Iterator[str]:
     command = partial(place.command, "tidy", *words, program=NAME)
     yield "tidy has a model propose how to shorten, merge and move entries. It checks the answer,"
     yield "and shows it to you. Nothing changes until you apply it, and the originals are archived."
+    if place.profile.chat_record():
+        hermes = place.profile.hermes_command("mem", "tidy")
+        yield f"\nWith Hermes's own model, send /mem tidy in a chat, or run:\n  {hermes}"
+    else:
+        yield "\nTo have Hermes's own model do it, as /mem tidy in a chat, first run:"
+        yield f"  {Job.of(place).init_line('--chat')}"
     yield "\nWith a model's command line in the place of llm:"
     yield f"  {command('--prompt')} | llm | {command('--answer', '-')}"
     yield "\nOr paste prompt.txt into a chat with any model, and save its reply as answer.txt:"
@@ -3436,6 +3483,858 @@ def forget_command(options: argparse.Namespace) -> Report:
 
 
 # ==================================================================================================
+# Replies
+# ==================================================================================================
+
+MESSAGE_SIZE = 3000  # The characters of a list. Hermes splits a reply at 4,096.
+REVIEW_SIZE = 10_000  # Of what the owner has to read whole before saying yes.
+REPLY_STEPS = {
+    r"undo (\w+)": "To take it back, send {} undo {}",
+    "undo": "To see the last changes, send {} log",
+    "suggest": CHAT_STEPS["tidy"],
+    **CHAT_STEPS,
+}
+NEEDS_TERMINAL = r"(?<![\w-])--[a-z]|hermes.memory|\b(git|hermes) [a-z]|\b[Rr]un\b(?! again)|docs/"
+ROUTINE = r"Committed: |Archived as |Up to date|Nothing to import|.*--two-way"
+# What Hermes takes out of a reply or obeys, even in a code span. A space goes after the match.
+DIRECTIVE = r"(?i)MEDIA(?=:)|\[(?=\[|SILENT\])|!(?=\[)|<(?=img)"
+# A word that a chat may take for markup or a mention, or that Hermes may take for a file to send.
+MARKUP = r"^[#>]|[*_~|<@\\]|\]\(|/.*\.\w"
+
+
+def as_chat_text(text: str) -> str:
+    """Return a text that a chat shows as it is, and for which Hermes sends no file."""
+
+    def as_code(found: re.Match[str]) -> str:
+        if found[0] == "`":  # It would pair with one of ours.
+            return "'"
+        return f"`{found[0]}`" if found[0][0] != "`" and re.search(MARKUP, found[0]) else found[0]
+
+    return re.sub(r"`[^`\n]+`|`|[^\s`]+", as_code, re.sub(DIRECTIVE, r"\g<0> ", text))
+
+
+def first_within(blocks: Sequence[str], size: int) -> Sequence[str]:
+    """Return as many blocks of text as fit, and at least one."""
+    fitting = sum(total <= size for total in accumulate(map(len, blocks)))
+    return blocks[: max(fitting, 1)]
+
+
+class Declined(Exception):
+    """The reply to a line that cannot be carried out."""
+
+
+class Reply:
+    """What a chat is told about one profile. All of it passes the masks, in `say`."""
+
+    def __init__(self, place: Place, start: str) -> None:
+        """Begin a reply. `start` is how the lines that the owner is to send begin."""
+        self.place, self.start, self.lines, self.code = place, start, list[str](), 0
+        self.stores = {each.store: each for each in place.stores.readable()}
+        self.masks = masks_always_on(place.profile)
+        entries = [entry for each in self.stores.values() for entry in (*each.hermes, *each.merged)]
+        self.masks.learn(entries)
+        self.safe_ids = {entry_id(e): self.id(e) for e in entries if self.masks.mask(e) != e}
+
+    def id(self, entry: str) -> str:
+        """Return an id that lasts, and that says nothing about a credential."""
+        shown = self.masks.mask(entry)
+        lasts = self.place.profile.saved_masks.keys() >= set(re.findall(MARK, shown))
+        return entry_id(shown if lasts else self.masks.redact(entry))
+
+    def quote(self, text: str, width: int = MESSAGE_SIZE) -> str:
+        """Return an entry, redacted before any cut. No later line of it looks like one of ours."""
+        shown = self.masks.redact(text)
+        return shown.replace("\n", "\n    ") if len(shown) <= width else excerpt(shown, width)
+
+    def say(self, *lines: str) -> None:
+        for line in map(self.masks.redact, lines):
+            line = re.sub(r"\b[0-9a-f]{8}\b", lambda key: self.safe_ids.get(key[0], key[0]), line)
+            self.lines.append(spelled_out(line))
+
+    def say_first(self, blocks: Sequence[str], advice: str = "", size: int = MESSAGE_SIZE) -> int:
+        """Say as many blocks as fit, and how many do not. Returns how many were said."""
+        self.say(*(shown := first_within(blocks, size)))
+        if len(shown) < len(blocks):
+            self.say(f"\nThat leaves out {len(blocks) - len(shown):,} more. {advice}".rstrip())
+        return len(shown)
+
+    def summary(self, store: Store, change: Change) -> str:
+        """Return a change on one line."""
+        gist, was = store.gist(change, self.masks), ""
+        if change.kind == "edited" and store.has_entries and " → " not in gist:
+            was = f" (was: {excerpt(self.masks.redact(' / '.join(change.old)))})"
+        return f"{store}, {change.kind}: {gist}{was}"
+
+    def in_full(self, change: Change) -> str:
+        """Return a change's whole text. Of a long one, only the lines that differ."""
+        old, new = ([*map(self.masks.redact, side)] for side in change)
+        if len(old) == len(new) == 1 and "\n" in old[0]:
+            differing = [new_lines(new[0], old[0])], [new_lines(old[0], new[0])]
+            old, new = differing if any(side[0].strip() for side in differing) else (old, new)
+        signs = ("Old", "New") if change.kind == "edited" else ("Remove", "Add")
+        texts = ((sign, text) for sign, side in zip(signs, (old, new)) for text in side if text)
+        return "\n".join(f"{sign}: {self.quote(text, REVIEW_SIZE)}" for sign, text in texts)
+
+    def without_paths(self, text: str) -> str:
+        """Return a notice's text with only the name of each file and folder."""
+        for top in (self.place.vault_dir, self.place.profile.root, real_home()):
+            path = rf"{re.escape(str(top))}(?:[/\\][^\s/\\:()]+)*"
+            text = re.sub(path, lambda found: Path(found[0]).name, text) if top.name else text
+        return text
+
+    def remedy(self, remedy: str) -> str:
+        """Return a remedy with its line for the chat, or else say that it needs a terminal."""
+        if "--trust" in remedy:
+            return "To let it through takes --trust, in a terminal on Hermes's machine."
+        worded = for_chat(remedy, self.start, REPLY_STEPS)
+        if worded != remedy or not (found := re.search(NEEDS_TERMINAL, remedy)):
+            return worded
+        *before, _ = remedy[: found.start()].split(". ")
+        return ". ".join([*before, "That needs a terminal on Hermes's machine."])
+
+    def tell(self, *notices: Notice) -> None:
+        """Say what a command has reported."""
+        for notice in notices:
+            text = re.sub(r'^(\S+ )".*"(?= stays in the note)', r"\1some text", notice.headline)
+            store = Store.named(notice.subject.rpartition("/")[2], STORES)
+            changes = [self.summary(store, each) for each in notice.changes if store]
+            if notice.kind is Kind.NEW_SESSION:
+                whose = f" in the chat of {self.place.profile.name}" * (" in " in self.start)
+                self.say(f"Send /new{whose} for the agent to see it.")
+            elif notice.kind is Kind.UNDO:
+                self.say(self.remedy(text))
+            elif notice.kind is Kind.APPLIED and changes:
+                self.say_first(changes, size=MESSAGE_SIZE // 2)
+            elif not (notice.kind is Kind.PROGRESS and re.match(ROUTINE, text)):
+                self.say(self.without_paths(f"{text} {self.remedy(notice.remedy)}".rstrip()))
+                self.say_first(changes, size=MESSAGE_SIZE // 6)
+
+    def tell_outcome(self, report: Report, heading: str = "Done.") -> None:
+        """Say what a command has done, under a heading if it has changed anything."""
+        if any(notice.kind is Kind.UNDO for notice in report.notices):
+            self.say(heading)
+        self.tell(*report.notices)
+        self.code = self.code or report.exit_code
+
+
+# ==================================================================================================
+# The chat's commands
+# ==================================================================================================
+
+CHAT_HELP = {
+    "show": "what the agent remembers",
+    "tidy": "make room, with the model's help",
+    "log": "the last changes, and how to undo one",
+    "why TEXT": "where an entry came from",
+    "archive TEXT": "move an entry out, into the archive",
+    "find TEXT": "search the archive",
+    "promote TEXT": "move an entry back in",
+    "import": "review your edits to the vault's notes",
+    "sync": "run the scheduled job now",
+}
+ABOUT = {"USER": "about you", "MEMORY": "the agent's notes"}
+# A phone curls quotes, and Hermes turns a long dash into hyphens.
+PHONE_MARKS = str.maketrans(
+    "\u2018\u2019\u201a\u201c\u201d\u201e\xab\xbb\u2013\u2014", '\'\'\'"""""--'
+)
+SENTENCE_MARKS = "\"'`.,!?\u2026\u3002\uff01\uff1f\u300c\u300d "
+CHANGES_SHOWN = 10
+
+
+def as_typed(text: str) -> str:
+    """Return a text without what a phone may have changed in it, or added round it."""
+    return re.sub("-+", "-", fold(text).translate(PHONE_MARKS)).strip(SENTENCE_MARKS)
+
+
+class Row(NamedTuple):
+    """An entry that the owner may mean."""
+
+    store: Store
+    text: str
+    file: ArchiveFile | None = None  # If it is in the archive.
+
+
+class ChatCommand(ABC):
+    """One `/mem` command on one profile. `answer` gets the words after its name."""
+
+    def __init__(self, line: ChatLine, selection: Selection) -> None:
+        self.line, self.selection, self.place = line, selection, selection.one_place()
+        self.profile, self.reply = self.place.profile, Reply(self.place, line.start(self.place))
+        self.start, self.say = self.reply.start, self.reply.say
+
+    @abstractmethod
+    def answer(self, text: str) -> None:
+        """Carry the command out, and fill in the reply."""
+
+    def parse(self, *words: str) -> argparse.Namespace:
+        """Parse a command line of the engine. The owner's words have to come after `--`."""
+        return SYNC.parse([*self.selection.arguments(), *words])
+
+    def run(self, *words: str) -> Report:
+        options = self.parse(*words)
+        report: Report = options.run(options)
+        return report
+
+    def entries(self, store: Store) -> list[str]:
+        return self.place.stores.compare(store).hermes
+
+    def store_named(self, text: str, among: Sequence[Store]) -> Store | None:
+        store = Store.named(text, among)
+        if text and not store:
+            names = " or ".join(each.name.lower() for each in among)
+            raise Declined(f"After {self.start} {self.line.command}, name {names}, or nothing.")
+        return store
+
+    def listed(self, row: Row, width: int = 100) -> str:
+        return f"{self.reply.id(row.text)} ({row.store}): {self.reply.quote(row.text, width)}"
+
+    def matching(self, rows: Sequence[Row], text: str) -> list[Row]:
+        """Return the rows that an id, a whole text or a piece selects, perhaps after a store.
+
+        Only what a reply may show is searched, so nobody can guess at a credential.
+        """
+        if not text:
+            raise Declined(f"After {self.start} {self.line.command}, give some words, or an id.")
+        shown = [(row, as_typed(self.reply.masks.redact(row.text))) for row in rows]
+        exact = [row for row, own in shown if text in (own, self.reply.id(row.text))]
+        found = exact or [row for row, own in shown if text in own]
+        first, _, rest = text.partition(" ")
+        if not found and (store := Store.named(first, MEMORIES)) and as_typed(rest):
+            return self.matching([row for row in rows if row.store is store], as_typed(rest))
+        return found
+
+    def only_one(self, rows: Sequence[Row], if_none: str) -> Row:
+        """Return the one entry that is meant, or raise with the choice."""
+        if len({row[:2] for row in rows}) == 1:
+            return rows[0]
+        if not rows:
+            raise Declined(if_none)
+        self.say("Several entries match, so nothing was done:")
+        self.reply.say_first(unique(map(self.listed, rows)))
+        is_twice = len({row.text for row in rows}) == 1
+        choice = f"{rows[0].store.name.lower()} " * is_twice + self.reply.id(rows[0].text)
+        raise Declined(f"\nChoose one, as in {self.start} {self.line.command} {choice}")
+
+    def say_fullness(self) -> None:
+        """Say how full each store is, and how to make room if that is needed."""
+        refused = list[ArchiveFile]()
+        with suppress(SyncError, OSError):  # The command reports a missing vault.
+            refused = refused_files(self.place, Report())
+        is_due = False
+        for store in MEMORIES:
+            with suppress(SyncError, OSError):
+                entries, limit = entries_now(self.profile, store), self.profile.config.limit(store)
+                percent = 100 * store.size(entries) // limit
+                facts = len({f.text for f in refused if f.store is store}.difference(entries))
+                state = f"{self.place.label(store)} ({ABOUT[store.name]}) is {percent}% full"
+                self.say(state + f", and has refused {count(facts, 'fact')}" * bool(facts) + ".")
+                is_due = is_due or percent >= FILLING or facts > 0
+        if is_due:
+            self.say(f"To make room, send {self.start} tidy")
+
+    def say_other_profiles(self, from_percent: int = 0) -> None:
+        """In the root's own chat, say how full the other profiles are."""
+        for profile in self.line.others_seen_from(self.profile):
+            with suppress(SyncError, OSError):
+                used = {s: s.size(entries_now(profile, s)) for s in MEMORIES}
+                percents = {s: 100 * used[s] // profile.config.limit(s) for s in MEMORIES}
+                stores = ", ".join(f"{store} {percent}%" for store, percent in percents.items())
+                fullest, start = max(percents.values()), f"{self.start} in {profile.name}"
+                step = f"To make room, send {start} tidy" if fullest >= FILLING else f"See {start}"
+                if fullest >= from_percent:
+                    self.say(f"\nThe profile {profile.name}: {stores}. {step}")
+
+
+class ChatStatus(ChatCommand):
+    def answer(self, text: str) -> None:
+        self.say_fullness()
+        self.reply.tell(*(n for n in self.run("status").notices if n.kind is not Kind.FULL))
+        self.say_other_profiles()
+        self.say("", *(f"{self.start} {words}: {about}" for words, about in CHAT_HELP.items()))
+
+
+class ChatShow(ChatCommand):
+    def answer(self, text: str) -> None:
+        name, _, number = text.partition(" ")
+        chosen = self.store_named(name if re.fullmatch("[0-9]{0,9}", number) else text, MEMORIES)
+        for store in Store.chosen(chosen, MEMORIES):
+            comparison, first = self.place.stores.compare(store), max(int(number or 1), 1)
+            self.say(f"{store} ({ABOUT[store.name]}) is {int(comparison.percent)}% full.\n")
+            blocks = [
+                f"{self.reply.id(entry)}{' (pinned)' * (entry in comparison.pins)}: "
+                + self.reply.quote(entry)
+                for entry in comparison.hermes[first - 1 :]
+            ]
+            shown = first_within(blocks, MESSAGE_SIZE)
+            more = f"To go on, send {self.start} show {store.name.lower()} {first + len(shown)}"
+            self.reply.say_first(
+                blocks or ["It has no entries" + " from there on" * (first > 1) + "."], more
+            )
+            self.say("")
+        self.say(f"To move one out, send {self.start} archive and its id.")
+
+
+class ChatLog(ChatCommand):
+    def answer(self, text: str) -> None:
+        self.reply.tell(*self.run("sync", "--defer-alerts").errors)  # For the agent's last writes.
+        self.place = self.selection.one_place()
+        if text:
+            events = self.removals() if text == "removed" else self.events_with(text)
+            rows = [(e.id, e.version.seconds, e.source, [(e.store, e.change)]) for e in events]
+        else:
+            rows = [
+                (
+                    key,
+                    int(seconds),
+                    Source(source),
+                    [(s.store, c) for s in stores for c in s.changes],
+                )
+                for key, seconds, source, stores, *_ in last_undo_records(self.place)
+            ]
+        if not rows:
+            self.say("No changes were found.")
+            return
+        blocks = [self.block(*row) for row in rows]
+        keys = [key for key, *_ in rows[: self.reply.say_first(blocks)]]
+        if len(rows) >= CHANGES_SHOWN and not text:
+            self.say(f"\nTo find older ones, send {self.start} log and some words.")
+        if text == "removed":
+            self.say(f"\nTo bring back all of these, send {self.start} undo {' '.join(keys)}")
+        else:
+            self.say(f"\nTo take one back, give its id, as in {self.start} undo {keys[0]}")
+
+    def block(
+        self, key: str, seconds: int, source: Source, changes: list[tuple[Store, Change]]
+    ) -> str:
+        lines = [f"\n{key}: {to_the_minute(timestamp(seconds))}, {source.by_whom}"]
+        lines += (self.reply.summary(*each) for each in changes[:3])
+        return "\n".join(lines + [f"and {len(changes) - 3:,} more"] * (len(changes) > 3))
+
+    def events(self, stores: Sequence[Store]) -> Iterator[Event]:
+        """Yield the changes, newest first, less those with a text that `forget` has taken."""
+        forgotten = self.place.records.forgotten().keys()
+        for event in self.place.history(stores).events():
+            if forgotten.isdisjoint(map(digest, chain(*event.change))):
+                yield event
+
+    def events_with(self, text: str) -> Iterator[Event]:
+        def has_text(entry: str) -> bool:
+            return text in as_typed(entry) and text in as_typed(self.reply.masks.redact(entry))
+
+        store = Store.named(text, STORES)
+        events = self.events(Store.chosen(store, STORES))
+        return islice((e for e in events if store or any(map(has_text, chain(*e.change)))), 100)
+
+    def removals(self) -> Iterator[Event]:
+        """Yield the last 30 days' removals whose entries are in neither memory nor the archive."""
+        archive = ArchiveFile.all_in(self.place, MEMORIES, Report())
+        seen = {*(file.text for file in archive), *chain(*map(self.entries, MEMORIES))}
+        for event in self.events(MEMORIES):
+            if event.version.seconds < time.time() - 30 * 24 * 3600:
+                break
+            if set(lost_entries([event.change])) - seen:
+                yield event
+            seen.update(event.change.old)
+
+
+class ChatUndo(ChatCommand):
+    def answer(self, text: str) -> None:
+        keys = unique(re.findall(r"\w+", text))
+        if not keys or not all(re.fullmatch("[0-9a-f]{6,12}", key) for key in keys):
+            raise Declined(f"undo needs the id of a change. To see the ids, send {self.start} log")
+        report = Report()
+        for key in keys:
+            report.add(*self.run("undo", "--", key).notices)
+        undos = [notice for notice in report.notices if notice.kind is Kind.UNDO]
+        rest = Report()
+        rest.add(*(n for n in report.notices if len(undos) < 2 or n not in undos))
+        self.reply.tell_outcome(rest, "Undone.")
+
+
+class ChatArchive(ChatCommand):
+    def answer(self, text: str) -> None:
+        rows = [Row(store, entry) for store in MEMORIES for entry in self.entries(store)]
+        if_none = f"No entry has those words. To see them all, send {self.start} show"
+        (store, entry, _), report = self.only_one(self.matching(rows, text), if_none), Report()
+        if entry in self.place.stores.compare(store).pins:
+            raise Declined("That entry is pinned. First take #pin off its heading in the note.")
+        self.place.vault.require_folder()
+        move = Archiving(self.place, store, {entry: ""}, ArchiveOptions())
+        run_moves(self.place, [move], report, dry_run=False)
+        heading = f"Moved into the archive: {self.reply.quote(entry, 200)}"
+        self.reply.tell_outcome(without_changes(report), heading)
+
+
+class ChatFind(ChatCommand):
+    def archive(self) -> list[Row]:
+        files = read_archives(self.place, MEMORIES, damage := Report())
+        self.reply.tell(*damage.notices)
+        return [Row(file.store, file.text, file) for file in files]
+
+    def answer(self, text: str) -> None:
+        """List the archived entries that match, the best first. Without words, list them all."""
+        terms, ranks = search_terms(text), {}
+        for row in (rows := self.archive()):
+            reason = row.file.reason if row.file else ""
+            shown = as_typed(self.reply.masks.redact(f"{row.text} {reason}"))
+            if rank := relevance(text, terms, shown) if text else (1,):
+                ranks[
+                    self.listed(row, 300) + f" ({self.reply.quote(reason, 100)})" * bool(reason)
+                ] = rank
+        if not ranks:
+            self.say("Nothing in the archive has those words." if rows else "The archive is empty.")
+            return
+        blocks = sorted(ranks, key=ranks.__getitem__, reverse=True)
+        self.say("In the archive:")
+        self.reply.say_first(blocks, "Try other words.")
+        self.say(f"\nTo move one back in, give its id, as in {self.start} promote {blocks[0][:8]}")
+
+
+class ChatPromote(ChatFind):
+    def answer(self, text: str) -> None:
+        if_none = f"Nothing in the archive has those words. To see it, send {self.start} find"
+        row = self.only_one(self.matching(self.archive(), text), if_none)
+        if row.file:
+            self.reply.tell_outcome(promote(self.place, row.file))
+
+
+class ChatWhy(ChatCommand):
+    def answer(self, text: str) -> None:
+        histories = [EntryHistory(self.place, store) for store in MEMORIES]
+        forgotten = self.place.records.forgotten()
+        rows = [Row(h.store, e) for h in histories for e in h.states if digest(e) not in forgotten]
+        found = self.matching(rows, text)
+        histories = [h for h in histories if any(row.store is h.store for row in found)]
+        meant = last_wordings(histories, {row.text for row in found})
+        rows = [Row(h.store, entry) for h in histories for entry in meant if entry in h.states]
+        store, entry, _ = self.only_one(rows, "No entry has those words, or has ever had them.")
+        [history] = (each for each in histories if each.store is store)
+        self.say(f"{store}, {history.states[entry]}: {self.reply.quote(entry, 500)}")
+        steps, known = history.steps_to(entry), {}
+        with (report := Report()).guard():
+            known = conversations(self.profile, store, agents_steps(steps))
+        self.reply.say_first([self.block(step, known.get(step), entry) for step in steps[::-1]])
+        self.reply.tell(*report.notices)
+        if history.states[entry] == "in memory":
+            self.say(f"\nTo move it out, send {self.start} archive {self.reply.id(entry)}")
+
+    def block(self, step: Step, conversation: Conversation | None, entry: str) -> str:
+        when = to_the_minute(step.time) or "Since the last sync"
+        what = f"{when}: {step.change.kind} {step.source.by_whom}."
+        lines = ["", what if step.source else "It was there before the history began."]
+        wordings = (text for text in step.change.new if text != entry)
+        lines += (f"It then said: {self.reply.quote(text, 200)}" for text in wordings)
+        if conversation:
+            title = f'"{conversation.title}"' if conversation.title else "a conversation"
+            lines.append(f"That was in {title}, on {conversation.platform}.")
+            lines += [f'You had just said: "{conversation.said}"'] * bool(conversation.said)
+        return "\n".join(lines)
+
+
+class ChatSync(ChatCommand):
+    def answer(self, text: str) -> None:
+        """Do what the job does. Only the root's chat has it done for other profiles too."""
+        arguments = Job.of(self.place).arguments() or ["sync"]
+        if text:
+            raise Declined(f"{self.start} sync takes no further words.")
+        self.sync(arguments)
+        for profile in self.line.others_seen_from(self.profile):
+            if "--all-profiles" in arguments:
+                (other := ChatSync(self.line, self.line.selection(profile))).sync(arguments)
+                self.say("", *other.reply.lines)
+                self.reply.code = self.reply.code or other.reply.code
+
+    def sync(self, arguments: list[str]) -> None:
+        (rescue := Rescue(self.place)).run(dry_run=False)
+        rescue.remember(defer_alerts=False)
+        kept = (word for word in arguments if not re.match("--(quiet|all-profiles|profile)", word))
+        report, done = Report(), self.run(*kept)
+        report.add(*rescue.report.errors, *(n for n in done.notices if n.kind is not Kind.FULL))
+        name = "" if self.profile.is_default else f" {self.profile.name}"
+        if not any(notice.kind is Kind.UNDO for notice in report.notices):
+            self.say(f"Sync{name} had trouble." if report.errors else f"Synced{name}.")
+            self.say("Nothing new has reached the agent.")
+        self.reply.tell_outcome(report, f"Synced{name}. This has reached the agent:")
+        self.say_fullness()
+
+
+class ChatImport(ChatCommand):
+    def answer(self, text: str) -> None:
+        stores = [store.name for store in filter(None, [self.store_named(text, STORES)])]
+        report, overruled = self.preview(stores)
+        applied = [notice for notice in report.notices if notice.kind is Kind.APPLIED]
+        blocks = [block for notice in applied for block in self.blocks(notice)]
+        self.reply.say_first(blocks, "They are imported too, so read the note.", REVIEW_SIZE)
+        self.say(*[""] * bool(blocks), *map(self.warning, overruled))
+        self.reply.tell(*(notice for notice in report.notices if notice not in applied))
+        if "no room" in " ".join(notice.problem for notice in report.holds):
+            self.say(f"To make room, send {self.start} tidy")
+        if applied:
+            proposal = ProposalRecord(stores, 0, [], [], [], self.fingerprint(report, overruled))
+            code = Proposals(self.profile).add(proposal)
+            self.say(f"\nTo give this to the agent, send {self.start} yes {code}")
+        elif not report.troubles:
+            self.say("No edit is waiting.")
+            if "--pull" in Job.of(self.place).arguments():
+                self.say(f"If you have just pushed one, first send {self.start} sync")
+        self.reply.code = report.exit_code
+
+    def preview(self, stores: Sequence[str]) -> tuple[Report, list[Notice]]:
+        """Return what an import would do, and the holds that it would overrule with --force."""
+        report = self.run("import", "--dry-run", *stores)
+        if overruled := [notice for notice in report.holds if "--force" in notice.remedy]:
+            report = self.run("import", "--dry-run", "--force", *stores)
+        return report, overruled
+
+    @staticmethod
+    def fingerprint(report: Report, overruled: list[Notice]) -> str:
+        applied = (notice for notice in report.notices if notice.kind is Kind.APPLIED)
+        return digest([[n.subject, n.problem, n.changes] for n in (*applied, *overruled)])
+
+    def blocks(self, notice: Notice) -> Iterator[str]:
+        origin = re.search(r"from \S+", notice.problem)
+        yield f"\n{notice.subject} would get this {origin[0] if origin else 'from its note'}:"
+        yield from map(self.reply.in_full, notice.changes)
+        yield from ["The entries in a new order"] * ("new order" in notice.problem)
+
+    @staticmethod
+    def warning(hold: Notice) -> str:
+        warning = f"Careful with {hold.subject}: {hold.problem.partition('held: ')[2]}"
+        keep = " To keep what the agent has instead, delete that note from the vault."
+        return warning if "machine" in hold.problem else warning + keep
+
+    def apply(self, code: str, proposal: ProposalRecord) -> None:
+        """Import what was shown, if that is still all that would be imported."""
+
+        def require_unchanged() -> None:
+            if self.fingerprint(*self.preview(proposal.stores)) != proposal.waiting:
+                again = f"To see it again, send {self.start} import"
+                raise Declined(f"What waits has changed since, so nothing was imported. {again}")
+
+        force = ["--force"] if self.preview(proposal.stores)[1] else []
+        report = import_command(self.parse("import", *force, *proposal.stores), require_unchanged)
+        if not report.errors:
+            Proposals(self.profile).path(code).unlink(missing_ok=True)
+        self.reply.tell_outcome(report)
+
+
+class ChatTidy(ChatCommand):
+    def answer(self, text: str) -> None:
+        """Have the plugin ask the model or, once it has, show what the answer comes to."""
+        store, request, report = self.store_named(text, MEMORIES), self.line.request, Report()
+        if "failure" in request:
+            cause = "took too long" if request["failure"] == "slow" else "could not be reached"
+            raise self.try_again(f"The model {cause}")
+        views = views_to_tidy(self.place, store, TARGET, report)
+        if "answer" not in request:
+            self.line.prompt = tidy_prompt(views)
+            return
+        try:
+            items = changes_in_answer(request["answer"].encode(errors="replace"), "")
+        except SyncError:
+            raise self.try_again("The model's answer could not be understood") from None
+        (check := Check(views)).run_on_answer(items, report)
+        self.propose(check, report)
+
+    def try_again(self, cause: str) -> Declined:
+        return Declined(f"{cause}, so nothing was changed. To try again, send {self.start} tidy")
+
+    def propose(self, check: Check, report: Report) -> None:
+        """Show a proposal. It has no more changes than can be shown whole."""
+        texts = ["".join(chain(*each.change)) for each in check.usable.values()]
+        check.usable = dict(islice(check.usable.items(), len(first_within(texts, REVIEW_SIZE))))
+        shown = ProposalView(check, signs=("Old:", "New:", "Stays:"))
+        if not (shown.changes or shown.facts):
+            raise self.try_again("The model proposed nothing that can be used")
+        code = shown.save(TARGET)
+        self.say(*shown.outcome_lines(), *shown.change_lines(), "")
+        if check.refusals:
+            self.say(f"The check threw out {count(len(check.refusals), 'other change')}.")
+        if left := len(texts) - len(shown.changes):
+            self.say(f"That leaves out {left:,} more, so tidy again afterwards.")
+        self.reply.tell(*report.notices)
+        self.say("Read the changes, as a model may alter their meaning.")
+        yes, doubtful = f"{self.start} yes {code}", shown.changes.keys() - shown.sound
+        if doubtful or len(shown.changes) > 1:
+            numbers = " ".join(map(str, sorted([*list(shown.sound)[:1], *sorted(doubtful)[:1]])))
+            self.say(f"To choose, name all that you want, as in {yes} {numbers}")
+        if shown.sound or not doubtful:
+            self.say(f"To apply{' all but the doubtful ones' * bool(doubtful)}, send {yes}")
+
+
+class ChatYes(ChatCommand):
+    def answer(self, text: str) -> None:
+        code, *numbers = [word for word in re.findall(r"\w+", text) if word != "and"] or [""]
+        if not (proposal := Proposals(self.profile).load(code)):
+            raise Declined(
+                f"No proposal {'has that code' if code else 'was named'}. A code works once, for a "
+                f"week. For a new one, send {self.start} tidy or {self.start} import"
+            )
+        if not all(re.fullmatch("[0-9]{1,9}", word) and proposal.changes for word in numbers):
+            allowed = "only the numbers of changes" if proposal.changes else "nothing"
+            raise Declined(f"Nothing was changed. After {self.start} yes {code}, give {allowed}.")
+        if proposal.waiting:
+            (importing := ChatImport(self.line, self.selection)).reply = self.reply
+            importing.apply(code, proposal)
+            return
+        report = Tidying(self.place, code, set(map(int, numbers)), ArchiveOptions()).run()
+        self.reply.tell_outcome(without_changes(report))
+        self.say_other_profiles(from_percent=FILLING)
+
+
+CHAT_COMMANDS: dict[str, Callable[[ChatLine, Selection], ChatCommand]] = {
+    **dict.fromkeys(["", "help", "status"], ChatStatus),
+    "show": ChatShow,
+    "log": ChatLog,
+    "undo": ChatUndo,
+    "tidy": ChatTidy,
+    "yes": ChatYes,
+    "archive": ChatArchive,
+    "find": ChatFind,
+    "promote": ChatPromote,
+    "why": ChatWhy,
+    "sync": ChatSync,
+    "import": ChatImport,
+}
+
+
+class ChatLine:
+    """One line that the owner has sent in a profile's chat, or typed after `hermes mem`."""
+
+    def __init__(self, chat: Profile, request: Mapping[str, Any]) -> None:
+        self.chat, self.request, self.prompt = chat, request, ""
+        self.mem = chat.hermes_command("mem") if request.get("terminal") else "/mem"
+        self.command, self.rest = self.first_word(as_typed(request["line"]))
+        self.profile_name = chat.name
+        if self.command == "in":
+            self.profile_name, rest = self.first_word(self.rest)
+            self.command, self.rest = self.first_word(rest)
+
+    @staticmethod
+    def first_word(text: str) -> tuple[str, str]:
+        word, _, rest = text.partition(" ")
+        return word.strip(f"{SENTENCE_MARKS}:"), rest.strip(SENTENCE_MARKS)
+
+    def start(self, place: Place) -> str:
+        return place.profile.chat_command(self.chat).replace("/mem", self.mem, 1)
+
+    def others_seen_from(self, profile: Profile) -> list[Profile]:
+        """Return the other profiles that have the plugin, if this is the root in its own chat."""
+        others = profile.all_profiles()[1:] if profile.is_default else []
+        return [other for other in others if other.chat_record()]
+
+    @staticmethod
+    def selection(profile: Profile) -> Selection:
+        if not (record := profile.chat_record()):
+            remedy = "That takes init --chat, in a terminal on Hermes's machine."
+            raise Declined(f"/mem is not set up for the profile {profile.name}. {remedy}")
+        return Selection(str(profile.root), profile.name, vault=record.vault, folder=record.folder)
+
+    def chosen_profile(self) -> Profile:
+        """Return the profile that is meant. Profiles may belong to different people."""
+        if self.profile_name == self.chat.name:
+            return self.chat
+        if not self.chat.is_default:
+            raise Declined("Only the default profile's chat can look after other profiles.")
+        profiles = {profile.name: profile for profile in self.chat.all_profiles()}
+        if self.profile_name not in profiles:
+            raise Declined(f"After {self.mem} in, name one of: {', '.join(profiles)}.")
+        return profiles[self.profile_name]
+
+    def chosen_command(self) -> ChatCommand:
+        if self.command in ("forget", "rebuild", "init") or "-trust" in self.rest.split():
+            what = "--trust" if self.command in CHAT_COMMANDS else self.command
+            raise Declined(f"{what} works only in a terminal on Hermes's machine.")
+        if self.command not in CHAT_COMMANDS:
+            raise Declined(f"There is no such command. To see them all, send {self.mem}")
+        profile = self.chosen_profile()
+        if profile.home != Profile.locate(None).home:  # A gateway exports its own profile's `.env`.
+            for name in [n for n in os.environ if n.startswith(("HINDSIGHT_", "HERMES_ARCHIVE_"))]:
+                del os.environ[name]
+        return CHAT_COMMANDS[self.command](self, self.selection(profile))
+
+    def response(self) -> dict[str, object]:
+        """Return the reply and its exit code, or else what the model has to be asked first."""
+        try:
+            command = self.chosen_command()
+        except Declined as declined:
+            return self.as_response([str(declined)], 1)
+        reply, failure = command.reply, Report()
+        try:
+            with failure.guard():
+                command.answer(self.rest)
+        except Declined as declined:
+            reply.say(str(declined))
+            reply.code = 1
+        reply.tell_outcome(failure)
+        return {"prompt": self.prompt} if self.prompt else self.as_response(reply.lines, reply.code)
+
+    def as_response(self, lines: list[str], code: int) -> dict[str, object]:
+        text = re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).strip()
+        if self.request.get("terminal"):
+            return {"reply": text.replace(f"send {self.mem}", f"run {self.mem}"), "code": code}
+        return {"reply": as_chat_text(text), "code": code}
+
+
+def keep_before_write(selection: Selection, files: Mapping[str, str]) -> None:
+    """Commit the memory files that the agent is about to change, as the plugin has read them.
+
+    They go into the backlog first, so they are safe even if the sync has to wait, or fails.
+    """
+    backlog = Backlog(selection.one_place())
+    for store in (store for store in MEMORIES if files.get(store.name)):
+        backlog.add(store, text_as_bytes(files[store.name]))
+    options = SYNC.parse(["sync", "--defer-alerts", *selection.arguments()])
+    options.run(options)
+
+
+def chat_command(options: argparse.Namespace) -> Report:
+    report, home = Report(), Profile.locate(options.hermes_home)
+    try:
+        request = dict(json.loads("" if sys.stdin.isatty() else sys.stdin.buffer.read()))
+    except MALFORMED:
+        raise UsageError("leave chat to the plugin that init --chat installs") from None
+    profile = Profile(home.root, options.profile or home.name)  # Whichever is the active one.
+    if "line" in request:
+        report.lines.append(json.dumps(ChatLine(profile, request).response()))
+    elif profile.chat_record() and "files" in request:
+        keep_before_write(ChatLine.selection(profile), request["files"])
+    elif profile.chat_record():
+        note_refusal(profile, request["session"], request["arguments"], request["result"])
+    return report
+
+
+# ==================================================================================================
+# Plugin
+# ==================================================================================================
+
+
+class Plugin:
+    """Runs inside Hermes. It starts this script and calls the model, and decides nothing.
+
+    `init --chat` copies this class and the standard imports into a file of their own, so it may use
+    no other name of ours.
+    """
+
+    # As an import, the script has its bytecode cached.
+    START = "import sys; sys.path[:0] = ['.']; sys.exit(__import__('hermes-memory-archive').main())"
+    SCRIPT_LIMIT, MODEL_LIMIT = 600, 180  # Seconds.
+    WAIT_BEFORE, WAIT_AFTER = 0.35, 0.1  # The most that a write of the agent's waits for us.
+    BROKEN = (
+        "/mem did not get an answer from its scripts, so it may not have finished. If that stays, "
+        "run hermes-memory-sync doctor in a terminal on Hermes's machine."
+    )
+
+    def __init__(self, context: Any, scripts: str) -> None:
+        from contextvars import ContextVar
+
+        self.context, self.scripts = context, scripts
+        self.routed_to = ContextVar("routed_to", default="")
+
+    def register(self) -> None:
+        context, about = self.context, "Look after the agent's memory"
+        context.register_command("mem", self.on_line, description=about, args_hint="[command]")
+        context.register_cli_command("mem", about, self.add_arguments, self.on_terminal_line)
+        context.register_hook("pre_gateway_dispatch", self.on_message)
+        context.register_hook("pre_tool_call", self.before_tool)
+        context.register_hook("post_tool_call", self.after_tool)
+
+    @staticmethod
+    def home() -> Path:
+        """Return the home of the profile that Hermes is working for at this moment."""
+        return Path(__import__("hermes_constants").get_hermes_home()).absolute()
+
+    def ask(self, request: Mapping[str, object], home: Path, profile: str = "") -> Any:
+        """Give the script a request, and return its response. No word of it is an argument."""
+        import subprocess
+
+        command = [sys.executable, "-I", "-S", "-c", self.START, "chat", f"--hermes-home={home}"]
+        done = subprocess.run(
+            [*command, f"--profile={profile}"] if profile else command,
+            input=json.dumps(request).encode(),
+            capture_output=True,
+            cwd=self.scripts,
+            timeout=self.SCRIPT_LIMIT,
+        )
+        return json.loads(done.stdout)
+
+    # Commands
+
+    def on_message(self, event: Any = None, **_: object) -> None:
+        """Note whose message this is. Where profiles share a bot, 0.19 tells no command that."""
+        self.routed_to.set(getattr(getattr(event, "source", None), "profile", None) or "")
+
+    async def on_line(self, line: str) -> str:
+        return (await self.converse({"line": line}))[0]
+
+    @staticmethod
+    def add_arguments(parser: argparse.ArgumentParser) -> None:
+        parser.add_argument("words", nargs=argparse.REMAINDER, help="as after /mem in a chat")
+
+    def on_terminal_line(self, options: argparse.Namespace) -> None:
+        import asyncio
+
+        reply, code = asyncio.run(
+            self.converse({"line": " ".join(options.words), "terminal": True})
+        )
+        print(reply)
+        sys.exit(code)
+
+    async def converse(self, request: dict[str, object]) -> tuple[str, int]:
+        """Return the script's reply and exit code. The script may first have a prompt to ask."""
+        import asyncio
+
+        with suppress(Exception):  # Hermes would answer "Unknown command".
+            where = self.home(), self.routed_to.get()
+            response = await asyncio.to_thread(self.ask, request, *where)
+            if "prompt" in response:
+                request |= await self.ask_model(response["prompt"])
+                response = await asyncio.to_thread(self.ask, request, *where)
+            return response["reply"], response["code"]
+        return self.BROKEN, 1
+
+    async def ask_model(self, prompt: str) -> dict[str, str]:
+        """Return the answer, or only the kind of failure, since an error may quote a key."""
+        import asyncio
+
+        messages, limit = [{"role": "user", "content": prompt}], self.MODEL_LIMIT
+        try:
+            asking = self.context.llm.acomplete(messages, timeout=2 * limit, purpose="tidy memory")
+            return {"answer": (await asyncio.wait_for(asking, limit)).text or ""}
+        except Exception as error:
+            return {"failure": "slow" if isinstance(error, asyncio.TimeoutError) else "down"}
+
+    # The agent's writes. A hook that raises or lingers would block the write.
+
+    def tell(self, request: Mapping[str, object], wait: float) -> None:
+        """Give the script a request. After a short wait, it goes on without us."""
+        import threading
+
+        def ask(home: Path) -> None:
+            with suppress(Exception):
+                self.ask(request, home)
+
+        thread = threading.Thread(target=ask, args=[self.home()], daemon=True)
+        thread.start()
+        thread.join(wait)
+
+    def before_tool(self, tool_name: str = "", args: Any = None, **_: object) -> None:
+        with suppress(Exception):
+            steps = (args.get("operations") or [args]) if tool_name == "memory" else []
+            if any(step.get("action") != "add" for step in steps):
+                store = "USER" if args.get("target") == "user" else "MEMORY"
+                data = (self.home() / f"memories/{store}.md").read_bytes()
+                files = {store: data.decode(errors="surrogateescape")}
+                self.tell({"files": files}, self.WAIT_BEFORE)
+
+    def after_tool(self, tool_name: str = "", result: Any = "", **call: Any) -> None:
+        with suppress(Exception):
+            if tool_name == "memory" and '"success": false' in result:
+                attempt = {"session": call.get("session_id"), "arguments": call["args"]}
+                self.tell({**attempt, "result": result}, self.WAIT_AFTER)
+
+
+# ==================================================================================================
 # The command line
 # ==================================================================================================
 
@@ -3561,6 +4460,9 @@ COMMANDS = {
         ],
         ['forget "wifi password"', "forget USER 3f9a1c2e --yes"],
     ),
+    "chat": Command(
+        chat_command, "answer a request of the plugin, as JSON on stdin", [], ["chat <request.json"]
+    ),
 }
 ARCHIVE = Program(
     NAME,
@@ -3570,6 +4472,7 @@ ARCHIVE = Program(
         "to make room": "tidy suggest archive",
         "to use the archive": "list search promote rescue",
         "to trace or erase one fact": "why forget",
+        "for /mem in Hermes's chats, which init --chat sets up": "chat",
     },
 )
 

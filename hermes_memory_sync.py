@@ -52,7 +52,7 @@ Each section uses only those above it. The pure ones touch no file, process or c
     Joining             How a home gets a name among machines, and a folder of its own
     Commands            sync, export, import, restore, rebuild, status, diff, log, merge-driver
     Undo                undo
-    Installed things    What `init` sets up and `doctor` checks: scripts, cron entry, hook, skill
+    Installed things    What `init` sets up and `doctor` checks: scripts, job, hook, skill, plugin
     Set-up              init, doctor
     Command line        Printing, options, demo, `main`
 
@@ -125,6 +125,9 @@ ARCHIVE_INTERFACE = (
     *("ArchiveFile", "InstalledSkills", "RecordFile"),
     # To change something
     *("changing", "Transaction", "Patch", "Note", "screen", "erase_records"),
+    # To answer a chat
+    *("SYNC", "import_command", "last_undo_records", "Job", "Backlog"),
+    *("Notice", "Kind", "Event", "FILLING", "CHAT_STEPS", "for_chat"),
 )
 ARCHIVE_HELPERS = (
     # For text
@@ -132,7 +135,7 @@ ARCHIVE_HELPERS = (
     *("excerpt", "count", "unique", "timestamp", "to_the_minute", "MALFORMED", "Dotenv", "Masks"),
     # For the text of entries, and of the files that quote them
     *("entry_id", "matching", "select", "how_to_select", "Change", "Source", "lost_entries"),
-    *("read_memory_call", "unescaped", "has_excerpts", "LEDGER"),
+    *("read_memory_call", "unescaped", "has_excerpts", "LEDGER", "new_lines", "spelled_out"),
     # For files and processes
     *("read_file", "read_json", "write_file", "real_home"),
     *("run_process", "command_line", "print_safely"),
@@ -158,6 +161,7 @@ ESCAPES = dict(zip("abfnrtv\\\"'", "\a\b\f\n\r\t\v\\\"'"))
 DOUBLE_QUOTED = r'"(?:[^"\\]|\\[\s\S])*"'
 DAY = 24 * 3600
 SYNC_PROGRAM, ARCHIVE_PROGRAM = "hermes-memory-sync", "hermes-memory-archive"
+PLUGIN = "memory-sync"  # Hermes's name for our plugin, which gives its chats /mem.
 # What reading JSON of the wrong shape may raise.
 MALFORMED = ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError
 
@@ -393,7 +397,7 @@ class Yaml:
     ) -> str:
         """Return the text with the list below these nested keys changed, and all else as it was.
 
-        `add` are the lines of a new item. Raises ValueError where a value is written inline.
+        `add` are the lines of a new item. Raises ValueError for any inline value but `[a, b]`.
         """
         indent, text = self.indent() or indent, self.raw
         if not keys:
@@ -404,7 +408,7 @@ class Yaml:
             return "".join(kept)
         key = rf"""(?xm)
             ^(?P<key> [ ]{{{len(indent)}}} ["']?{keys[0]}["']? [ \t]*: )
-            (?P<empty> [ \t]* (?: \{{\}} | \[\] | null | ~ ) )? (?P<rest> .*\n )
+            (?P<inline> [ \t]* (?: \{{\}} | \[ [^][\#\n]* \] | null | ~ ) | ) (?P<rest> .*\n )
             (?P<below> (?: (?: [ \t]* (?:\#.*)? \n )*                  # Comments count only
                            [ ]{{{len(indent)}}} (?:[ ]|-[ ]) .*\n )* )  # before a deeper line.
         """
@@ -413,7 +417,8 @@ class Yaml:
         *_, found = re.finditer(key, text)
         if Yaml(found["rest"]).bare():
             raise ValueError(keys[0])
-        below = Yaml(found["below"]).with_list(keys[1:], add, drop, f"{indent}  ")
+        items = "".join(f"{indent}  - {each}\n" for each in Yaml(found["inline"]).flow_items())
+        below = Yaml(items + found["below"]).with_list(keys[1:], add, drop, f"{indent}  ")
         return f"{text[: found.start()]}{found['key']}{found['rest']}{below}{text[found.end() :]}"
 
     def indent(self) -> str:
@@ -3254,6 +3259,7 @@ class Overview(NamedTuple):
     profile: str
     machine: str  # "" unless there are others.
     option: str  # What a command needs in order to find this profile.
+    chat: str  # How its lines start in a chat, if the plugin is on.
     stores: Mapping[Store, Comparison]
     switched_off: Sequence[Store]
     staged: Sequence[StagedWrite]
@@ -3332,25 +3338,28 @@ class Overview(NamedTuple):
 
     # What needs the owner
 
-    def command(self, line: str) -> str:
-        return f"`{line} {self.option}`" if self.option else f"`{line}`"
+    def step(self, command: str, program: str = SYNC_PROGRAM) -> str:
+        """Return the words that tell the owner to send a command, or to run it."""
+        if self.chat:
+            return f"send `{self.chat} {command}`".replace(" status`", "`")
+        return f"run `{f'{program} {command} {self.option}'.strip()}`"
 
     def callouts(self) -> Iterator[str]:
         if self.decisions:
             lines = [f"- {self.quote(decision)}" for decision in self.decisions]
-            status = f"{self.command(f'{SYNC_PROGRAM} status')} says what to do about each:"
+            status = f"To see what to do about each, {self.step('status')}:"
             yield callout("danger", "Your decision is needed", status, *lines)
         for store in MEMORIES:
             comparison = self.stores[store]
             if store in self.switched_off:
                 yield callout("warning", f"{store} is switched off in config.yaml")
             elif comparison.percent >= FILLING:
-                tidy = self.command(f"{ARCHIVE_PROGRAM} tidy {store}")
-                remedy = f"A full store refuses new facts. To make room, run {tidy}."
+                tidy = self.step(f"tidy {store}", ARCHIVE_PROGRAM)
+                remedy = f"A full store refuses new facts. To make room, {tidy}."
                 verb = "is" if comparison.percent > 100 else "has"
                 yield callout("warning", f"{store} {verb} {comparison.room}", remedy)
         if waiting := sum(comparison.waiting_count for comparison in self.stores.values()):
-            remedy = f"The agent gets this when you run {self.command(f'{SYNC_PROGRAM} import')}:"
+            remedy = f"The agent gets this when you {self.step('import')}:"
             yield callout("todo", f"{count(waiting, 'edit')} to import", remedy, *self.waiting())
         if self.staged:
             title = f"{count(len(self.staged), 'write')} awaiting approval"
@@ -4308,6 +4317,15 @@ class ForgottenRecord(NamedTuple):
     purged: Mapping[str, Sequence[str]] = {}  # For a text's digest, the revisions before `forget`.
 
 
+class ChatRecord(NamedTuple):
+    """The record of where a profile's plugin works."""
+
+    profile: str = ""  # A clone of the profile gets this file too, and must not use it.
+    vault: str = ""
+    folder: str = ""
+    job: str = ""  # The profile whose job syncs it, and whose chat gets the alerts.
+
+
 class Profile:
     """One Hermes home: the root, or `<root>/profiles/<name>`."""
 
@@ -4383,6 +4401,17 @@ class Profile:
         environment = {**os.environ, "HERMES_HOME": str(self.root), "NO_COLOR": "1"}
         command = [which("hermes") or "hermes", "-p", self.name, *arguments]
         return run_process(command, f"hermes {arguments[0]}", env=environment)
+
+    def chat_file(self) -> RecordFile:
+        return RecordFile(self.state_dir / "chat.json")
+
+    def chat_record(self) -> ChatRecord | None:
+        record = self.chat_file().get(ChatRecord)
+        return record if record.profile == self.name else None
+
+    def chat_command(self, chat: Profile) -> str:
+        """Return how a line about this profile starts in some profile's chat, or "" if none may."""
+        return "/mem" if chat.name == self.name else f"/mem in {self.name}" * chat.is_default
 
     def folder_in(self, top: Path) -> Path:
         return top if self.is_default else top / "profiles" / self.name
@@ -4487,6 +4516,14 @@ class ProfileConfig:
     @property
     def needs_approval(self) -> bool:
         return self.flag("write_approval", False)
+
+    def lists_plugin(self, key: str) -> bool:
+        """Tell whether `plugins.enabled`, or `plugins.disabled`, has our plugin."""
+        plugins = ConfigFile(self.home / "config.yaml").top.get("plugins", Yaml()).mapping()
+        return PLUGIN in plugins.get(key, Yaml()).texts()
+
+    def loads_plugin(self) -> bool:
+        return self.lists_plugin("enabled") and not self.lists_plugin("disabled")
 
     def enabled(self, store: Store) -> bool:
         return not store.switch_key or self.flag(store.switch_key, True)
@@ -5818,6 +5855,16 @@ class Place:
             usual.update(vault=config.find_vault(), folder=config.find_folder())
         return {name: value for name, value in self.options.items() if value != usual.get(name)}
 
+    @cached_property
+    def chat_command(self) -> str:
+        """Return how a line starts in the chat that gets our alerts, or "" without the plugin."""
+        record = self.profile.chat_record()
+        if record and Path(record.vault, record.folder) == self.tool_dir:
+            chat = Profile(self.profile.root, record.job)
+            with suppress(SyncError, OSError):
+                return self.profile.chat_command(chat) if chat.config.loads_plugin() else ""
+        return ""
+
     def on(self, machine: str, is_first: bool = False) -> Place:
         return Place(self.profile, self.vault_dir, self.tool_dir, self.options, machine, is_first)
 
@@ -6347,6 +6394,15 @@ class Period(NamedTuple):
 # ==================================================================================================
 
 
+# For each command that ends a remedy, the sentence that a chat with the plugin gets instead.
+CHAT_STEPS = {
+    "import": "To see it and decide, send {} import",
+    "tidy": "To make room, send {} tidy",
+    "(?:log|restore) .* --(?:removed|keep)": "To see them, or bring them back, send {} log removed",
+    "log|restore": "To see the changes, or take one back, send {} log",
+}
+
+
 class ExitCode(IntEnum):
     DONE = 0
     FAILED = 1
@@ -6420,6 +6476,16 @@ class Notice(NamedTuple):
     @property
     def brief(self) -> str:
         return self._replace(subject=os.path.basename(self.subject)).text
+
+
+def for_chat(remedy: str, start: str, steps: Mapping[str, str] = CHAT_STEPS) -> str:
+    """Return a remedy with a `/mem` line in the place of its command, if there is one."""
+    for command, step in steps.items() if start else ():
+        if found := re.search(rf"hermes.memory.(?:sync|archive)[\w.'\"]* (?:{command})", remedy):
+            *before, _ = remedy[: found.start()].split(". ")
+            kept = [sentence for sentence in before if " --" not in sentence]
+            return ". ".join([*kept, step.format(start, *found.groups())])
+    return remedy
 
 
 FULL = Kind.FULL.value
@@ -6558,10 +6624,10 @@ class StoreNotices:
             remedy = f"To make it from the note: {self.import_line()}"
             yield self.notice(Kind.MISSING_FILE, Level.ATTENTION, problem, remedy)
         elif comparison.collided:
-            problem = "you and Hermes changed the same lines (see diff)."
-            remedy = f"Delete the note to take Hermes's text, or take the note's: {force()}"
+            problem = "you and Hermes changed the same lines."
+            remedy = f"See diff; delete the note for Hermes's text, or take the note's: {force()}"
             if not comparison.snapshot.last.revision:
-                problem = "the note and Hermes have different texts (see diff)."
+                problem = "the note and Hermes have different texts."
                 remedy = f"On a new home, run rebuild. Otherwise: {remedy}"
             key = digest([comparison.hermes, comparison.owner])
             yield self.notice(Kind.COLLISION, Level.ATTENTION, problem, remedy, key=key)
@@ -6594,7 +6660,7 @@ class StoreNotices:
         for number, entry in enumerate(self.comparison.merged, 1):
             if credentials := find_credentials(self.comparison.snapshot.masks.mask(entry)):
                 problem = f"entry {number} seems to hold a credential, which git will keep."
-                remedy = "Remove it from the note, run import, and replace the credential."
+                remedy = f"Replace it, and take it out of the note. Then run: {self.import_line()}"
                 key = digest(sorted(credentials))
                 yield self.notice(Kind.CREDENTIAL, Level.ADVICE, problem, remedy, key=key)
 
@@ -7387,9 +7453,9 @@ class Backlog:
         starts = [f"{record.path.stem}-{store}-" for record in records]
         return [self.folder / name for start in starts for name in names if name.startswith(start)]
 
-    def add(self, store: Store) -> None:
-        """Keep the memory file as it is now, unless that is the last version already."""
-        data, files = read_file(self.place.profile.memory_file(store)), self.files(store)
+    def add(self, store: Store, data: bytes | None = None) -> None:
+        """Keep a version, by default the present one, unless that is the last one already."""
+        data, files = data or read_file(self.place.profile.memory_file(store)), self.files(store)
         if data is not None and not (files and read_file(files[-1]) == data):
             number = int(files[-1].stem.rpartition("-")[2]) + 1 if files else 1
             name = f"{self.place.records.file.path.stem}-{store}-{number:09}.md"
@@ -7502,6 +7568,7 @@ class PageWriter:
             profile=profile.name,
             machine=place.machine if machines else "",
             option=f"--profile {profile.name}" if profile.name_in_commands else "",
+            chat=place.chat_command,
             stores=stores,
             switched_off=[store for store in STORES if not profile.config.enabled(store)],
             staged=profile.staged,
@@ -9266,7 +9333,10 @@ class Sync:
             else:
                 alerts.mark_said(notices, self.stores.get(place, []), options.warn_at)
             alerts.save()
-        return [] if options.defer_alerts else due
+        if options.defer_alerts or not due:
+            return []
+        word = partial(for_chat, start=place.chat_command)  # One that was left is all `problem`.
+        return [each._replace(problem=word(each.problem), remedy=word(each.remedy)) for each in due]
 
 
 def sync_command(options: argparse.Namespace) -> Report:
@@ -9287,7 +9357,8 @@ def nothing_to_import(places: Sequence[Place]) -> str:
     return text
 
 
-def import_command(options: argparse.Namespace) -> Report:
+def import_command(options: argparse.Namespace, check: Callable[[], object] = bool) -> Report:
+    """Run `import`. `check` is called under the locks, and stops it by raising."""
     report, request = Report(), Import(options.force, options.trust)
     stores, dry_run = Store.chosen(options.store, STORES), options.dry_run
 
@@ -9298,6 +9369,7 @@ def import_command(options: argparse.Namespace) -> Report:
 
     def import_place(place: Place) -> None:
         with changing(place, stores, report, dry_run=dry_run, sync_as=SyncBeforeImport()) as change:
+            check()
             report.each(change.usable(stores), partial(import_store, change))
             with report.guard():
                 if (sharing := Sharing(place)).stores:
@@ -10022,6 +10094,9 @@ class Installed(ABC):
         flags = [f"--{self.switch.replace('_', '-')}"] if self.switch else []
         return f"Run: {self.job.init_line(*flags)}"
 
+    def is_due(self, options: argparse.Namespace) -> bool:
+        return not self.switch or getattr(options, self.switch) is not None
+
     @abstractmethod
     def set_up(self, options: argparse.Namespace, report: Report) -> None:
         """Install it, update it or remove it, as the options of `init` say."""
@@ -10029,6 +10104,22 @@ class Installed(ABC):
     @abstractmethod
     def troubles(self) -> Iterator[Notice]:
         """Yield what is wrong with it."""
+
+    def edit_config(self, keys: list[str], add: list[str], drop: Callable[[Yaml], object]) -> None:
+        """Change one list in config.yaml, as `Yaml.with_list` does, after a backup."""
+        old = read_file(path := self.profile.home / "config.yaml") or b""
+        before, text = Yaml(re.sub(r"(?<=.)\Z", "\n", ConfigFile(path).text)), ""
+        with suppress(ValueError):
+            text = before.with_list(keys, add, drop)
+        if not text or before.bare().startswith("{") or self.profile.hermes.parses(text) is False:
+            remedy = "Write it in valid block style, with one key to a line, then run init again."
+            raise SyncError(path, f"cannot be edited safely for {'.'.join(keys)}", remedy)
+        if old:
+            back_up(path, old)
+        text = text.replace("\n", "\r\n" if b"\r\n" in old else "\n")
+        new = text.encode("utf-8-sig" if old.startswith(BOM) else "utf-8")
+        if not write_file(path, new, unchanged=lambda: (read_file(path) or b"") == old):
+            raise SyncError(path, "was changed meanwhile", "Run again.")
 
 
 class Scripts(Installed):
@@ -10206,7 +10297,7 @@ class Hook(Installed):
     switch = "hook"
     EVENT = "post_tool_call"
 
-    @cached_property
+    @property
     def config(self) -> ConfigFile:
         return ConfigFile(self.profile.home / "config.yaml")
 
@@ -10239,35 +10330,16 @@ class Hook(Installed):
 
     def set_up(self, options: argparse.Namespace, report: Report) -> None:
         """Put our hook in config.yaml, or take it out, and leave all else there as it is."""
-        path, commands = self.config.path, self.commands() if options.hook else []
-        if (listed := self.listed()) != commands:
-            old = read_file(path) or b""
-            text = self.edited(commands).replace("\n", "\r\n" if b"\r\n" in old else "\n")
-            if old:
-                back_up(path, old)
-            new = text.encode("utf-8-sig" if old.startswith(BOM) else "utf-8")
-            if not write_file(path, new, unchanged=lambda: (read_file(path) or b"") == old):
-                raise SyncError(path, "was changed meanwhile", "Run again.")
-            self.config = ConfigFile(path)
-            for command in (command for command in listed if command not in commands):
-                report.info(f"Took out the hook: {command}")
-            if options.hook:
-                report.info(f"Set up the hook in {path}")
-        report.add(*self.troubles())
-
-    def edited(self, commands: list[str]) -> str:
-        lines = []
+        commands, lines = self.commands() if options.hook else [], []
         for command in commands:
             value = json.dumps(command, ensure_ascii=False)
             lines += ['- matcher: "memory|skill_manage"', f"  command: {value}"]
-        text = self.config.text
-        before = Yaml(f"{text}\n" if text and not text.endswith("\n") else text)
-        with suppress(ValueError):
-            text = before.with_list(["hooks", self.EVENT], lines, drop=self.command_of)
-            if not before.bare().startswith("{") and self.profile.hermes.parses(text) is not False:
-                return text
-        remedy = "Write it in valid block style, with one key to a line, then run init again."
-        raise SyncError(self.config.path, "cannot be edited safely for the hook", remedy)
+        if (listed := self.listed()) != commands:
+            self.edit_config(["hooks", self.EVENT], lines, drop=self.command_of)
+            report.info(*(f"Took out the hook: {old}" for old in listed if old not in commands))
+            if options.hook:
+                report.info(f"Set up the hook in {self.config.path}")
+        report.add(*self.troubles())
 
     def troubles(self) -> Iterator[Notice]:
         """Yield each reason why a hook that is listed would not sync this place."""
@@ -10290,45 +10362,115 @@ class Hook(Installed):
         return (self.EVENT, command) in approved or any(s.lower() in TRUTHS for s in switches)
 
 
-class AgentSkill(Installed):
+class InstalledFiles(Installed):
+    """Some files of ours in one profile, which need the archive script."""
+
+    title: str  # For messages.
+    paths: Sequence[str]  # From the profile's home. They share a folder.
+
+    @abstractmethod
+    def render(self) -> list[bytes]:
+        """Return what the files should hold."""
+
+    def found(self) -> dict[Path, bytes | None]:
+        return {path: read_file(path) for path in map(self.profile.home.joinpath, self.paths)}
+
+    def put_files(self, is_wanted: bool, report: Report) -> None:
+        """Write the files, or remove them."""
+        found, script = self.found(), self.job.archive_script
+        for path in (path for path, old in found.items() if old and OUR_LABEL not in old):
+            raise SyncError(path, f"is not our {self.name}, so it was left alone", "Move it away.")
+        if is_wanted and not script.exists():
+            remedy = f"Put {script.name} beside the engine, then run init again."
+            raise SyncError(script, f"is missing, and {self.title} needs it", remedy)
+        for path, data in zip(found, self.render() if is_wanted else repeat(b"")):
+            write_file(path, data, 0o600) if data else path.unlink(missing_ok=True)
+        folder = min(found).parent
+        if is_wanted or any(found.values()):
+            report.info(f"{'Installed' if is_wanted else 'Removed'} {self.title}: {folder}")
+        with suppress(OSError):  # Unless it has files.
+            remove_folder(folder / "__pycache__")
+            folder.rmdir()
+
+    def troubles(self) -> Iterator[Notice]:
+        found = self.found()
+        if OUR_LABEL in b"".join(filter(None, found.values())):
+            for path in (path for path, data in zip(found, self.render()) if found[path] != data):
+                yield warning(f"{path} has been changed, or is out of date.", self.run_init)
+
+
+class AgentSkill(InstalledFiles):
     """The skill with which the agent searches its archive, and adds to it."""
 
     name, if_well = "skill", "The agent has no skill for its archive, or the current one."
-    switch = "agent_archive"
+    switch, title = "agent_archive", "the agent's skill"
+    paths = [f"skills/{InstalledSkills.OURS}/{SKILL_FILE}"]
 
-    @property
-    def path(self) -> Path:
-        return self.profile.home / "skills" / InstalledSkills.OURS / SKILL_FILE
-
-    def render(self) -> bytes:
+    def render(self) -> list[bytes]:
         command = partial(self.job.command, self.job.archive_script, self.place)
         text = AGENT_SKILL.format(name=InstalledSkills.OURS, search=command("search", "--screened"))
         if not self.profile.config.needs_approval:  # Archiving would get round that.
             text += AGENT_SKILL_FOR_ROOM.format(archive=command("archive"))
-        return os.fsencode(text)
+        return [os.fsencode(text)]
 
     def set_up(self, options: argparse.Namespace, report: Report) -> None:
-        path, script, old = self.path, self.job.archive_script, read_file(self.path)
-        if old is not None and OUR_LABEL not in old:
-            raise SyncError(path, "is not our skill, so it was left alone", "Move it away.")
-        if options.agent_archive:
-            if not script.exists():
-                remedy = f"Put {script.name} beside the engine, then run init again."
-                raise SyncError(script, "is missing, and the skill needs it", remedy)
-            write_file(path, self.render())
-            report.info(f"Installed the agent's skill: {path}")
-        elif old is not None:
-            path.unlink()
-            with suppress(OSError):
-                path.parent.rmdir()
-            report.info(f"Removed the agent's skill: {path}")
+        self.put_files(options.agent_archive, report)
+
+
+class ChatPlugin(InstalledFiles):
+    """The plugin that gives a profile's chats /mem. Its code is the archive script's first part."""
+
+    name, if_well = "plugin", "There is no plugin for the chat, or it is current and enabled."
+    switch, title = "chat", "the plugin for /mem"
+    paths = [f"plugins/{PLUGIN}/__init__.py", f"plugins/{PLUGIN}/plugin.yaml"]
+
+    def render(self) -> list[bytes]:
+        path = self.job.archive_script
+        parts = r"(?ms)^from __future__.*?(?=^from hermes_memory_sync)|^class Plugin:.*?(?=^# =)"
+        if len(code := re.findall(parts, decode(read_file(path), path))) != 2:
+            raise SyncError(path, "lacks the plugin's code", self.run_init)
+        label = f"# {OUR_LABEL.decode()}: `init --chat` writes this file.\n"
+        start = f"def register(ctx):\n    Plugin(ctx, {str(path.parent)!a}).register()\n"
+        about = f"name: {PLUGIN}\nversion: {__version__}\ndescription: Gives every chat /mem\n"
+        return ["".join([label, *code, start]).encode(), (label + about).encode()]
+
+    def is_due(self, options: argparse.Namespace) -> bool:
+        """Without --chat or --no-chat, keep the choice of this profile or of its job's."""
+        homes = self.profile.home, self.job.profile.home
+        return super().is_due(options) or any((home / self.paths[0]).exists() for home in homes)
+
+    def set_up(self, options: argparse.Namespace, report: Report) -> None:
+        config, is_wanted = self.profile.config, options.chat is not False
+        before = self.found(), config.loads_plugin()
+        self.put_files(is_wanted, report)
+        self.record_place(options.chat)
+        is_left_off = options.chat is None and config.lists_plugin("disabled")
+        for key, is_listed in (("enabled", is_wanted), ("disabled", False)):
+            if config.lists_plugin(key) != is_listed and not is_left_off:
+                add = [f"- {PLUGIN}"] if is_listed else []
+                self.edit_config(["plugins", key], add, drop=lambda item: item.text() == PLUGIN)
+        if (self.found(), config.loads_plugin()) != before:
+            report.info(
+                "Restart the gateway" + (", then send /mem in a chat." if is_wanted else ".")
+            )
+
+    def record_place(self, choice: bool | None) -> None:
+        """Record where /mem works. Without --chat, it stays with another vault that it has."""
+        profile, vault, last = self.profile, str(self.place.vault_dir), self.profile.chat_record()
+        if choice is not None or not last or last.vault == vault or not os.path.isdir(last.vault):
+            folder = str(self.place.tool_dir.relative_to(vault))
+            record = ChatRecord(profile.name, vault, folder, self.job.profile.name)
+            profile.chat_file().save(ChatRecord() if choice is False else record)
 
     def troubles(self) -> Iterator[Notice]:
-        if OUR_LABEL in (data := read_file(self.path) or b"") and data != self.render():
-            yield warning(f"{self.path} has been changed, or is out of date.", self.run_init)
+        yield from super().troubles()
+        config, has_code = self.profile.config, any(self.found().values())
+        parts = has_code, config.loads_plugin(), self.profile.chat_record()
+        if any(parts) and not all(parts):
+            yield warning("The plugin is off or incomplete, so /mem does not work.", self.run_init)
 
 
-INSTALLED = (Scripts, CronEntry, Hook, AgentSkill)  # In the order in which `init` sets them up.
+INSTALLED = (Scripts, CronEntry, Hook, AgentSkill, ChatPlugin)  # `init` keeps to this order.
 
 
 # ==================================================================================================
@@ -10360,13 +10502,8 @@ def install(job: Job, place: Place, options: argparse.Namespace, report: Report)
     """Set up each of the `INSTALLED` things: once for the job, or for each place that it syncs."""
     places = Selection.of(options).places(Report())  # The sync reports those that cannot be found.
     for kind in INSTALLED:
-        if not kind.switch:
-            things = [kind(job, place)]
-        elif getattr(options, kind.switch) is not None:
-            things = [kind(Job.of(each), each) for each in places]
-        else:
-            continue
-        for thing in things:
+        things = [kind(Job.of(p), p) for p in places] if kind.switch else [kind(job, place)]
+        for thing in (thing for thing in things if thing.is_due(options)):
             with nullcontext() if kind.is_essential else report.guard():
                 thing.set_up(options, report)
 
@@ -10624,7 +10761,7 @@ PROVIDER_WORDS = r"""(?xi)
     | time(?=out) | auth(?=enticat|oriz)
 """
 CHAT_LENGTH = 145  # Of a failed job's message.
-ARCHIVE_COMMANDS = words("archive search list promote suggest tidy rescue why forget")
+ARCHIVE_COMMANDS = words("archive search list promote suggest tidy rescue why forget chat")
 
 
 def text_lines(report: Report) -> Iterator[str]:
@@ -10641,14 +10778,19 @@ def shows_colour() -> bool:
     return terminal != "dumb" and not os.environ.get("NO_COLOR")
 
 
+def spelled_out(text: str) -> str:
+    """Return a text with its control and invisible characters as `<U+200B>`."""
+    if text.replace("\n", "").isprintable():
+        return text
+    return re.sub(f"[{INVISIBLE}\ud800-\udfff]", lambda found: f"<U+{ord(found[0]):04X}>", text)
+
+
 def print_safely(text: str, stream: TextIO | None) -> None:
     """Print to any terminal, with control and invisible characters spelled out."""
     text = text.rstrip("\n")
     if stream is None or not text:  # None if whoever started us closed it.
         return
-    if not text.replace("\n", "").isprintable():
-        text = re.sub(f"[{INVISIBLE}\ud800-\udfff]", lambda found: f"<U+{ord(found[0]):04X}>", text)
-    encoding = stream.encoding or "ascii"
+    text, encoding = spelled_out(text), stream.encoding or "ascii"
     if "utf" not in encoding.lower():
         text = text.replace("█", "#").replace("░", ".")
     if stream.isatty() and shows_colour():
@@ -10993,12 +11135,13 @@ COMMANDS = {
                 lambda when: when if when.startswith("every ") or len(when.split()) == 5 else None,
             ),
             Option.value("--deliver", "TARGET", "where Hermes sends alerts, such as telegram"),
+            Option.toggle("--chat", "look after memory from Hermes's chats, with /mem"),
             Option.toggle("--hook", "also sync after every write to memory"),
             Option.toggle("--agent-archive", "let the agent search its archive, and add to it"),
             Option.switch("--no-cron", "register no job"),
         ],
         [
-            "init ~/Notes --deliver telegram",
+            "init ~/Notes --deliver telegram --chat",
             "init --two-way --all-profiles",
             "init ~/Notes --share --pull --push",
         ],
