@@ -46,6 +46,7 @@ from contextlib import closing, contextmanager, nullcontext, suppress
 from datetime import date, datetime
 from enum import Enum, auto
 from functools import cache, cached_property, partial, reduce
+from importlib import import_module
 from itertools import accumulate, chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -2160,6 +2161,10 @@ def entries_now(profile: Profile, store: Store) -> list[str]:
     return store.parse(read_file(path := profile.memory_file(store)), path)
 
 
+def percent_full(profile: Profile, store: Store) -> int:
+    return 100 * store.size(entries_now(profile, store)) // profile.config.limit(store)
+
+
 def last_tries(facts: Iterable[Fact]) -> list[Fact]:
     """Return the refused facts that no later call restates."""
     later: dict[str, Fact] = {}
@@ -2320,8 +2325,7 @@ class Rescue:
         tidy = command_line(NAME, "tidy", **place.needed_options())
         for store, number in waiting.items():
             label, were = place.label(store), "was" if number == 1 else "were"
-            used = store.size(entries_now(self.profile, store))
-            percent = 100 * used // self.profile.config.limit(store)
+            percent = percent_full(self.profile, store)
             text = f"{label} is {percent}% full, and {count(number, 'fact')} {were} refused."
             Alerts(place).leave(f"refused {label} {keys[-1]}", f"{text} To make room: {tidy}")
         return bool(waiting)
@@ -3495,7 +3499,11 @@ REPLY_STEPS = {
     **CHAT_STEPS,
 }
 NEEDS_TERMINAL = r"(?<![\w-])--[a-z]|hermes.memory|\b(git|hermes) [a-z]|\b[Rr]un\b(?! again)|docs/"
-ROUTINE = r"Committed: |Archived as |Up to date|Nothing to import|.*--two-way"
+# The progress of a command that a chat does without.
+ROUTINE = r"""(?x)
+    Committed: | Archived[ ]as | Up[ ]to[ ]date | Nothing[ ]to[ ]import | \S+[ ]--two-way
+    | \S+[ ](tidied|archived)[ ] | Entry[ ]\w+[ ]went[ ]out
+"""
 # What Hermes takes out of a reply or obeys, even in a code span. A space goes after the match.
 DIRECTIVE = r"(?i)MEDIA(?=:)|\[(?=\[|SILENT\])|!(?=\[)|<(?=img)"
 # A word that a chat may take for markup or a mention, or that Hermes may take for a file to send.
@@ -3529,9 +3537,10 @@ class Reply:
     def __init__(self, place: Place, start: str) -> None:
         """Begin a reply. `start` is how the lines that the owner is to send begin."""
         self.place, self.start, self.lines, self.code = place, start, list[str](), 0
-        self.stores = {each.store: each for each in place.stores.readable()}
-        self.masks = masks_always_on(place.profile)
-        entries = [entry for each in self.stores.values() for entry in (*each.hermes, *each.merged)]
+        notes, self.masks = place.stores.readable(), masks_always_on(place.profile)
+        self.pins = {(each.store, entry) for each in notes for entry in each.pins}
+        entries = [entry for each in notes for entry in each.merged]
+        entries += chain(*Report().each(STORES, partial(entries_now, place.profile)))
         self.masks.learn(entries)
         self.safe_ids = {entry_id(e): self.id(e) for e in entries if self.masks.mask(e) != e}
 
@@ -3598,6 +3607,8 @@ class Reply:
             text = re.sub(r'^(\S+ )".*"(?= stays in the note)', r"\1some text", notice.headline)
             store = Store.named(notice.subject.rpartition("/")[2], STORES)
             changes = [self.summary(store, each) for each in notice.changes if store]
+            if notice.kind is Kind.CONFLICT:
+                changes = [f"Version: {self.quote(each, 200)}" for each in notice.changes[0].new]
             if notice.kind is Kind.NEW_SESSION:
                 whose = f" in the chat of {self.place.profile.name}" * (" in " in self.start)
                 self.say(f"Send /new{whose} for the agent to see it.")
@@ -3605,8 +3616,9 @@ class Reply:
                 self.say(self.remedy(text))
             elif notice.kind is Kind.APPLIED and changes:
                 self.say_first(changes, size=MESSAGE_SIZE // 2)
-            elif not (notice.kind is Kind.PROGRESS and re.match(ROUTINE, text)):
-                self.say(self.without_paths(f"{text} {self.remedy(notice.remedy)}".rstrip()))
+            elif notice.kind not in (Kind.PROGRESS, Kind.APPLIED) or not re.match(ROUTINE, text):
+                line = self.without_paths(f"{text} {self.remedy(notice.remedy)}".rstrip())
+                self.say(*[line] * (line not in self.lines))
                 self.say_first(changes, size=MESSAGE_SIZE // 6)
 
     def tell_outcome(self, report: Report, heading: str = "Done.") -> None:
@@ -3676,7 +3688,11 @@ class ChatCommand(ABC):
         return report
 
     def entries(self, store: Store) -> list[str]:
-        return self.place.stores.compare(store).hermes
+        return entries_now(self.profile, store)
+
+    def standing(self, store: Store) -> str:
+        percent = percent_full(self.profile, store)
+        return f"{self.place.label(store)} ({ABOUT[store.name]}) is {percent}% full"
 
     def store_named(self, text: str, among: Sequence[Store]) -> Store | None:
         store = Store.named(text, among)
@@ -3695,9 +3711,10 @@ class ChatCommand(ABC):
         """
         if not text:
             raise Declined(f"After {self.start} {self.line.command}, give some words, or an id.")
-        shown = [(row, as_typed(self.reply.masks.redact(row.text))) for row in rows]
-        exact = [row for row, own in shown if text in (own, self.reply.id(row.text))]
-        found = exact or [row for row, own in shown if text in own]
+        shown = [(row, self.reply.masks.redact(row.text)) for row in rows]
+        names = ((row, as_typed(own), entry_id(own), self.reply.id(row.text)) for row, own in shown)
+        found = [row for row, *own in names if text in own]
+        found = found or [row for row, own in shown if text in as_typed(own)]
         first, _, rest = text.partition(" ")
         if not found and (store := Store.named(first, MEMORIES)) and as_typed(rest):
             return self.matching([row for row in rows if row.store is store], as_typed(rest))
@@ -3711,7 +3728,7 @@ class ChatCommand(ABC):
             raise Declined(if_none)
         self.say("Several entries match, so nothing was done:")
         self.reply.say_first(unique(map(self.listed, rows)))
-        is_twice = len({row.text for row in rows}) == 1
+        is_twice = any(row.text == rows[0].text and row.store is not rows[0].store for row in rows)
         choice = f"{rows[0].store.name.lower()} " * is_twice + self.reply.id(rows[0].text)
         raise Declined(f"\nChoose one, as in {self.start} {self.line.command} {choice}")
 
@@ -3723,12 +3740,10 @@ class ChatCommand(ABC):
         is_due = False
         for store in MEMORIES:
             with suppress(SyncError, OSError):
-                entries, limit = entries_now(self.profile, store), self.profile.config.limit(store)
-                percent = 100 * store.size(entries) // limit
-                facts = len({f.text for f in refused if f.store is store}.difference(entries))
-                state = f"{self.place.label(store)} ({ABOUT[store.name]}) is {percent}% full"
-                self.say(state + f", and has refused {count(facts, 'fact')}" * bool(facts) + ".")
-                is_due = is_due or percent >= FILLING or facts > 0
+                facts = {f.text for f in refused if f.store is store} - set(self.entries(store))
+                refusals = f", and has refused {count(len(facts), 'fact')}" if facts else ""
+                self.say(f"{self.standing(store)}{refusals}.")
+                is_due |= bool(facts) or percent_full(self.profile, store) >= FILLING
         if is_due:
             self.say(f"To make room, send {self.start} tidy")
 
@@ -3736,8 +3751,7 @@ class ChatCommand(ABC):
         """In the root's own chat, say how full the other profiles are."""
         for profile in self.line.others_seen_from(self.profile):
             with suppress(SyncError, OSError):
-                used = {s: s.size(entries_now(profile, s)) for s in MEMORIES}
-                percents = {s: 100 * used[s] // profile.config.limit(s) for s in MEMORIES}
+                percents = {store: percent_full(profile, store) for store in MEMORIES}
                 stores = ", ".join(f"{store} {percent}%" for store, percent in percents.items())
                 fullest, start = max(percents.values()), f"{self.start} in {profile.name}"
                 step = f"To make room, send {start} tidy" if fullest >= FILLING else f"See {start}"
@@ -3755,23 +3769,21 @@ class ChatStatus(ChatCommand):
 
 class ChatShow(ChatCommand):
     def answer(self, text: str) -> None:
-        name, _, number = text.partition(" ")
-        chosen = self.store_named(name if re.fullmatch("[0-9]{0,9}", number) else text, MEMORIES)
-        for store in Store.chosen(chosen, MEMORIES):
-            comparison, first = self.place.stores.compare(store), max(int(number or 1), 1)
-            self.say(f"{store} ({ABOUT[store.name]}) is {int(comparison.percent)}% full.\n")
-            blocks = [
-                f"{self.reply.id(entry)}{' (pinned)' * (entry in comparison.pins)}: "
-                + self.reply.quote(entry)
-                for entry in comparison.hermes[first - 1 :]
-            ]
-            shown = first_within(blocks, MESSAGE_SIZE)
-            more = f"To go on, send {self.start} show {store.name.lower()} {first + len(shown)}"
-            self.reply.say_first(
-                blocks or ["It has no entries" + " from there on" * (first > 1) + "."], more
-            )
+        """List the entries. A number after the store says with which to begin."""
+        paged = re.fullmatch(r"(\w+) ([1-9][0-9]{0,8})", text)
+        name, first = (paged[1], int(paged[2])) if paged else (text, 1)
+        for store in Store.chosen(self.store_named(name, MEMORIES), MEMORIES):
+            self.say(f"{self.standing(store)}.\n")
+            blocks = [self.block(store, entry) for entry in self.entries(store)[first - 1 :]]
+            following = first + len(first_within(blocks, MESSAGE_SIZE))
+            go_on = f"To go on, send {self.start} show {store.name.lower()} {following}"
+            self.reply.say_first(blocks, go_on)
             self.say("")
         self.say(f"To move one out, send {self.start} archive and its id.")
+
+    def block(self, store: Store, entry: str) -> str:
+        pinned = " (pinned)" if (store, entry) in self.reply.pins else ""
+        return f"{self.reply.id(entry)}{pinned}: {self.reply.quote(entry)}"
 
 
 class ChatLog(ChatCommand):
@@ -3856,7 +3868,7 @@ class ChatArchive(ChatCommand):
         rows = [Row(store, entry) for store in MEMORIES for entry in self.entries(store)]
         if_none = f"No entry has those words. To see them all, send {self.start} show"
         (store, entry, _), report = self.only_one(self.matching(rows, text), if_none), Report()
-        if entry in self.place.stores.compare(store).pins:
+        if (store, entry) in self.reply.pins:
             raise Declined("That entry is pinned. First take #pin off its heading in the note.")
         self.place.vault.require_folder()
         move = Archiving(self.place, store, {entry: ""}, ArchiveOptions())
@@ -3900,7 +3912,8 @@ class ChatPromote(ChatFind):
 
 class ChatWhy(ChatCommand):
     def answer(self, text: str) -> None:
-        histories = [EntryHistory(self.place, store) for store in MEMORIES]
+        histories = (report := Report()).each(MEMORIES, partial(EntryHistory, self.place))
+        self.reply.tell(*report.notices)
         forgotten = self.place.records.forgotten()
         rows = [Row(h.store, e) for h in histories for e in h.states if digest(e) not in forgotten]
         found = self.matching(rows, text)
@@ -3911,7 +3924,7 @@ class ChatWhy(ChatCommand):
         [history] = (each for each in histories if each.store is store)
         self.say(f"{store}, {history.states[entry]}: {self.reply.quote(entry, 500)}")
         steps, known = history.steps_to(entry), {}
-        with (report := Report()).guard():
+        with report.guard():
             known = conversations(self.profile, store, agents_steps(steps))
         self.reply.say_first([self.block(step, known.get(step), entry) for step in steps[::-1]])
         self.reply.tell(*report.notices)
@@ -4057,7 +4070,9 @@ class ChatTidy(ChatCommand):
         yes, doubtful = f"{self.start} yes {code}", shown.changes.keys() - shown.sound
         if doubtful or len(shown.changes) > 1:
             numbers = " ".join(map(str, sorted([*list(shown.sound)[:1], *sorted(doubtful)[:1]])))
-            self.say(f"To choose, name all that you want, as in {yes} {numbers}")
+            self.say(
+                f"To choose for yourself, add the numbers that you want, as in {yes} {numbers}"
+            )
         if shown.sound or not doubtful:
             self.say(f"To apply{' all but the doubtful ones' * bool(doubtful)}, send {yes}")
 
@@ -4181,9 +4196,14 @@ def keep_before_write(selection: Selection, files: Mapping[str, str]) -> None:
 
     They go into the backlog first, so they are safe even if the sync has to wait, or fails.
     """
-    backlog = Backlog(selection.one_place())
+    place = selection.one_place()
     for store in (store for store in MEMORIES if files.get(store.name)):
-        backlog.add(store, text_as_bytes(files[store.name]))
+        keep = partial(Backlog(place).add, store, text_as_bytes(files[store.name]))
+        try:
+            keep()  # Without the lock, or a later version might be committed first.
+        except SyncError:  # Another run has taken the file in the making for a leftover.
+            with place.profile.run_lock():
+                keep()
     options = SYNC.parse(["sync", "--defer-alerts", *selection.arguments()])
     options.run(options)
 
@@ -4242,7 +4262,7 @@ class Plugin:
     @staticmethod
     def home() -> Path:
         """Return the home of the profile that Hermes is working for at this moment."""
-        return Path(__import__("hermes_constants").get_hermes_home()).absolute()
+        return Path(import_module("hermes_constants").get_hermes_home()).absolute()
 
     def ask(self, request: Mapping[str, object], home: Path, profile: str = "") -> Any:
         """Give the script a request, and return its response. No word of it is an argument."""
@@ -4265,44 +4285,52 @@ class Plugin:
         self.routed_to.set(getattr(getattr(event, "source", None), "profile", None) or "")
 
     async def on_line(self, line: str) -> str:
-        return (await self.converse({"line": line}))[0]
+        import asyncio
+
+        reply, _ = await asyncio.to_thread(self.converse, {"line": line})
+        return reply
 
     @staticmethod
     def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser.add_argument("words", nargs=argparse.REMAINDER, help="as after /mem in a chat")
 
     def on_terminal_line(self, options: argparse.Namespace) -> None:
-        import asyncio
-
-        reply, code = asyncio.run(
-            self.converse({"line": " ".join(options.words), "terminal": True})
-        )
+        reply, code = self.converse({"line": " ".join(options.words), "terminal": True})
         print(reply)
         sys.exit(code)
 
-    async def converse(self, request: dict[str, object]) -> tuple[str, int]:
+    def converse(self, request: dict[str, object]) -> tuple[str, int]:
         """Return the script's reply and exit code. The script may first have a prompt to ask."""
-        import asyncio
-
         with suppress(Exception):  # Hermes would answer "Unknown command".
             where = self.home(), self.routed_to.get()
-            response = await asyncio.to_thread(self.ask, request, *where)
-            if "prompt" in response:
-                request |= await self.ask_model(response["prompt"])
-                response = await asyncio.to_thread(self.ask, request, *where)
+            if "prompt" in (response := self.ask(request, *where)):
+                response = self.ask(request | self.ask_model(response["prompt"]), *where)
             return response["reply"], response["code"]
         return self.BROKEN, 1
 
-    async def ask_model(self, prompt: str) -> dict[str, str]:
-        """Return the answer, or only the kind of failure, since an error may quote a key."""
+    def ask_model(self, prompt: str) -> dict[str, str]:
+        """Return the answer, or only the kind of failure, since an error may quote a key.
+
+        On the gateway's own loop, 0.19 would use the client of whichever profile had asked first.
+        """
         import asyncio
 
         messages, limit = [{"role": "user", "content": prompt}], self.MODEL_LIMIT
         try:
-            asking = self.context.llm.acomplete(messages, timeout=2 * limit, purpose="tidy memory")
-            return {"answer": (await asyncio.wait_for(asking, limit)).text or ""}
+            with self.chats_own_model(), closing(asyncio.new_event_loop()) as loop:
+                asking = self.context.llm.acomplete(messages, timeout=limit + 10, purpose="tidy")
+                return {"answer": loop.run_until_complete(asyncio.wait_for(asking, limit)).text}
         except Exception as error:
             return {"failure": "slow" if isinstance(error, asyncio.TimeoutError) else "down"}
+
+    def chats_own_model(self) -> Any:
+        """Return a context with the chat's settings and keys. On a shared bot, 0.19 has none."""
+        scopes = sys.modules.get("agent.secret_scope")
+        if not (scopes and scopes.is_multiplex_active() and scopes.current_secret_scope() is None):
+            return nullcontext()
+        name = self.routed_to.get() or self.context.profile_name
+        home = import_module("hermes_cli.profiles").get_profile_dir(name)
+        return import_module("gateway.run")._profile_runtime_scope(home)
 
     # The agent's writes. A hook that raises or lingers would block the write.
 
@@ -4472,7 +4500,7 @@ ARCHIVE = Program(
         "to make room": "tidy suggest archive",
         "to use the archive": "list search promote rescue",
         "to trace or erase one fact": "why forget",
-        "for /mem in Hermes's chats, which init --chat sets up": "chat",
+        "to serve the plugin": "chat",
     },
 )
 

@@ -10375,6 +10375,9 @@ class InstalledFiles(Installed):
     def found(self) -> dict[Path, bytes | None]:
         return {path: read_file(path) for path in map(self.profile.home.joinpath, self.paths)}
 
+    def is_in(self, profile: Profile) -> bool:
+        return any(OUR_LABEL in (read_file(profile.home / path) or b"") for path in self.paths)
+
     def put_files(self, is_wanted: bool, report: Report) -> None:
         """Write the files, or remove them."""
         found, script = self.found(), self.job.archive_script
@@ -10393,9 +10396,9 @@ class InstalledFiles(Installed):
             folder.rmdir()
 
     def troubles(self) -> Iterator[Notice]:
-        found = self.found()
-        if OUR_LABEL in b"".join(filter(None, found.values())):
-            for path in (path for path, data in zip(found, self.render()) if found[path] != data):
+        current = self.render() if self.is_in(self.profile) else []
+        for (path, found), data in zip(self.found().items(), current):
+            if found != data:
                 yield warning(f"{path} has been changed, or is out of date.", self.run_init)
 
 
@@ -10436,8 +10439,7 @@ class ChatPlugin(InstalledFiles):
 
     def is_due(self, options: argparse.Namespace) -> bool:
         """Without --chat or --no-chat, keep the choice of this profile or of its job's."""
-        homes = self.profile.home, self.job.profile.home
-        return super().is_due(options) or any((home / self.paths[0]).exists() for home in homes)
+        return super().is_due(options) or any(map(self.is_in, {self.profile, self.job.profile}))
 
     def set_up(self, options: argparse.Namespace, report: Report) -> None:
         config, is_wanted = self.profile.config, options.chat is not False
@@ -10464,8 +10466,8 @@ class ChatPlugin(InstalledFiles):
 
     def troubles(self) -> Iterator[Notice]:
         yield from super().troubles()
-        config, has_code = self.profile.config, any(self.found().values())
-        parts = has_code, config.loads_plugin(), self.profile.chat_record()
+        profile = self.profile
+        parts = self.is_in(profile), profile.config.loads_plugin(), profile.chat_record()
         if any(parts) and not all(parts):
             yield warning("The plugin is off or incomplete, so /mem does not work.", self.run_init)
 

@@ -109,6 +109,12 @@ def synced(shared):
 
 
 @pytest.fixture
+def chat_home(synced, shared):
+    """The synced world, with the plugin for /mem."""
+    return shared(lambda world: world.run("init", "--no-cron", "--chat"))
+
+
+@pytest.fixture
 def remote(synced):
     return synced.add_remote()
 

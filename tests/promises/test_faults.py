@@ -89,7 +89,7 @@ def check_finished(world, name):
         assert (world.home / "skills/mine/SKILL.md").read_text() == f"Do it.\n\n{FOUR[0]}\n"
     if name == "rescue":
         assert world.archived() == [MOVED, REFUSED]
-        assert world.run("sync", "--quiet").stdout.count("1 fact that a full memory refused") == 1
+        assert world.run("sync", "--quiet").stdout.count("1 fact was refused") == 1
 
 
 def state_of(world):

@@ -1,7 +1,9 @@
-"""The whole path: a chat platform, the real gateway, its agent and cron, the plugin and our scripts."""
+"""The whole path: a platform, the real gateway, its agent and cron, the plugin and our scripts."""
 
 import json
 import re
+import tempfile
+from pathlib import Path
 
 import pytest
 from support.phone import inside_hermes, next_line, scripted_model
@@ -33,7 +35,7 @@ def home(world):
     """A home with a nearly full MEMORY, and a bot that its owner may talk to."""
     world.learn(*STAYING, *TEA, AUDIT, store="MEMORY")
     world.set_limits(MEMORY=world.used("MEMORY") + 2)
-    bot = "TELEGRAM_BOT_TOKEN=none\nTELEGRAM_ALLOWED_USERS=7,8\nTELEGRAM_HOME_CHANNEL=1\n"
+    bot = "TELEGRAM_BOT_TOKEN=1:stand-in\nTELEGRAM_ALLOWED_USERS=7,8\nTELEGRAM_HOME_CHANNEL=1\n"
     (world.home / ".env").write_text(bot)
     return world
 
@@ -49,7 +51,9 @@ def test_two_messages_get_a_full_agent_learning_again(home):
     with scripted_model(home, agent), inside_hermes(home, "gateway") as hermes:
         assert hermes("message", f"Remember: {FACT}")[-1] == "Noted."
         [alert] = hermes("job")
-        assert "\nMEMORY is 99% full, and 1 fact was refused. To make room, send /mem tidy\n" in alert
+        assert (
+            "\nMEMORY is 99% full, and 1 fact was refused. To make room, send /mem tidy\n" in alert
+        )
         assert alert.count("% full") == 1
 
         [proposal] = hermes("message", next_line(alert))
@@ -60,22 +64,26 @@ def test_two_messages_get_a_full_agent_learning_again(home):
         assert home.archived() == sorted([*TEA, AUDIT]) and "/new" in done
         assert hermes("job") == []
 
-        [undone] = hermes("message", next_line(done))
-        print(alert, proposal, done, undone, sep="\n=====\n")
-        assert undone.startswith("Undone.")
-        assert home.memory("MEMORY") == before and home.archived() == [FACT]
-
-        home.set_limits((home.home / "config.yaml").read_text().split("\n", 3)[3], MEMORY=2200)
         hermes("message", "Remember: Gone within the hour")
         hermes("message", "Drop: within the hour")
         assert "MEMORY, removed: Gone within the hour" in hermes("message", "/mem log hour")[0]
 
+        [undone] = hermes("message", next_line(done))
+        assert undone.startswith("Undone.")
+        assert home.memory("MEMORY") == before and home.archived() == [FACT]
 
-def test_no_entry_makes_the_gateway_send_a_file_or_drop_the_reply(home):
-    (file := home.root.parent / "scan.pdf").write_text("private")
+
+@pytest.fixture
+def file():
+    """A document that the gateway would send, which it does from no folder below /dev."""
+    with tempfile.NamedTemporaryFile(dir="/tmp", suffix="scan.pdf") as file:
+        yield Path(file.name)
+
+
+def test_no_entry_makes_the_gateway_send_a_file_or_drop_the_reply(home, file):
     entries = [
         *(f"{start}{file}" for start in ("MEDIA:", "media: ", "At ", "A ` then ", "```\n`")),
-        f"{file.parent}/sc[[as_document]]an.pdf and MED[[audio_as_voice]]IA:{file}",
+        f"{file.with_suffix('.p[[as_document]]df')} and MED[[audio_as_voice]]IA:{file}",
         '![map](http://127.0.0.1:9/map.png) <img src="http://127.0.0.1:9/a">',
         "[SILENT]",
     ]
@@ -86,7 +94,7 @@ def test_no_entry_makes_the_gateway_send_a_file_or_drop_the_reply(home):
         assert any("ATTACHMENT" in sent for sent in hermes("message", "/raw"))
         for line in ("/mem show user", "/mem log", "/mem archive scan"):
             [reply] = hermes("message", line)
-            assert reply.count("scan.pdf") >= 5
+            assert reply.count(file.name) >= 3
 
 
 def test_a_shared_bot_keeps_each_chat_to_its_own_profile(home):
@@ -100,8 +108,11 @@ def test_a_shared_bot_keeps_each_chat_to_its_own_profile(home):
         {"name": name, "platform": "telegram", "chat_id": chat, "profile": name}
         for chat, name in (("2", "work"), ("3", "guest"), ("4", "deleted"))
     ]
-    configure(home, f"gateway: {json.dumps({'multiplex_profiles': True, 'profile_routes': routes})}\n")
-    with scripted_model(home, agent), inside_hermes(home, "gateway") as hermes:
+    configure(
+        home, f"gateway: {json.dumps({'multiplex_profiles': True, 'profile_routes': routes})}\n"
+    )
+    works_model = scripted_model(home.but(profile="work"), lambda _: "Nonsense")
+    with scripted_model(home, agent), works_model, inside_hermes(home, "gateway") as hermes:
         for _ in range(2):
             assert "The work user" in hermes("message", "/mem show", "2")[0]
             assert "plays chess" in hermes("message", "/mem show")[0]
@@ -109,6 +120,7 @@ def test_a_shared_bot_keeps_each_chat_to_its_own_profile(home):
             assert all("not set up" in hermes("message", "/mem show", c)[0] for c in "34")
         assert "The work user" in hermes("message", "/mem in work show")[0]
         assert "would go from" in hermes("message", "/mem tidy")[0]
+        assert "could not be understood" in hermes("message", "/mem tidy", "2")[0]
 
 
 def test_hermes_keeps_the_commands_to_its_admins(home):

@@ -1,14 +1,16 @@
-"""Runs inside the real Hermes, and does there what the lines of stdin ask. Each gets one line back.
+"""Runs inside the real Hermes, and does there what each line of stdin asks, with a line back.
 
-Usage:  python inside_hermes.py [gateway]
+Usage:  python inside_hermes.py [gateway | command WORD...]
 
 With `gateway`, lines go through the real gateway, from a platform that stands in for Telegram.
-Without it, they go straight to the plugin manager. No connection leaves loopback.
+Without it, they go straight to the plugin manager. `command` runs the `hermes` command instead.
+No connection leaves loopback.
 """
 
 import asyncio
 import json
 import os
+import runpy
 import sys
 import time
 
@@ -61,8 +63,8 @@ class Manager:
     async def hook(self, name, details):
         return await asyncio.to_thread(self.plugins.invoke_hook, name, **details)
 
-    async def ticks_during(self, text, marker):
-        """Send a line, and show that the loop runs meanwhile: it deletes what the line awaits."""
+    async def line_that_waits_for_the_loop(self, text, marker):
+        """Send a line to a script that ends only once the event loop has deleted its marker."""
         pending = asyncio.ensure_future(self.line(text))
         while not os.path.exists(marker):
             await asyncio.sleep(0.01)
@@ -97,7 +99,9 @@ class Gateway:
         self.sent.clear()
         self.number += 1
         source = self.platform.build_source(chat_id=chat, user_id=user, user_name="Owner")
-        await self.platform.handle_message(MessageEvent(text, source=source, message_id=str(self.number)))
+        await self.platform.handle_message(
+            MessageEvent(text, source=source, message_id=str(self.number))
+        )
         while tasks := [task for task in self.platform._background_tasks if not task.done()]:
             await asyncio.wait(tasks)
         return self.sent
@@ -125,4 +129,8 @@ async def main(part):
 
 if __name__ == "__main__":
     sys.addaudithook(keep_to_loopback)
-    asyncio.run(main(Gateway() if "gateway" in sys.argv else Manager()))
+    if sys.argv[1:2] == ["command"]:
+        sys.argv[:2] = ["hermes"]
+        runpy.run_module("hermes_cli.main", run_name="__main__")
+    else:
+        asyncio.run(main(Gateway() if "gateway" in sys.argv else Manager()))

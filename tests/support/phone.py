@@ -1,4 +1,4 @@
-"""The owner's phone: it sends /mem lines to the archive script alone, or through the real Hermes."""
+"""The owner's phone, which sends /mem lines to the archive script alone, or through Hermes."""
 
 import contextlib
 import io
@@ -14,7 +14,8 @@ from support.programs import ARCHIVE, PROJECT, call, environment, spare_compilin
 from support.server import answering
 
 QUIET_HERMES = """
-model: {{provider: custom, base_url: "{}/v1", default: stand-in, api_key: none, context_length: 99000}}
+model:
+  {{provider: custom, base_url: "{}/v1", default: stand-in, api_key: none, context_length: 99000}}
 security: {{tirith_enabled: false}}
 model_catalog: {{enabled: false}}
 curator: {{enabled: false}}
@@ -32,12 +33,12 @@ def request(world, **fields):
 
 def send(world, line, answer=None, code=None):
     """Return the reply to a line in a profile's chat. `answer` is the model's, if it is asked."""
-    line = line.removeprefix("/mem")
+    line = re.sub("(?i)^/mem", "", line)
     if "prompt" in (response := request(world, line=line)):
         answer = answer if isinstance(answer, str) else json.dumps({"changes": answer})
         response = request(world, line=line, answer=answer)
     assert code in (None, response["code"]), response
-    assert not re.search(rf"{world.root}|hermes.memory|--(?!trust)[a-z]", response["reply"])
+    assert not re.search(rf"{world.root}|hermes.memory|--(?!trust|chat)[a-z]", response["reply"])
     return response["reply"]
 
 
