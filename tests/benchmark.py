@@ -3,6 +3,7 @@
 Usage, after tests/run has made .venv:  .venv/bin/python tests/benchmark.py
 """
 
+import json
 import os
 import random
 import shutil
@@ -20,6 +21,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 from support.chats import chatting
 from support.inputs import awkward
 from support.machines import Machine
+from support.phone import inside_hermes
 from support.programs import ARCHIVE, SYNC, shell
 from support.tidy import SAMPLES, fill_from_sample
 from support.world import World, add_skill, add_whole_skill
@@ -254,6 +256,31 @@ def tidy_row(root):
     print(f"| `tidy` of 8,000 characters | {total} ms ({parts}) | 1 s |", flush=True)
 
 
+def plugin_row(root):
+    """Time Hermes's calls of the plugin round one write, with a new version to commit."""
+    world = usual_world(root, "plugin")
+    world.run("init", "--no-cron", "--chat")
+    edit = {"tool_name": "memory", "args": {"action": "remove", "target": "user"}}
+    add = {"tool_name": "memory", "args": {"action": "add", "target": "user", "content": "Bees"}}
+    refused = json.dumps({"success": False, "error": "That would exceed the limit"})
+
+    def milliseconds(call, result='{"success": true}', runs=21):
+        times = []
+        for _ in range(runs):
+            change_one(world)
+            before = hermes("time_hook", "pre_tool_call", call)
+            times.append(before + hermes("time_hook", "post_tool_call", {**call, "result": result}))
+        return f"{statistics.median(times) * 1000:.0f} ms"
+
+    with inside_hermes(world) as hermes:
+        usual = f"add {milliseconds(add)}, refused add {milliseconds(add, refused)}"
+        usual += f", edit {milliseconds(edit)}"
+        with engine.Profile(world.home).run_lock():
+            worst = milliseconds(edit, refused, runs=3)
+        hermes("line", "sync")
+    print(f"| The plugin, round one write | {usual}; at worst {worst} | 500 ms |", flush=True)
+
+
 def row(name, measured, reference, unit, target):
     times = f"{measured * 1000:,.0f} ms against {reference * 1000:,.0f} ms"
     print(f"| {name} | {measured / reference:.1f} times {unit} ({times}) | {target} |", flush=True)
@@ -277,6 +304,7 @@ def main(root):
     print(f"| Peak memory of that | {peak_megabytes(SYNC, 'sync'):.0f} MB | 30 |")
     wrapper_row(root)
     tidy_row(root)
+    plugin_row(root)
     sharing_row(root)
     many, few = (idle_time_with_skills(root, number) for number in (500, 50))
     row("Idle `sync`, 500 custom skills of five files", many, few, "50's", 4)

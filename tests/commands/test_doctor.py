@@ -73,6 +73,7 @@ FAULTS = {
     "job: cron passes no arguments": pass_arguments_on,
     "hook: until you approve it": lambda w: w.run("init", "--hook", "--no-cron"),
     "skill: out of date": approve_writes_after_the_skill,
+    "plugin: /mem does not work": write("config.yaml", "plugins: {enabled: [memory-sync]}"),
     "scripts: out of date": write("scripts/hermes_memory_sync.py", "old"),
     "scripts: writable by others": lambda w: (w.home / "scripts").chmod(0o777),
     "permissions: memories/USER.md is open": lambda w: w.memory_file().chmod(0o644),

@@ -42,6 +42,12 @@ def test_setting_it_up(reader):
     ]
 
 
+@slow
+def test_turning_the_chat_on(user):
+    user.run("init", "--no-chat")
+    assert "USER (about you) is 6% full." in follow("docs/chat.md", "Turning it on")
+
+
 def test_several_profiles(user):
     work = user.but(profile="work")
     work.learn("Uses Jira")

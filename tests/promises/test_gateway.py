@@ -6,14 +6,18 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from support.manual import blocks
 from support.phone import inside_hermes, next_line, scripted_model
-from support.tidy import archive, reword
+from support.tidy import ids, reword
 from support.world import FOUR
 
 TEA = ["The user has said that they drink tea in the morning", "The user takes no sugar in tea"]
 AUDIT, FACT = "The audit of the shop ended in March", "Staging is on port 5434"
 STAYING = ["Never deploy on a Friday", "Backups run nightly", "The blog deploys with make"]
-ANSWER = [reword("Drinks tea in the morning, no sugar", *TEA), archive(AUDIT)]
+ANSWER = [
+    reword("Drinks tea in the morning, no sugar", *TEA),
+    {"entries": ids(AUDIT), "archive": "It has ended"},
+]
 
 
 def agent(messages):
@@ -125,7 +129,7 @@ def test_a_shared_bot_keeps_each_chat_to_its_own_profile(home):
 
 def test_hermes_keeps_the_commands_to_its_admins(home):
     home.run("init", "--chat", "--no-cron")
-    configure(home, 'platforms: {telegram: {extra: {allow_admin_from: ["7"]}}}\n')
+    configure(home, *blocks("docs/chat.md", "Who may send them", "yaml"))
     with scripted_model(home, agent), inside_hermes(home, "gateway") as hermes:
         assert AUDIT in hermes("message", "/mem show")[0]
         assert "admin" in hermes("message", "/mem show", "2", "8")[0]
