@@ -79,15 +79,15 @@ def test_two_messages_get_a_full_agent_learning_again(home):
 
 @pytest.fixture
 def file():
-    """A document that the gateway would send, which it does from no folder below /dev."""
-    with tempfile.NamedTemporaryFile(dir="/tmp", suffix="scan.pdf") as file:
+    """A picture that the gateway would send, which it does from no folder below /dev."""
+    with tempfile.NamedTemporaryFile(dir="/tmp", suffix="scan.png") as file:
         yield Path(file.name)
 
 
 def test_no_entry_makes_the_gateway_send_a_file_or_drop_the_reply(home, file):
     entries = [
         *(f"{start}{file}" for start in ("MEDIA:", "media: ", "At ", "A ` then ", "```\n`")),
-        f"{file.with_suffix('.p[[as_document]]df')} and MED[[audio_as_voice]]IA:{file}",
+        f"{file.with_suffix('.p[[as_document]]ng')} and MED[[audio_as_voice]]IA:{file}",
         '![map](http://127.0.0.1:9/map.png) <img src="http://127.0.0.1:9/a">',
         "[SILENT]",
     ]
