@@ -24,6 +24,7 @@ Each section uses only those above it. The first four touch no file.
     forget
     Replies               How a chat is told things: masked, short, and with nothing that it obeys
     The chat's commands   One class for each `/mem` command, and the `ChatLine` that chooses it
+    chat                  The plugin's requests, and the sync before a write of the agent's
     Plugin                What `init --chat` copies into Hermes
     The command line
 
@@ -49,7 +50,7 @@ from functools import cache, cached_property, partial, reduce
 from importlib import import_module
 from itertools import accumulate, chain, islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote, urlsplit
 
 from hermes_memory_sync import (
@@ -69,6 +70,7 @@ from hermes_memory_sync import (
     Comparison,
     Dotenv,
     Event,
+    HoldKind,
     InstalledSkills,
     Job,
     Kind,
@@ -88,6 +90,7 @@ from hermes_memory_sync import (
     Store,
     SyncError,
     Transaction,
+    UndoRecord,
     UsageError,
     bytes_as_text,
     changing,
@@ -107,7 +110,6 @@ from hermes_memory_sync import (
     last_undo_records,
     lost_entries,
     matching,
-    new_lines,
     options_as,
     print_safely,
     read_file,
@@ -130,6 +132,7 @@ __all__ = ["main"]
 
 NAME = "hermes-memory-archive"
 TARGET = 80  # The fullness, in percent, that `tidy` and `suggest` aim for.
+Result = TypeVar("Result")
 
 
 # ==================================================================================================
@@ -1897,6 +1900,17 @@ def masks_always_on(profile: Profile) -> Masks:
     return profile.masks._replace(is_on=True)
 
 
+def with_saved_marks(profile: Profile, read: Callable[[], Result]) -> Result:
+    """Return what `read` gives. If it finds new credentials, their marks are recorded."""
+    result = read()
+    if profile.masks.values != profile.saved_masks:
+        with profile.run_lock():
+            profile.reload_masks()
+            result = read()
+            profile.save_masks()
+    return result
+
+
 def masked_excerpt(text: str, masks: Masks) -> str:
     """Return the redacted start of a message. It ends where a private key begins."""
     shown = masks.redact(text[:10_000])
@@ -2322,10 +2336,11 @@ class Rescue:
         """Leave an alert for those of these facts that still wait. Returns whether any does."""
         place, archive = self.place, ArchiveFile.all_in(self.place, MEMORIES, Report())
         waiting = Counter(file.store for file in archive if fact_key(file.store, file.text) in keys)
-        tidy = command_line(NAME, "tidy", **place.needed_options())
         for store, number in waiting.items():
             label, were = place.label(store), "was" if number == 1 else "were"
             percent = percent_full(self.profile, store)
+            named = [store] if percent <= TARGET else []  # Or `tidy` might take only the other.
+            tidy = command_line(NAME, "tidy", *named, **place.needed_options())
             text = f"{label} is {percent}% full, and {count(number, 'fact')} {were} refused."
             Alerts(place).leave(f"refused {label} {keys[-1]}", f"{text} To make room: {tidy}")
         return bool(waiting)
@@ -2684,6 +2699,7 @@ class ProposalRecord(NamedTuple):
     sound: Sequence[int]
     facts: Sequence[str]  # The ids of the refused facts.
     waiting: str = ""  # If it is of `/mem import` instead, a digest of what that has shown.
+    is_forced: bool = False  # Whether that included a mass removal or a collision.
 
 
 class Proposals:
@@ -2734,7 +2750,6 @@ def views_to_tidy(
     place: Place, store: Store | None, target: float, report: Report
 ) -> list[StoreView]:
     """Return the store that was named, or those above the target, or else the fullest."""
-    profile = place.profile
 
     def read() -> list[StoreView]:
         files = refused_files(place, report)
@@ -2745,13 +2760,7 @@ def views_to_tidy(
         chosen = [comparison for comparison in found if comparison.percent > target] or [fullest]
         return [StoreView(place, comparison, files, target) for comparison in chosen]
 
-    views = read()
-    if profile.masks.values != profile.saved_masks:  # The answer will have these new marks.
-        with profile.run_lock():
-            profile.reload_masks()
-            views = read()
-            profile.save_masks()
-    return views
+    return with_saved_marks(place.profile, read)  # The answer will have its marks.
 
 
 def with_facts(number: int) -> str:
@@ -3495,19 +3504,21 @@ REVIEW_SIZE = 10_000  # Of what the owner has to read whole before saying yes.
 REPLY_STEPS = {
     r"undo (\w+)": "To take it back, send {} undo {}",
     "undo": "To see the last changes, send {} log",
-    "suggest": CHAT_STEPS["tidy"],
+    "suggest": "If it needs room, send {} tidy",
     **CHAT_STEPS,
 }
+IN_A_TERMINAL = "in a terminal on Hermes's machine"
+# In a remedy: an option, a command, or a page of the manual.
 NEEDS_TERMINAL = r"(?<![\w-])--[a-z]|hermes.memory|\b(git|hermes) [a-z]|\b[Rr]un\b(?! again)|docs/"
 # The progress of a command that a chat does without.
 ROUTINE = r"""(?x)
-    Committed: | Archived[ ]as | Up[ ]to[ ]date | Nothing[ ]to[ ]import | \S+[ ]--two-way
-    | \S+[ ](tidied|archived)[ ] | Entry[ ]\w+[ ]went[ ]out
+    Committed: | Archived[ ]as | Up[ ]to[ ]date | Nothing[ ](to[ ]import|was[ ]undone)
+    | \S+[ ](tidied[ ]|archived[ ]|--two-way) | Entry[ ]\w+[ ]went[ ]
 """
 # What Hermes takes out of a reply or obeys, even in a code span. A space goes after the match.
 DIRECTIVE = r"(?i)MEDIA(?=:)|\[(?=\[|SILENT\])|!(?=\[)|<(?=img)"
-# A word that a chat may take for markup or a mention, or that Hermes may take for a file to send.
-MARKUP = r"^[#>]|[*_~|<@\\]|\]\(|/.*\.\w"
+# In a word: what a chat may take for markup or a mention, or Hermes for a file to send.
+MARKUP = r"^[#>]|[*~|<@\\]|(?<![^\W_])_|_(?![^\W_])|\]\(|/.*\.\w"
 
 
 def as_chat_text(text: str) -> str:
@@ -3516,7 +3527,10 @@ def as_chat_text(text: str) -> str:
     def as_code(found: re.Match[str]) -> str:
         if found[0] == "`":  # It would pair with one of ours.
             return "'"
-        return f"`{found[0]}`" if found[0][0] != "`" and re.search(MARKUP, found[0]) else found[0]
+        word = found[0].rstrip(".,;:!?")
+        if word.startswith("`") or not re.search(MARKUP, word):
+            return found[0]
+        return f"`{word}`{found[0][len(word) :]}"
 
     return re.sub(r"`[^`\n]+`|`|[^\s`]+", as_code, re.sub(DIRECTIVE, r"\g<0> ", text))
 
@@ -3527,22 +3541,42 @@ def first_within(blocks: Sequence[str], size: int) -> Sequence[str]:
     return blocks[: max(fitting, 1)]
 
 
+def differing_lines(old: str, new: str) -> Iterator[tuple[str, str]]:
+    """Yield the lines that an edit takes out and puts in, labelled, after the line above them."""
+    import difflib
+
+    before, after = old.split("\n"), new.split("\n")
+    for tag, start, end, new_start, new_end in difflib.SequenceMatcher(
+        None, before, after
+    ).get_opcodes():
+        if tag != "equal":
+            yield "Below", next(filter(str.strip, reversed(before[:start])), "")
+            yield "Old", "\n".join(before[start:end])
+            yield "New", "\n".join(after[new_start:new_end])
+
+
 class Declined(Exception):
     """The reply to a line that cannot be carried out."""
 
 
 class Reply:
-    """What a chat is told about one profile. All of it passes the masks, in `say`."""
+    """What a chat is told about one profile. All of it passes the masks, in `finished`."""
 
     def __init__(self, place: Place, start: str) -> None:
         """Begin a reply. `start` is how the lines that the owner is to send begin."""
         self.place, self.start, self.lines, self.code = place, start, list[str](), 0
-        notes, self.masks = place.stores.readable(), masks_always_on(place.profile)
+        notes = with_saved_marks(place.profile, self.read_memory)
         self.pins = {(each.store, entry) for each in notes for entry in each.pins}
-        entries = [entry for each in notes for entry in each.merged]
-        entries += chain(*Report().each(STORES, partial(entries_now, place.profile)))
-        self.masks.learn(entries)
-        self.safe_ids = {entry_id(e): self.id(e) for e in entries if self.masks.mask(e) != e}
+        self.masks.learn(entry for each in notes for entry in each.merged)
+        self.safe_ids = {entry_id(e): self.id(e) for e in self.entries if self.masks.mask(e) != e}
+
+    def read_memory(self) -> list[Comparison]:
+        """Read the stores, and learn their credentials, which other texts may have unlabelled."""
+        profile, notes = self.place.profile, self.place.stores.readable()
+        self.masks = masks_always_on(profile)
+        self.entries = [*chain(*Report().each(STORES, partial(entries_now, profile)))]
+        self.masks.learn(self.entries)
+        return notes
 
     def id(self, entry: str) -> str:
         """Return an id that lasts, and that says nothing about a credential."""
@@ -3552,74 +3586,47 @@ class Reply:
 
     def quote(self, text: str, width: int = MESSAGE_SIZE) -> str:
         """Return an entry, redacted before any cut. No later line of it looks like one of ours."""
+        self.masks.learn([text])
         shown = self.masks.redact(text)
         return shown.replace("\n", "\n    ") if len(shown) <= width else excerpt(shown, width)
 
+    def summary(self, store: Store, change: Change) -> str:
+        """Return a change on one line."""
+        self.masks.learn(chain(*change))
+        line = f"{store}, {change.kind}: {store.gist(change, self.masks)}"
+        if change.kind == "edited" and store.has_entries and " → " not in line:
+            return f"{line} (was: {excerpt(self.masks.redact(' / '.join(change.old)))})"
+        return line
+
+    def in_full(self, change: Change) -> str:
+        """Return all of a change. Of a text with several lines, it has those that differ."""
+        old, new = ([*map(self.masks.redact, side)] for side in change)
+        goes, comes = ("Old", "New") if change.kind == "edited" else ("Remove", "Add")
+        parts = [*((goes, text) for text in old), *((comes, text) for text in new)]
+        if len(old) == len(new) == 1 and "\n" in old[0]:
+            parts = list(differing_lines(old[0], new[0]))
+        lines = [f"{label}: {self.quote(text, len(text))}" for label, text in parts if text]
+        return "\n".join(lines) or "Only a credential or a blank line changes."
+
     def say(self, *lines: str) -> None:
-        for line in map(self.masks.redact, lines):
-            line = re.sub(r"\b[0-9a-f]{8}\b", lambda key: self.safe_ids.get(key[0], key[0]), line)
-            self.lines.append(spelled_out(line))
+        self.lines += lines
 
     def say_first(self, blocks: Sequence[str], advice: str = "", size: int = MESSAGE_SIZE) -> int:
         """Say as many blocks as fit, and how many do not. Returns how many were said."""
         self.say(*(shown := first_within(blocks, size)))
         if len(shown) < len(blocks):
-            self.say(f"\nThat leaves out {len(blocks) - len(shown):,} more. {advice}".rstrip())
+            self.say(f"And {len(blocks) - len(shown):,} more, not shown. {advice}".rstrip())
         return len(shown)
 
-    def summary(self, store: Store, change: Change) -> str:
-        """Return a change on one line."""
-        gist, was = store.gist(change, self.masks), ""
-        if change.kind == "edited" and store.has_entries and " → " not in gist:
-            was = f" (was: {excerpt(self.masks.redact(' / '.join(change.old)))})"
-        return f"{store}, {change.kind}: {gist}{was}"
+    def finished(self) -> list[str]:
+        """Return the lines, with no credential and no id that is made from one."""
+        lines = (spelled_out(self.masks.redact(line)) for line in self.lines)
+        return [
+            re.sub(r"\b[0-9a-f]{8}\b", lambda key: self.safe_ids.get(key[0], key[0]), line)
+            for line in lines
+        ]
 
-    def in_full(self, change: Change) -> str:
-        """Return a change's whole text. Of a long one, only the lines that differ."""
-        old, new = ([*map(self.masks.redact, side)] for side in change)
-        if len(old) == len(new) == 1 and "\n" in old[0]:
-            differing = [new_lines(new[0], old[0])], [new_lines(old[0], new[0])]
-            old, new = differing if any(side[0].strip() for side in differing) else (old, new)
-        signs = ("Old", "New") if change.kind == "edited" else ("Remove", "Add")
-        texts = ((sign, text) for sign, side in zip(signs, (old, new)) for text in side if text)
-        return "\n".join(f"{sign}: {self.quote(text, REVIEW_SIZE)}" for sign, text in texts)
-
-    def without_paths(self, text: str) -> str:
-        """Return a notice's text with only the name of each file and folder."""
-        for top in (self.place.vault_dir, self.place.profile.root, real_home()):
-            path = rf"{re.escape(str(top))}(?:[/\\][^\s/\\:()]+)*"
-            text = re.sub(path, lambda found: Path(found[0]).name, text) if top.name else text
-        return text
-
-    def remedy(self, remedy: str) -> str:
-        """Return a remedy with its line for the chat, or else say that it needs a terminal."""
-        if "--trust" in remedy:
-            return "To let it through takes --trust, in a terminal on Hermes's machine."
-        worded = for_chat(remedy, self.start, REPLY_STEPS)
-        if worded != remedy or not (found := re.search(NEEDS_TERMINAL, remedy)):
-            return worded
-        *before, _ = remedy[: found.start()].split(". ")
-        return ". ".join([*before, "That needs a terminal on Hermes's machine."])
-
-    def tell(self, *notices: Notice) -> None:
-        """Say what a command has reported."""
-        for notice in notices:
-            text = re.sub(r'^(\S+ )".*"(?= stays in the note)', r"\1some text", notice.headline)
-            store = Store.named(notice.subject.rpartition("/")[2], STORES)
-            changes = [self.summary(store, each) for each in notice.changes if store]
-            if notice.kind is Kind.CONFLICT:
-                changes = [f"Version: {self.quote(each, 200)}" for each in notice.changes[0].new]
-            if notice.kind is Kind.NEW_SESSION:
-                whose = f" in the chat of {self.place.profile.name}" * (" in " in self.start)
-                self.say(f"Send /new{whose} for the agent to see it.")
-            elif notice.kind is Kind.UNDO:
-                self.say(self.remedy(text))
-            elif notice.kind is Kind.APPLIED and changes:
-                self.say_first(changes, size=MESSAGE_SIZE // 2)
-            elif notice.kind not in (Kind.PROGRESS, Kind.APPLIED) or not re.match(ROUTINE, text):
-                line = self.without_paths(f"{text} {self.remedy(notice.remedy)}".rstrip())
-                self.say(*[line] * (line not in self.lines))
-                self.say_first(changes, size=MESSAGE_SIZE // 6)
+    # What the ordinary commands report
 
     def tell_outcome(self, report: Report, heading: str = "Done.") -> None:
         """Say what a command has done, under a heading if it has changed anything."""
@@ -3627,6 +3634,60 @@ class Reply:
             self.say(heading)
         self.tell(*report.notices)
         self.code = self.code or report.exit_code
+
+    def tell(self, *notices: Notice) -> None:
+        for notice in notices:
+            store = Store.named(notice.subject.rpartition("/")[2], STORES)
+            if notice.kind is Kind.APPLIED and store and notice.changes:
+                summaries = [self.summary(store, each) for each in notice.changes]
+                self.say_first(summaries, size=MESSAGE_SIZE // 3)
+            elif (sentence := self.sentence(notice)) and (
+                notice.changes or sentence not in self.lines
+            ):
+                self.say(sentence, *(self.concerned(notice, store) if store else ()))
+
+    def sentence(self, notice: Notice) -> str:
+        """Return a notice in words for a phone, or "" if a chat does without it."""
+        headline = re.sub(r'^(\S+ )".*"(?= stays in the note)', r"\1some text", notice.headline)
+        if notice.kind in (Kind.PROGRESS, Kind.APPLIED) and re.match(ROUTINE, headline):
+            return ""
+        if notice.kind is Kind.NEW_SESSION:
+            whose = f" in the chat of {self.place.profile.name}" if " in " in self.start else ""
+            return f"Send /new{whose} for the agent to see it."
+        if notice.kind is Kind.UNDO:
+            return self.remedy(headline)
+        if notice.hold is HoldKind.NO_ROOM:
+            tidy = f"{self.start} tidy {notice.subject.rpartition('/')[2].lower()}"
+            return f"{notice.subject} has no room for this. To make room, send {tidy}"
+        text = self.without_paths(f"{headline} {self.remedy(notice.remedy)}".rstrip())
+        return re.sub(r"^(\S+):(?= is | has )", r"\1", text)
+
+    def concerned(self, notice: Notice, store: Store) -> Iterator[str]:
+        """Yield the entries that a notice is about, which alerts leave out."""
+        if notice.kind is Kind.CONFLICT:
+            yield from (f"{self.id(e)}: {self.quote(e, 200)}" for e in notice.changes[0].new)
+            yield f"Once the agent has both, {self.start} archive with an id takes one out."
+            return
+        yield from (f"It is about: {store.gist(each, self.masks)}" for each in notice.changes[:3])
+        if len(notice.changes) > 3:
+            yield f"And {len(notice.changes) - 3:,} more, not shown."
+
+    def remedy(self, remedy: str) -> str:
+        """Return a remedy with its line for the chat, or else say that it needs a terminal."""
+        if "--trust" in remedy:
+            return f"To let it through takes --trust, {IN_A_TERMINAL}."
+        worded = for_chat(remedy, self.start, REPLY_STEPS)
+        if worded != remedy or not (found := re.search(NEEDS_TERMINAL, remedy)):
+            return worded
+        *before, _ = remedy[: found.start()].split(". ")
+        return ". ".join([*before, f"That has to be mended {IN_A_TERMINAL}."])
+
+    def without_paths(self, text: str) -> str:
+        """Return a notice's text with only the name of each file and folder."""
+        for top in (self.place.vault_dir, self.place.profile.root, real_home()):
+            path = rf"{re.escape(str(top))}(?:[/\\][^\s/\\:()]+)*"
+            text = re.sub(path, lambda found: Path(found[0]).name, text) if top.name else text
+        return text
 
 
 # ==================================================================================================
@@ -3637,25 +3698,38 @@ CHAT_HELP = {
     "show": "what the agent remembers",
     "tidy": "make room, with the model's help",
     "log": "the last changes, and how to undo one",
-    "why TEXT": "where an entry came from",
-    "archive TEXT": "move an entry out, into the archive",
-    "find TEXT": "search the archive",
-    "promote TEXT": "move an entry back in",
+    "log removed": "what was dropped, and how to get it back",
+    "why WORDS": "where an entry came from",
+    "archive WORDS": "move an entry out, into the archive",
+    "find WORDS": "search the archive",
+    "promote WORDS": "move an entry back in",
     "import": "review your edits to the vault's notes",
-    "sync": "run the scheduled job now",
+    "sync": "sync with the vault now",
 }
 ABOUT = {"USER": "about you", "MEMORY": "the agent's notes"}
 # A phone curls quotes, and Hermes turns a long dash into hyphens.
-PHONE_MARKS = str.maketrans(
-    "\u2018\u2019\u201a\u201c\u201d\u201e\xab\xbb\u2013\u2014", '\'\'\'"""""--'
-)
-SENTENCE_MARKS = "\"'`.,!?\u2026\u3002\uff01\uff1f\u300c\u300d "
-CHANGES_SHOWN = 10
+PHONE_MARKS = {"'": "\u2018\u2019\u201a", '"': "\u201c\u201d\u201e\xab\xbb", "-": "-\u2013\u2014"}
+SENTENCE_MARKS = "\"'`.,:!?\u3002\u300c\u300d "
+REMOVALS_FOR = 30 * 24 * 3600  # The seconds that `/mem log removed` looks back.
 
 
 def as_typed(text: str) -> str:
     """Return a text without what a phone may have changed in it, or added round it."""
-    return re.sub("-+", "-", fold(text).translate(PHONE_MARKS)).strip(SENTENCE_MARKS)
+    text = fold(text)
+    for plain_mark, others in PHONE_MARKS.items():
+        text = re.sub(f"[{others}]+", plain_mark, text)
+    return text.strip(SENTENCE_MARKS)
+
+
+def numbers_in(text: str) -> set[int] | None:
+    """Read `1 3`, `1, 3 and 4` or `1-3`. Returns None for anything else."""
+    numbers = set[int]()
+    for word in text.replace(",", " ").replace("and ", "").split():
+        found = re.fullmatch(r"([0-9]{1,4})(?:-([0-9]{1,4}))?", word)
+        if not found or not (span := range(int(found[1]), int(found[2] or found[1]) + 1)):
+            return None
+        numbers.update(span)
+    return numbers
 
 
 class Row(NamedTuple):
@@ -3663,93 +3737,111 @@ class Row(NamedTuple):
 
     store: Store
     text: str
-    file: ArchiveFile | None = None  # If it is in the archive.
 
 
 class ChatCommand(ABC):
     """One `/mem` command on one profile. `answer` gets the words after its name."""
 
-    def __init__(self, line: ChatLine, selection: Selection) -> None:
-        self.line, self.selection, self.place = line, selection, selection.one_place()
-        self.profile, self.reply = self.place.profile, Reply(self.place, line.start(self.place))
-        self.start, self.say = self.reply.start, self.reply.say
+    def __init__(self, line: ChatLine, place: Place, reply: Reply) -> None:
+        self.line, self.place, self.profile, self.reply = line, place, place.profile, reply
+        self.start, self.say = reply.start, reply.say
 
     @abstractmethod
     def answer(self, text: str) -> None:
         """Carry the command out, and fill in the reply."""
 
-    def parse(self, *words: str) -> argparse.Namespace:
-        """Parse a command line of the engine. The owner's words have to come after `--`."""
-        return SYNC.parse([*self.selection.arguments(), *words])
-
     def run(self, *words: str) -> Report:
-        options = self.parse(*words)
+        """Run a command of the engine. The owner's words have to come after `--`."""
+        options = SYNC.parse([*chat_selection(self.profile).arguments(), *words])
         report: Report = options.run(options)
         return report
 
-    def entries(self, store: Store) -> list[str]:
-        return entries_now(self.profile, store)
+    def each_store(
+        self, work: Callable[[Store], Result], only: Store | None = None
+    ) -> list[Result]:
+        """Return what `work` gives for USER and MEMORY. One that fails is said, and left out."""
+        results = (report := Report()).each(Store.chosen(only, MEMORIES), work)
+        self.reply.tell_outcome(report)
+        return results
 
-    def standing(self, store: Store) -> str:
-        percent = percent_full(self.profile, store)
-        return f"{self.place.label(store)} ({ABOUT[store.name]}) is {percent}% full"
+    def rows_of(self, store: Store) -> list[Row]:
+        return [Row(store, entry) for entry in entries_now(self.profile, store)]
 
     def store_named(self, text: str, among: Sequence[Store]) -> Store | None:
-        store = Store.named(text, among)
+        store, line = Store.named(text, among), f"{self.start} {self.line.command}"
         if text and not store:
             names = " or ".join(each.name.lower() for each in among)
-            raise Declined(f"After {self.start} {self.line.command}, name {names}, or nothing.")
+            raise Declined(f"Only {names} may follow that. To take them all, send {line}")
         return store
+
+    # Choosing an entry
 
     def listed(self, row: Row, width: int = 100) -> str:
         return f"{self.reply.id(row.text)} ({row.store}): {self.reply.quote(row.text, width)}"
 
     def matching(self, rows: Sequence[Row], text: str) -> list[Row]:
-        """Return the rows that an id, a whole text or a piece selects, perhaps after a store.
+        """Return the rows that have an id or some words, which the name of a store may precede.
 
         Only what a reply may show is searched, so nobody can guess at a credential.
         """
         if not text:
             raise Declined(f"After {self.start} {self.line.command}, give some words, or an id.")
-        shown = [(row, self.reply.masks.redact(row.text)) for row in rows]
-        names = ((row, as_typed(own), entry_id(own), self.reply.id(row.text)) for row, own in shown)
-        found = [row for row, *own in names if text in own]
-        found = found or [row for row, own in shown if text in as_typed(own)]
-        first, _, rest = text.partition(" ")
-        if not found and (store := Store.named(first, MEMORIES)) and as_typed(rest):
-            return self.matching([row for row in rows if row.store is store], as_typed(rest))
-        return found
+        shown = {row: as_typed(self.reply.masks.redact(row.text)) for row in rows}
+        first, *rest = words = re.findall(r"\w+", text) or [text]
+        store, keys = Store.named(first, MEMORIES), {w for w in words if len(w) == 8}
+        in_store = [row for row in shown if store in (None, row.store)]
+        ways = (
+            (row for row in shown if shown[row] == text),
+            (row for row in in_store if keys and self.reply.id(row.text) in keys),
+            (row for row in shown if text in shown[row]),
+            (
+                row
+                for row in in_store
+                if all(word in shown[row] for word in (store and rest) or words)
+            ),
+        )
+        return next(filter(None, map(list, ways)), [])
 
     def only_one(self, rows: Sequence[Row], if_none: str) -> Row:
         """Return the one entry that is meant, or raise with the choice."""
-        if len({row[:2] for row in rows}) == 1:
-            return rows[0]
         if not rows:
             raise Declined(if_none)
-        self.say("Several entries match, so nothing was done:")
-        self.reply.say_first(unique(map(self.listed, rows)))
-        is_twice = any(row.text == rows[0].text and row.store is not rows[0].store for row in rows)
-        choice = f"{rows[0].store.name.lower()} " * is_twice + self.reply.id(rows[0].text)
+        if len(rows) == 1:
+            return rows[0]
+        self.say("Several entries match:")
+        self.reply.say_first(list(map(self.listed, rows)))
+        choice = self.reply.id(rows[0].text)
+        if any(row.text == rows[0].text for row in rows[1:]):  # Both stores have it.
+            choice = f"{rows[0].store.name.lower()} {choice}"
         raise Declined(f"\nChoose one, as in {self.start} {self.line.command} {choice}")
 
+    # How full memory is
+
+    def standing(self, store: Store) -> str:
+        percent = percent_full(self.profile, store)
+        return f"{self.place.label(store)} ({ABOUT[store.name]}) is {percent}% full"
+
     def say_fullness(self) -> None:
-        """Say how full each store is, and how to make room if that is needed."""
-        refused = list[ArchiveFile]()
-        with suppress(SyncError, OSError):  # The command reports a missing vault.
+        """Say how full each store is, and what to do about that or about refused facts."""
+        refused, percents, has_refused = list[ArchiveFile](), [], False
+        with suppress(SyncError, OSError):  # The command itself reports such trouble.
             refused = refused_files(self.place, Report())
-        is_due = False
         for store in MEMORIES:
             with suppress(SyncError, OSError):
-                facts = {f.text for f in refused if f.store is store} - set(self.entries(store))
+                facts = {file.text for file in refused if file.store is store}
+                facts.difference_update(entries_now(self.profile, store))
                 refusals = f", and has refused {count(len(facts), 'fact')}" if facts else ""
                 self.say(f"{self.standing(store)}{refusals}.")
-                is_due |= bool(facts) or percent_full(self.profile, store) >= FILLING
-        if is_due:
+                percents.append(percent_full(self.profile, store))
+                has_refused |= bool(facts)
+        if max(percents, default=0) > (TARGET if has_refused else FILLING - 1):
             self.say(f"To make room, send {self.start} tidy")
+        elif has_refused:
+            self.say(f"To see what was refused, send {self.start} find refused")
 
     def say_other_profiles(self, from_percent: int = 0) -> None:
         """In the root's own chat, say how full the other profiles are."""
-        for profile in self.line.others_seen_from(self.profile):
+        for profile in filter(Profile.chat_record, others_seen_from(self.profile)):
             with suppress(SyncError, OSError):
                 percents = {store: percent_full(profile, store) for store in MEMORIES}
                 stores = ", ".join(f"{store} {percent}%" for store, percent in percents.items())
@@ -3764,7 +3856,7 @@ class ChatStatus(ChatCommand):
         self.say_fullness()
         self.reply.tell(*(n for n in self.run("status").notices if n.kind is not Kind.FULL))
         self.say_other_profiles()
-        self.say("", *(f"{self.start} {words}: {about}" for words, about in CHAT_HELP.items()))
+        self.say("", *chat_help(self.start))
 
 
 class ChatShow(ChatCommand):
@@ -3772,55 +3864,56 @@ class ChatShow(ChatCommand):
         """List the entries. A number after the store says with which to begin."""
         paged = re.fullmatch(r"(\w+) ([1-9][0-9]{0,8})", text)
         name, first = (paged[1], int(paged[2])) if paged else (text, 1)
-        for store in Store.chosen(self.store_named(name, MEMORIES), MEMORIES):
-            self.say(f"{self.standing(store)}.\n")
-            blocks = [self.block(store, entry) for entry in self.entries(store)[first - 1 :]]
-            following = first + len(first_within(blocks, MESSAGE_SIZE))
-            go_on = f"To go on, send {self.start} show {store.name.lower()} {following}"
-            self.reply.say_first(blocks, go_on)
-            self.say("")
-        self.say(f"To move one out, send {self.start} archive and its id.")
+        self.each_store(partial(self.show, first=first), self.store_named(name, MEMORIES))
+        self.say(f"To move one out, send {self.start} archive with its id, or a few of its words.")
 
-    def block(self, store: Store, entry: str) -> str:
-        pinned = " (pinned)" if (store, entry) in self.reply.pins else ""
-        return f"{self.reply.id(entry)}{pinned}: {self.reply.quote(entry)}"
+    def show(self, store: Store, first: int) -> None:
+        blocks = list(map(self.block, self.rows_of(store)[first - 1 :]))
+        following = first + len(first_within(blocks, MESSAGE_SIZE))
+        go_on = f"To go on, send {self.start} show {store.name.lower()} {following}"
+        self.say(f"{self.standing(store)}.\n")
+        self.reply.say_first(blocks, go_on)
+        self.say("")
+
+    def block(self, row: Row) -> str:
+        pinned = " (pinned)" if row in self.reply.pins else ""
+        return f"{self.reply.id(row.text)}{pinned}: {self.reply.quote(row.text)}"
 
 
 class ChatLog(ChatCommand):
     def answer(self, text: str) -> None:
         self.reply.tell(*self.run("sync", "--defer-alerts").errors)  # For the agent's last writes.
-        self.place = self.selection.one_place()
+        self.place = chat_selection(self.profile).one_place()  # With the records of that sync.
         if text:
             events = self.removals() if text == "removed" else self.events_with(text)
-            rows = [(e.id, e.version.seconds, e.source, [(e.store, e.change)]) for e in events]
+            blocks = {event.id: self.event_block(event) for event in islice(events, 100)}
         else:
-            rows = [
-                (
-                    key,
-                    int(seconds),
-                    Source(source),
-                    [(s.store, c) for s in stores for c in s.changes],
-                )
-                for key, seconds, source, stores, *_ in last_undo_records(self.place)
-            ]
-        if not rows:
+            blocks = {each.id: self.record_block(each) for each in last_undo_records(self.place)}
+        if not blocks:
             self.say("No changes were found.")
             return
-        blocks = [self.block(*row) for row in rows]
-        keys = [key for key, *_ in rows[: self.reply.say_first(blocks)]]
-        if len(rows) >= CHANGES_SHOWN and not text:
-            self.say(f"\nTo find older ones, send {self.start} log and some words.")
-        if text == "removed":
+        keys = list(blocks)[: self.reply.say_first(list(blocks.values()))]
+        if not text:
+            self.say(f"\nTo find other changes, send {self.start} log with a few words.")
+        if text == "removed" and len(keys) > 1:
             self.say(f"\nTo bring back all of these, send {self.start} undo {' '.join(keys)}")
         else:
             self.say(f"\nTo take one back, give its id, as in {self.start} undo {keys[0]}")
 
-    def block(
-        self, key: str, seconds: int, source: Source, changes: list[tuple[Store, Change]]
-    ) -> str:
-        lines = [f"\n{key}: {to_the_minute(timestamp(seconds))}, {source.by_whom}"]
-        lines += (self.reply.summary(*each) for each in changes[:3])
-        return "\n".join(lines + [f"and {len(changes) - 3:,} more"] * (len(changes) > 3))
+    @staticmethod
+    def heading(key: str, seconds: float, source: str) -> str:
+        return f"\n{key}: {to_the_minute(timestamp(seconds))}, {Source(source).by_whom}\n"
+
+    def event_block(self, event: Event) -> str:
+        heading = self.heading(event.id, event.version.seconds, event.source)
+        return heading + self.reply.summary(event.store, event.change)
+
+    def record_block(self, record: UndoRecord) -> str:
+        changes = [(made.store, change) for made in record.stores for change in made.changes]
+        lines = [self.reply.summary(*each) for each in changes[:3]]
+        if len(changes) > 3:
+            lines.append(f"And {len(changes) - 3:,} more, not shown.")
+        return self.heading(record.id, record.seconds, record.source) + "\n".join(lines)
 
     def events(self, stores: Sequence[Store]) -> Iterator[Event]:
         """Yield the changes, newest first, less those with a text that `forget` has taken."""
@@ -3830,19 +3923,24 @@ class ChatLog(ChatCommand):
                 yield event
 
     def events_with(self, text: str) -> Iterator[Event]:
-        def has_text(entry: str) -> bool:
+        """Yield the changes of a store, or of the entries that have an id or some words."""
+
+        def is_meant(entry: str) -> bool:
+            if re.fullmatch("[0-9a-f]{8}", text) and self.reply.id(entry) == text:
+                return True
             return text in as_typed(entry) and text in as_typed(self.reply.masks.redact(entry))
 
         store = Store.named(text, STORES)
         events = self.events(Store.chosen(store, STORES))
-        return islice((e for e in events if store or any(map(has_text, chain(*e.change)))), 100)
+        return (event for event in events if store or any(map(is_meant, chain(*event.change))))
 
     def removals(self) -> Iterator[Event]:
-        """Yield the last 30 days' removals whose entries are in neither memory nor the archive."""
+        """Yield the recent removals whose entries are in neither memory nor the archive."""
         archive = ArchiveFile.all_in(self.place, MEMORIES, Report())
-        seen = {*(file.text for file in archive), *chain(*map(self.entries, MEMORIES))}
+        seen = {file.text for file in archive}
+        seen.update(row.text for row in chain(*self.each_store(self.rows_of)))
         for event in self.events(MEMORIES):
-            if event.version.seconds < time.time() - 30 * 24 * 3600:
+            if event.version.seconds < time.time() - REMOVALS_FOR:
                 break
             if set(lost_entries([event.change])) - seen:
                 yield event
@@ -3851,111 +3949,145 @@ class ChatLog(ChatCommand):
 
 class ChatUndo(ChatCommand):
     def answer(self, text: str) -> None:
-        keys = unique(re.findall(r"\w+", text))
-        if not keys or not all(re.fullmatch("[0-9a-f]{6,12}", key) for key in keys):
+        """Undo each change that can be. The rest of a line copied from `log` is ignored."""
+        leading = re.match(r"([0-9a-f]{6,12}\b[ ,]*)+", text.replace("and ", ""))
+        if not leading:
             raise Declined(f"undo needs the id of a change. To see the ids, send {self.start} log")
-        report = Report()
+        keys, report = unique(re.findall(r"\w+", leading[0])), Report()
         for key in keys:
             report.add(*self.run("undo", "--", key).notices)
         undos = [notice for notice in report.notices if notice.kind is Kind.UNDO]
-        rest = Report()
-        rest.add(*(n for n in report.notices if len(undos) < 2 or n not in undos))
-        self.reply.tell_outcome(rest, "Undone.")
+        if len(undos) == len(keys):
+            self.say("Undone.")
+        else:
+            self.say(f"Undone: {len(undos)} of {len(keys)}." if undos else "Nothing was undone.")
+        self.reply.tell(*(notice for notice in report.notices if notice not in undos))
+        self.reply.code = report.exit_code
+        if undos:
+            self.say_fullness()
+            new_keys = [self.reply.sentence(notice).split()[-1] for notice in reversed(undos)]
+            self.say(f"To take this back in turn, send {self.start} undo {' '.join(new_keys)}")
 
 
 class ChatArchive(ChatCommand):
     def answer(self, text: str) -> None:
-        rows = [Row(store, entry) for store in MEMORIES for entry in self.entries(store)]
-        if_none = f"No entry has those words. To see them all, send {self.start} show"
-        (store, entry, _), report = self.only_one(self.matching(rows, text), if_none), Report()
-        if (store, entry) in self.reply.pins:
-            raise Declined("That entry is pinned. First take #pin off its heading in the note.")
+        found, report = self.matching([*chain(*self.each_store(self.rows_of))], text), Report()
+        row = self.only_one(found, f"No entry has those words. To see all, send {self.start} show")
+        if row in self.reply.pins:
+            raise Declined(
+                f"That is pinned. First take #pin off it, in the vault's {row.store}.md."
+            )
         self.place.vault.require_folder()
-        move = Archiving(self.place, store, {entry: ""}, ArchiveOptions())
+        move = Archiving(self.place, row.store, {row.text: ""}, ArchiveOptions())
         run_moves(self.place, [move], report, dry_run=False)
-        heading = f"Moved into the archive: {self.reply.quote(entry, 200)}"
+        heading = f"Moved into the archive: {self.reply.quote(row.text, 200)}"
         self.reply.tell_outcome(without_changes(report), heading)
 
 
 class ChatFind(ChatCommand):
-    def archive(self) -> list[Row]:
-        files = read_archives(self.place, MEMORIES, damage := Report())
+    def archive(self) -> dict[Row, ArchiveFile]:
+        """Return the file of each archived entry, newest first, and then other machines'."""
+        files: dict[Row, ArchiveFile] = {}
+        for file in read_archives(self.place, MEMORIES, damage := Report()):
+            files.setdefault(Row(file.store, file.text), file)
         self.reply.tell(*damage.notices)
-        return [Row(file.store, file.text, file) for file in files]
+        self.reply.masks.learn(row.text for row in files)
+        return files
+
+    def not_found(self) -> str:
+        dropped = f"If the agent has dropped it, send {self.start} log removed"
+        return f"Nothing like that is in the archive. {dropped}"
 
     def answer(self, text: str) -> None:
         """List the archived entries that match, the best first. Without words, list them all."""
-        terms, ranks = search_terms(text), {}
-        for row in (rows := self.archive()):
-            reason = row.file.reason if row.file else ""
-            shown = as_typed(self.reply.masks.redact(f"{row.text} {reason}"))
+        archive, terms, ranks = self.archive(), search_terms(text), {}
+        for row, file in archive.items():
+            shown = as_typed(self.reply.masks.redact(f"{file.text} {file.reason}"))
             if rank := relevance(text, terms, shown) if text else (1,):
-                ranks[
-                    self.listed(row, 300) + f" ({self.reply.quote(reason, 100)})" * bool(reason)
-                ] = rank
+                ranks[row] = rank
         if not ranks:
-            self.say("Nothing in the archive has those words." if rows else "The archive is empty.")
+            self.say(self.not_found() if text else "The archive is empty.")
             return
-        blocks = sorted(ranks, key=ranks.__getitem__, reverse=True)
+        best = sorted(ranks, key=ranks.__getitem__, reverse=True)
         self.say("In the archive:")
-        self.reply.say_first(blocks, "Try other words.")
-        self.say(f"\nTo move one back in, give its id, as in {self.start} promote {blocks[0][:8]}")
+        self.reply.say_first([self.block(row, archive[row]) for row in best], "Try other words.")
+        key = self.reply.id(best[0].text)
+        self.say(f"\nTo move one back in, give its id, as in {self.start} promote {key}")
+
+    def block(self, row: Row, file: ArchiveFile) -> str:
+        reason = f" ({self.reply.quote(file.reason, 100)})" if file.reason else ""
+        return self.listed(row, 300) + reason
 
 
 class ChatPromote(ChatFind):
     def answer(self, text: str) -> None:
-        if_none = f"Nothing in the archive has those words. To see it, send {self.start} find"
-        row = self.only_one(self.matching(self.archive(), text), if_none)
-        if row.file:
-            self.reply.tell_outcome(promote(self.place, row.file))
+        archive = self.archive()
+        row = self.only_one(self.matching(list(archive), text), self.not_found())
+        self.reply.tell_outcome(promote(self.place, archive[row]))
 
 
 class ChatWhy(ChatCommand):
+    NEXT_STEPS = {  # By how the entry's state begins.
+        "in memory": "To move it out, send {} archive {}",
+        "in the archive": "To move it back in, send {} promote {}",
+        "waiting": "To give it to the agent, send {} import",
+        "gone": "To bring it back, first send {} log {}",
+    }
+
     def answer(self, text: str) -> None:
-        histories = (report := Report()).each(MEMORIES, partial(EntryHistory, self.place))
-        self.reply.tell(*report.notices)
-        forgotten = self.place.records.forgotten()
-        rows = [Row(h.store, e) for h in histories for e in h.states if digest(e) not in forgotten]
-        found = self.matching(rows, text)
-        histories = [h for h in histories if any(row.store is h.store for row in found)]
-        meant = last_wordings(histories, {row.text for row in found})
-        rows = [Row(h.store, entry) for h in histories for entry in meant if entry in h.states]
-        store, entry, _ = self.only_one(rows, "No entry has those words, or has ever had them.")
-        [history] = (each for each in histories if each.store is store)
-        self.say(f"{store}, {history.states[entry]}: {self.reply.quote(entry, 500)}")
-        steps, known = history.steps_to(entry), {}
-        with report.guard():
+        histories = {h.store: h for h in self.each_store(partial(EntryHistory, self.place))}
+        if_none = f"No entry, past or present, has those words. To see all, send {self.start} show"
+        store, entry = self.only_one(self.meant(list(histories.values()), text), if_none)
+        state, steps, known = histories[store].states[entry], histories[store].steps_to(entry), {}
+        with (report := Report()).guard():
             known = conversations(self.profile, store, agents_steps(steps))
+        self.say(f"{store}, {state}: {self.reply.quote(entry, 500)}")
         self.reply.say_first([self.block(step, known.get(step), entry) for step in steps[::-1]])
         self.reply.tell(*report.notices)
-        if history.states[entry] == "in memory":
-            self.say(f"\nTo move it out, send {self.start} archive {self.reply.id(entry)}")
+        [step] = (step for start, step in self.NEXT_STEPS.items() if state.startswith(start))
+        self.say("", step.format(self.start, self.reply.id(entry)))
+
+    def meant(self, histories: list[EntryHistory], text: str) -> list[Row]:
+        """Return the last wording of each entry that matches, or else best fits a question."""
+        forgotten = self.place.records.forgotten()
+        rows = [Row(h.store, e) for h in histories for e in h.states if digest(e) not in forgotten]
+        if not (found := self.matching(rows, text)):
+            asked, redact = set(telling_words(text)), self.reply.masks.redact
+            shared = {row: len(asked & wording(redact(row.text)).words) for row in rows}
+            most = max(shared.values(), default=0)
+            found = [row for row in rows if shared[row] == most > 0]
+        histories = [h for h in histories if any(row.store is h.store for row in found)]
+        entries = last_wordings(histories, {row.text for row in found})
+        return [Row(h.store, entry) for h in histories for entry in entries if entry in h.states]
 
     def block(self, step: Step, conversation: Conversation | None, entry: str) -> str:
         when = to_the_minute(step.time) or "Since the last sync"
         what = f"{when}: {step.change.kind} {step.source.by_whom}."
-        lines = ["", what if step.source else "It was there before the history began."]
+        lines = ["", what if step.source else "The history does not show its start."]
         wordings = (text for text in step.change.new if text != entry)
-        lines += (f"It then said: {self.reply.quote(text, 200)}" for text in wordings)
+        lines += (f"It read: {self.reply.quote(text, 200)}" for text in wordings)
         if conversation:
             title = f'"{conversation.title}"' if conversation.title else "a conversation"
             lines.append(f"That was in {title}, on {conversation.platform}.")
-            lines += [f'You had just said: "{conversation.said}"'] * bool(conversation.said)
+        if conversation and conversation.said:
+            lines.append(f'You had just said: "{conversation.said}"')
         return "\n".join(lines)
 
 
 class ChatSync(ChatCommand):
     def answer(self, text: str) -> None:
         """Do what the job does. Only the root's chat has it done for other profiles too."""
-        arguments = Job.of(self.place).arguments() or ["sync"]
         if text:
-            raise Declined(f"{self.start} sync takes no further words.")
+            raise Declined(f"No words may follow that. To sync, send {self.start} sync")
+        arguments = Job.of(self.place).arguments() or ["sync"]
         self.sync(arguments)
-        for profile in self.line.others_seen_from(self.profile):
-            if "--all-profiles" in arguments:
-                (other := ChatSync(self.line, self.line.selection(profile))).sync(arguments)
-                self.say("", *other.reply.lines)
-                self.reply.code = self.reply.code or other.reply.code
+        for profile in others_seen_from(self.profile) if "--all-profiles" in arguments else ():
+            if not profile.chat_record():
+                self.say(f"\nThe profile {profile.name} has no /mem, so it waits for the job.")
+                continue
+            (other := ChatSync(self.line, *self.line.begin_reply(profile))).sync(arguments)
+            self.say("", *other.reply.finished())
+            self.reply.code = self.reply.code or other.reply.code
 
     def sync(self, arguments: list[str]) -> None:
         (rescue := Rescue(self.place)).run(dry_run=False)
@@ -3964,10 +4096,12 @@ class ChatSync(ChatCommand):
         report, done = Report(), self.run(*kept)
         report.add(*rescue.report.errors, *(n for n in done.notices if n.kind is not Kind.FULL))
         name = "" if self.profile.is_default else f" {self.profile.name}"
+        heading = (
+            f"The sync{name and ' of'}{name} had trouble." if report.errors else f"Synced{name}."
+        )
         if not any(notice.kind is Kind.UNDO for notice in report.notices):
-            self.say(f"Sync{name} had trouble." if report.errors else f"Synced{name}.")
-            self.say("Nothing new has reached the agent.")
-        self.reply.tell_outcome(report, f"Synced{name}. This has reached the agent:")
+            self.say(f"{heading} Nothing new has reached the agent.")
+        self.reply.tell_outcome(report, f"{heading} This has reached the agent:")
         self.say_fullness()
 
 
@@ -3977,25 +4111,31 @@ class ChatImport(ChatCommand):
         report, overruled = self.preview(stores)
         applied = [notice for notice in report.notices if notice.kind is Kind.APPLIED]
         blocks = [block for notice in applied for block in self.blocks(notice)]
-        self.reply.say_first(blocks, "They are imported too, so read the note.", REVIEW_SIZE)
-        self.say(*[""] * bool(blocks), *map(self.warning, overruled))
+        if sum(map(len, blocks)) > REVIEW_SIZE:
+            raise Declined(
+                f"Too much waits to read it here. Try one store, as in {self.start} import user, "
+                f"or else run import {IN_A_TERMINAL}."
+            )
+        self.say(*blocks, "", *map(self.warning, overruled))
         self.reply.tell(*(notice for notice in report.notices if notice not in applied))
-        if "no room" in " ".join(notice.problem for notice in report.holds):
-            self.say(f"To make room, send {self.start} tidy")
+        self.reply.code = report.exit_code
         if applied:
-            proposal = ProposalRecord(stores, 0, [], [], [], self.fingerprint(report, overruled))
+            waiting = self.fingerprint(report, overruled)
+            proposal = ProposalRecord(stores, 0, [], [], [], waiting, bool(overruled))
             code = Proposals(self.profile).add(proposal)
             self.say(f"\nTo give this to the agent, send {self.start} yes {code}")
         elif not report.troubles:
             self.say("No edit is waiting.")
             if "--pull" in Job.of(self.place).arguments():
                 self.say(f"If you have just pushed one, first send {self.start} sync")
-        self.reply.code = report.exit_code
 
     def preview(self, stores: Sequence[str]) -> tuple[Report, list[Notice]]:
         """Return what an import would do, and the holds that it would overrule with --force."""
-        report = self.run("import", "--dry-run", *stores)
-        if overruled := [notice for notice in report.holds if "--force" in notice.remedy]:
+        report, forced = (
+            self.run("import", "--dry-run", *stores),
+            (HoldKind.MASS_REMOVAL, HoldKind.COLLISION),
+        )
+        if overruled := [notice for notice in report.holds if notice.hold in forced]:
             report = self.run("import", "--dry-run", "--force", *stores)
         return report, overruled
 
@@ -4008,13 +4148,14 @@ class ChatImport(ChatCommand):
         origin = re.search(r"from \S+", notice.problem)
         yield f"\n{notice.subject} would get this {origin[0] if origin else 'from its note'}:"
         yield from map(self.reply.in_full, notice.changes)
-        yield from ["The entries in a new order"] * ("new order" in notice.problem)
+        if "new order" in notice.problem:
+            yield "The entries in a new order"
 
     @staticmethod
     def warning(hold: Notice) -> str:
         warning = f"Careful with {hold.subject}: {hold.problem.partition('held: ')[2]}"
         keep = " To keep what the agent has instead, delete that note from the vault."
-        return warning if "machine" in hold.problem else warning + keep
+        return warning if hold.key.startswith("shared") else warning + keep
 
     def apply(self, code: str, proposal: ProposalRecord) -> None:
         """Import what was shown, if that is still all that would be imported."""
@@ -4024,9 +4165,11 @@ class ChatImport(ChatCommand):
                 again = f"To see it again, send {self.start} import"
                 raise Declined(f"What waits has changed since, so nothing was imported. {again}")
 
-        force = ["--force"] if self.preview(proposal.stores)[1] else []
-        report = import_command(self.parse("import", *force, *proposal.stores), require_unchanged)
-        if not report.errors:
+        options = SYNC.parse(
+            ["import", *proposal.stores, *chat_selection(self.profile).arguments()]
+        )
+        options.force = proposal.is_forced
+        if not (report := import_command(options, require_unchanged)).errors:
             Proposals(self.profile).path(code).unlink(missing_ok=True)
         self.reply.tell_outcome(report)
 
@@ -4043,14 +4186,15 @@ class ChatTidy(ChatCommand):
             self.line.prompt = tidy_prompt(views)
             return
         try:
-            items = changes_in_answer(request["answer"].encode(errors="replace"), "")
+            items = changes_in_answer(str(request["answer"]).encode(errors="replace"), "")
         except SyncError:
             raise self.try_again("The model's answer could not be understood") from None
         (check := Check(views)).run_on_answer(items, report)
         self.propose(check, report)
 
     def try_again(self, cause: str) -> Declined:
-        return Declined(f"{cause}, so nothing was changed. To try again, send {self.start} tidy")
+        again = f"{self.start} tidy {self.line.rest}".rstrip()
+        return Declined(f"{cause}, so nothing was changed. To try again, send {again}")
 
     def propose(self, check: Check, report: Report) -> None:
         """Show a proposal. It has no more changes than can be shown whole."""
@@ -4059,45 +4203,54 @@ class ChatTidy(ChatCommand):
         shown = ProposalView(check, signs=("Old:", "New:", "Stays:"))
         if not (shown.changes or shown.facts):
             raise self.try_again("The model proposed nothing that can be used")
-        code = shown.save(TARGET)
+        yes = f"{self.start} yes {shown.save(TARGET)}"
         self.say(*shown.outcome_lines(), *shown.change_lines(), "")
         if check.refusals:
             self.say(f"The check threw out {count(len(check.refusals), 'other change')}.")
         if left := len(texts) - len(shown.changes):
-            self.say(f"That leaves out {left:,} more, so tidy again afterwards.")
+            self.say(f"There was no space here for {left:,} more, so tidy again afterwards.")
         self.reply.tell(*report.notices)
         self.say("Read the changes, as a model may alter their meaning.")
-        yes, doubtful = f"{self.start} yes {code}", shown.changes.keys() - shown.sound
-        if doubtful or len(shown.changes) > 1:
-            numbers = " ".join(map(str, sorted([*list(shown.sound)[:1], *sorted(doubtful)[:1]])))
-            self.say(
-                f"To choose for yourself, add the numbers that you want, as in {yes} {numbers}"
-            )
+        if doubtful := sorted(shown.changes.keys() - shown.sound):
+            numbers = " ".join(map(str, sorted([*shown.sound, doubtful[0]])))
+            self.say(f"To choose for yourself, list all that you want, as in {yes} {numbers}")
+        elif len(shown.changes) > 1:
+            self.say(f"To apply only some, add their numbers, as in {yes} 1")
         if shown.sound or not doubtful:
-            self.say(f"To apply{' all but the doubtful ones' * bool(doubtful)}, send {yes}")
+            self.say(f"To apply{' all but the doubtful ones' if doubtful else ''}, send {yes}")
 
 
 class ChatYes(ChatCommand):
     def answer(self, text: str) -> None:
-        code, *numbers = [word for word in re.findall(r"\w+", text) if word != "and"] or [""]
-        if not (proposal := Proposals(self.profile).load(code)):
-            raise Declined(
-                f"No proposal {'has that code' if code else 'was named'}. A code works once, for a "
-                f"week. For a new one, send {self.start} tidy or {self.start} import"
-            )
-        if not all(re.fullmatch("[0-9]{1,9}", word) and proposal.changes for word in numbers):
-            allowed = "only the numbers of changes" if proposal.changes else "nothing"
-            raise Declined(f"Nothing was changed. After {self.start} yes {code}, give {allowed}.")
+        code, rest = first_word(text)
+        proposal, numbers = self.proposal(code), numbers_in(rest)
+        if numbers is None or (numbers and not proposal.changes):
+            allowed = "Only numbers such as 1 3-5" if proposal.changes else "No words"
+            plain_yes = f"Without any, send {self.start} yes {code}"
+            raise Declined(f"Nothing was changed. {allowed} may follow that code. {plain_yes}")
         if proposal.waiting:
-            (importing := ChatImport(self.line, self.selection)).reply = self.reply
-            importing.apply(code, proposal)
+            ChatImport(self.line, self.place, self.reply).apply(code, proposal)
             return
-        report = Tidying(self.place, code, set(map(int, numbers)), ArchiveOptions()).run()
+        report = Tidying(self.place, code, numbers, ArchiveOptions()).run()
         self.reply.tell_outcome(without_changes(report))
         self.say_other_profiles(from_percent=FILLING)
 
+    def proposal(self, code: str) -> ProposalRecord:
+        """Return the proposal that has a code, or raise with what to send instead."""
+        if not code:
+            raise Declined("Add the code from the last line of the proposal.")
+        if proposal := Proposals(self.profile).load(code):
+            return proposal
+        for other in (p for p in others_seen_from(self.profile) if Proposals(p).load(code)):
+            line = f"{self.start} in {other.name} yes {self.line.rest}"
+            raise Declined(f"That code is for the profile {other.name}, so send {line}")
+        raise Declined(
+            "That code has been used, is over a week old, or is mistyped. "
+            f"To see what was done last, send {self.start} log"
+        )
 
-CHAT_COMMANDS: dict[str, Callable[[ChatLine, Selection], ChatCommand]] = {
+
+CHAT_COMMANDS: dict[str, Callable[[ChatLine, Place, Reply], ChatCommand]] = {
     **dict.fromkeys(["", "help", "status"], ChatStatus),
     "show": ChatShow,
     "log": ChatLog,
@@ -4113,76 +4266,86 @@ CHAT_COMMANDS: dict[str, Callable[[ChatLine, Selection], ChatCommand]] = {
 }
 
 
+def chat_help(start: str) -> Iterator[str]:
+    return (f"{start} {words}: {about}" for words, about in CHAT_HELP.items())
+
+
+def first_word(text: str) -> tuple[str, str]:
+    word, _, rest = text.partition(" ")
+    return word.strip(SENTENCE_MARKS), rest.strip(SENTENCE_MARKS)
+
+
+def others_seen_from(profile: Profile) -> list[Profile]:
+    """Return the profiles that one may look after. Only the root has any."""
+    return profile.all_profiles()[1:] if profile.is_default else []
+
+
+def chat_selection(profile: Profile) -> Selection:
+    """Return the place that /mem works on for a profile, or raise if `init` has given it none."""
+    if not (record := profile.chat_record()):
+        remedy = f"That takes init --chat, {IN_A_TERMINAL}."
+        raise Declined(f"/mem is not set up for the profile {profile.name}. {remedy}")
+    return Selection(str(profile.root), profile.name, vault=record.vault, folder=record.folder)
+
+
 class ChatLine:
     """One line that the owner has sent in a profile's chat, or typed after `hermes mem`."""
 
     def __init__(self, chat: Profile, request: Mapping[str, Any]) -> None:
         self.chat, self.request, self.prompt = chat, request, ""
         self.mem = chat.hermes_command("mem") if request.get("terminal") else "/mem"
-        self.command, self.rest = self.first_word(as_typed(request["line"]))
-        self.profile_name = chat.name
+        text = as_typed(request["line"])
+        for about in CHAT_HELP.values():  # The whole line of the list may have been copied.
+            text = text.removesuffix(f": {about}")
+        self.profile_name, (self.command, self.rest) = chat.name, first_word(text)
         if self.command == "in":
-            self.profile_name, rest = self.first_word(self.rest)
-            self.command, self.rest = self.first_word(rest)
+            self.profile_name, text = first_word(self.rest)
+            self.command, self.rest = first_word(text)
 
-    @staticmethod
-    def first_word(text: str) -> tuple[str, str]:
-        word, _, rest = text.partition(" ")
-        return word.strip(f"{SENTENCE_MARKS}:"), rest.strip(SENTENCE_MARKS)
-
-    def start(self, place: Place) -> str:
-        return place.profile.chat_command(self.chat).replace("/mem", self.mem, 1)
-
-    def others_seen_from(self, profile: Profile) -> list[Profile]:
-        """Return the other profiles that have the plugin, if this is the root in its own chat."""
-        others = profile.all_profiles()[1:] if profile.is_default else []
-        return [other for other in others if other.chat_record()]
-
-    @staticmethod
-    def selection(profile: Profile) -> Selection:
-        if not (record := profile.chat_record()):
-            remedy = "That takes init --chat, in a terminal on Hermes's machine."
-            raise Declined(f"/mem is not set up for the profile {profile.name}. {remedy}")
-        return Selection(str(profile.root), profile.name, vault=record.vault, folder=record.folder)
+    def begin_reply(self, profile: Profile) -> tuple[Place, Reply]:
+        place = chat_selection(profile).one_place()
+        return place, Reply(place, profile.chat_command(self.chat).replace("/mem", self.mem, 1))
 
     def chosen_profile(self) -> Profile:
         """Return the profile that is meant. Profiles may belong to different people."""
-        if self.profile_name == self.chat.name:
-            return self.chat
+        profiles = {each.name: each for each in [self.chat, *others_seen_from(self.chat)]}
+        if self.profile_name in profiles:
+            return profiles[self.profile_name]
         if not self.chat.is_default:
             raise Declined("Only the default profile's chat can look after other profiles.")
-        profiles = {profile.name: profile for profile in self.chat.all_profiles()}
-        if self.profile_name not in profiles:
-            raise Declined(f"After {self.mem} in, name one of: {', '.join(profiles)}.")
-        return profiles[self.profile_name]
+        raise Declined(f"After {self.mem} in, name one of: {', '.join(profiles)}.")
 
-    def chosen_command(self) -> ChatCommand:
-        if self.command in ("forget", "rebuild", "init") or "-trust" in self.rest.split():
+    def require_chat_command(self, start: str) -> None:
+        if self.command == "forget":
+            instead = f"To only move an entry out of memory, send {start} archive with its words."
+            raise Declined(f"forget erases every copy, and works only {IN_A_TERMINAL}. {instead}")
+        if self.command in ("rebuild", "init") or "-trust" in self.rest.split():
             what = "--trust" if self.command in CHAT_COMMANDS else self.command
-            raise Declined(f"{what} works only in a terminal on Hermes's machine.")
+            raise Declined(f"{what} works only {IN_A_TERMINAL}.")
         if self.command not in CHAT_COMMANDS:
-            raise Declined(f"There is no such command. To see them all, send {self.mem}")
-        profile = self.chosen_profile()
-        if profile.home != Profile.locate(None).home:  # A gateway exports its own profile's `.env`.
-            for name in [n for n in os.environ if n.startswith(("HINDSIGHT_", "HERMES_ARCHIVE_"))]:
-                del os.environ[name]
-        return CHAT_COMMANDS[self.command](self, self.selection(profile))
+            lines = "\n".join(chat_help(start))
+            raise Declined(f"That is no command, so nothing was changed. These are:\n\n{lines}")
 
     def response(self) -> dict[str, object]:
         """Return the reply and its exit code, or else what the model has to be asked first."""
         try:
-            command = self.chosen_command()
+            place, reply = self.begin_reply(self.chosen_profile())
         except Declined as declined:
             return self.as_response([str(declined)], 1)
-        reply, failure = command.reply, Report()
+        if place.profile.home != Profile.locate(None).home:  # A gateway exports its own `.env`.
+            for name in [n for n in os.environ if n.startswith(("HINDSIGHT_", "HERMES_ARCHIVE_"))]:
+                del os.environ[name]
         try:
-            with failure.guard():
-                command.answer(self.rest)
+            with (failure := Report()).guard():
+                self.require_chat_command(reply.start)
+                CHAT_COMMANDS[self.command](self, place, reply).answer(self.rest)
+            reply.tell_outcome(failure)
         except Declined as declined:
             reply.say(str(declined))
             reply.code = 1
-        reply.tell_outcome(failure)
-        return {"prompt": self.prompt} if self.prompt else self.as_response(reply.lines, reply.code)
+        if self.prompt:
+            return {"prompt": self.prompt}
+        return self.as_response(reply.finished(), reply.code)
 
     def as_response(self, lines: list[str], code: int) -> dict[str, object]:
         text = re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).strip()
@@ -4191,21 +4354,43 @@ class ChatLine:
         return {"reply": as_chat_text(text), "code": code}
 
 
-def keep_before_write(selection: Selection, files: Mapping[str, str]) -> None:
-    """Commit the memory files that the agent is about to change, as the plugin has read them.
+# ==================================================================================================
+# chat
+# ==================================================================================================
 
-    They go into the backlog first, so they are safe even if the sync has to wait, or fails.
+
+def version_to_keep(place: Place, store: Store, data: bytes, read_at: float) -> bytes | None:
+    """Return what git has to get of a memory file that the agent is about to change, if anything.
+
+    With no new entry there is nothing. A sync after each removal would hide a mass removal.
     """
-    place = selection.one_place()
-    for store in (store for store in MEMORIES if files.get(store.name)):
-        keep = partial(Backlog(place).add, store, text_as_bytes(files[store.name]))
-        try:
-            keep()  # Without the lock, or a later version might be committed first.
-        except SyncError:  # Another run has taken the file in the making for a leftover.
-            with place.profile.run_lock():
-                keep()
-    options = SYNC.parse(["sync", "--defer-alerts", *selection.arguments()])
-    options.run(options)
+    revision = place.stores.read(store).last_revision
+    synced = revision.base if revision else []
+    new = [entry for entry in store.parse_leniently(data) if entry not in synced]
+    if new and place.records.file.saved_at > read_at:  # A later version has been synced already.
+        known, forgotten = EntryHistory(place, store).states, place.records.forgotten()
+        new = [entry for entry in new if entry not in known and digest(entry) not in forgotten]
+        data = store.render([*synced, *new])
+    return data if new else None
+
+
+def sync_before_write(profile: Profile, request: Mapping[str, Any]) -> None:
+    """Commit a memory file as the plugin has read it, before the agent's edit or removal.
+
+    It goes into the backlog first, so it is safe even if the sync has to wait, or fails.
+    """
+    [store] = (store for store in MEMORIES if store.name == request["store"])
+    selection, data = chat_selection(profile), text_as_bytes(request["file"])
+    version: bytes | None = data
+    with profile.run_lock():
+        place = selection.one_place()
+        with suppress(SyncError, OSError):  # If we cannot tell, it is kept.
+            version = version_to_keep(place, store, data, request["read_at"])
+        if version:
+            Backlog(place).add(store, version)
+    if version:
+        options = SYNC.parse(["sync", "--defer-alerts", *selection.arguments()])
+        options.run(options)
 
 
 def chat_command(options: argparse.Namespace) -> Report:
@@ -4217,8 +4402,8 @@ def chat_command(options: argparse.Namespace) -> Report:
     profile = Profile(home.root, options.profile or home.name)  # Whichever is the active one.
     if "line" in request:
         report.lines.append(json.dumps(ChatLine(profile, request).response()))
-    elif profile.chat_record() and "files" in request:
-        keep_before_write(ChatLine.selection(profile), request["files"])
+    elif profile.chat_record() and "file" in request:
+        sync_before_write(profile, request)
     elif profile.chat_record():
         note_refusal(profile, request["session"], request["arguments"], request["result"])
     return report
@@ -4351,9 +4536,8 @@ class Plugin:
             steps = (args.get("operations") or [args]) if tool_name == "memory" else []
             if any(step.get("action") != "add" for step in steps):
                 store = "USER" if args.get("target") == "user" else "MEMORY"
-                data = (self.home() / f"memories/{store}.md").read_bytes()
-                files = {store: data.decode(errors="surrogateescape")}
-                self.tell({"files": files}, self.WAIT_BEFORE)
+                file = (self.home() / f"memories/{store}.md").read_text("utf-8", "surrogateescape")
+                self.tell({"store": store, "file": file, "read_at": time.time()}, self.WAIT_BEFORE)
 
     def after_tool(self, tool_name: str = "", result: Any = "", **call: Any) -> None:
         with suppress(Exception):

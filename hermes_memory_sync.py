@@ -126,8 +126,8 @@ ARCHIVE_INTERFACE = (
     # To change something
     *("changing", "Transaction", "Patch", "Note", "screen", "erase_records"),
     # To answer a chat
-    *("SYNC", "import_command", "last_undo_records", "Job", "Backlog"),
-    *("Notice", "Kind", "Event", "FILLING", "CHAT_STEPS", "for_chat"),
+    *("SYNC", "import_command", "last_undo_records", "UndoRecord", "Event", "Job", "Backlog"),
+    *("Notice", "Kind", "HoldKind", "FILLING", "CHAT_STEPS", "for_chat"),
 )
 ARCHIVE_HELPERS = (
     # For text
@@ -135,7 +135,7 @@ ARCHIVE_HELPERS = (
     *("excerpt", "count", "unique", "timestamp", "to_the_minute", "MALFORMED", "Dotenv", "Masks"),
     # For the text of entries, and of the files that quote them
     *("entry_id", "matching", "select", "how_to_select", "Change", "Source", "lost_entries"),
-    *("read_memory_call", "unescaped", "has_excerpts", "LEDGER", "new_lines", "spelled_out"),
+    *("read_memory_call", "unescaped", "has_excerpts", "LEDGER", "spelled_out"),
     # For files and processes
     *("read_file", "read_json", "write_file", "real_home"),
     *("run_process", "command_line", "print_safely"),
@@ -415,7 +415,7 @@ class Yaml:
         if not re.search(key, text):
             text += f"{indent}{keys[0]}:\n"
         *_, found = re.finditer(key, text)
-        if Yaml(found["rest"]).bare():
+        if Yaml(found["rest"]).bare() or "<<" in self.mapping():  # That may merge in the list.
             raise ValueError(keys[0])
         items = "".join(f"{indent}  - {each}\n" for each in Yaml(found["inline"]).flow_items())
         below = Yaml(items + found["below"]).with_list(keys[1:], add, drop, f"{indent}  ")
@@ -6397,7 +6397,7 @@ class Period(NamedTuple):
 # For each command that ends a remedy, the sentence that a chat with the plugin gets instead.
 CHAT_STEPS = {
     "import": "To see it and decide, send {} import",
-    "tidy": "To make room, send {} tidy",
+    "(tidy(?: USER| MEMORY)?)": "To make room, send {} {}",
     "(?:log|restore) .* --(?:removed|keep)": "To see them, or bring them back, send {} log removed",
     "log|restore": "To see the changes, or take one back, send {} log",
 }
@@ -6459,6 +6459,7 @@ class Notice(NamedTuple):
     repeat_after: float | None = None  # Seconds after which an alert is said again.
     fix: Callable[[], object] | None = None  # What `doctor --fix` does about it.
     percent: int = 0  # How full the store is, in a notice about that.
+    hold: HoldKind | None = None  # Why its changes are held, in a notice about that.
 
     @staticmethod
     def of(raised: SyncError | OSError) -> Notice:
@@ -6761,7 +6762,8 @@ class StoreNotices:
         for hold, changes in by_hold.items():
             problem = f"{count(len(changes), 'change')} held: {hold.cause}."
             remedy = f"{hold.remedy}. {advice}".rstrip() if hold.remedy else advice
-            yield self.notice(Kind.HELD, Level.ATTENTION, problem, remedy, changes, hold.kind)
+            notice = self.notice(Kind.HELD, Level.ATTENTION, problem, remedy, changes, hold.kind)
+            yield notice._replace(hold=hold.kind)
 
     def stale_copy(self, version: object) -> Notice:
         problem = "the note was an old copy, and is now up to date."
@@ -6785,7 +6787,7 @@ class StoreNotices:
     def held_from_others(self, verdict: Verdict) -> Iterator[Notice]:
         """Report other machines' changes that are held. All that wait for room are one alert."""
         for notice in self.held(verdict, self.by_hand()):
-            is_full = verdict.held[notice.changes[0]].kind is HoldKind.NO_ROOM
+            is_full = notice.hold is HoldKind.NO_ROOM
             key = f"shared {self.store} no-room" if is_full else f"shared {notice.key}"
             yield notice._replace(problem=f"from other machines, {notice.problem}", key=key)
 
@@ -10421,7 +10423,7 @@ class AgentSkill(InstalledFiles):
 
 
 class ChatPlugin(InstalledFiles):
-    """The plugin that gives a profile's chats /mem. Its code is the archive script's first part."""
+    """The plugin that gives a profile's chats /mem. The archive script has its code."""
 
     name, if_well = "plugin", "There is no plugin for the chat, or it is current and enabled."
     switch, title = "chat", "the plugin for /mem"

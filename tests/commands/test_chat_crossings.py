@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import time
 
 import pytest
 from support import credentials
@@ -19,6 +20,18 @@ LINES = ["", "show", "log", "log removed", "find", "sync", "import", "why e", "a
 
 def alert(world, *options):
     return world.run("sync", "--quiet", *options).stdout
+
+
+def as_read(world):
+    """Return the plugin's request before an edit or a removal in USER."""
+    return {"store": "USER", "file": world.memory_file().read_text(), "read_at": time.time()}
+
+
+def drop(world, *pieces):
+    """Have the agent remove entries, with the plugin's request before each."""
+    for piece in pieces:
+        request(world, **as_read(world))
+        world.forget(piece)
 
 
 @pytest.fixture
@@ -55,7 +68,7 @@ def test_the_root_looks_after_another_profile_whichever_is_active(chat_home, wor
     reply = send(chat_home, "")
     assert "The profile work: USER 100%, MEMORY 0%. To make room, send /mem in work tidy" in reply
     proposal = follow(chat_home, reply, [archive("Keeps the ledger")])
-    done = follow(chat_home, proposal)
+    done = follow(chat_home, send(chat_home, next_line(proposal).replace(" in work", ""), code=1))
     assert "Send /new in the chat of work" in done and work.memory() == ["Runs the payroll"]
     assert follow(chat_home, done).startswith("Undone.") and chat_home.memory() == FOUR
     assert "name one of: default, work" in send(chat_home, "in wrok show", code=1)
@@ -66,6 +79,8 @@ def test_the_roots_sync_covers_the_profiles_that_its_job_does(chat_home, work):
     work.append("Flies on Mondays")
     reply = send(chat_home, "sync", code=0)
     assert "Flies on Mondays" in work.memory() and next_line(reply).startswith("/mem in work undo")
+    chat_home.but(profile="new").learn("Swims")
+    assert "The profile new has no /mem" in send(chat_home, "sync")
 
 
 def test_a_cloned_profile_does_not_use_the_plugin_that_it_inherited(chat_home):
@@ -73,7 +88,7 @@ def test_a_cloned_profile_does_not_use_the_plugin_that_it_inherited(chat_home):
     (twin := chat_home.but(profile="twin")).home.rmdir()
     (chat_home.root / "copy").rename(twin.home)
     assert "not set up for the profile twin" in send(twin, "show", code=1)
-    assert request(twin, files={"USER": "Plays chess"}) is None and not twin.folder.exists()
+    assert request(twin, **as_read(twin)) is None and not twin.folder.exists()
     assert "/mem does not work" in twin.run("doctor", code=3).stdout
 
 
@@ -106,13 +121,17 @@ def test_no_reply_has_a_credential_or_an_id_made_from_one(chat_home, setting):
     assert [text for text in texts if engine.entry_id(text) in said] == []
 
 
-def test_a_credential_cannot_be_guessed_and_its_entry_has_an_id_that_lasts(chat_home):
-    chat_home.learn(entry := "wifi password: hunter2000")
+@pytest.mark.parametrize("setting", ["mask", "keep"])
+def test_a_credential_cannot_be_guessed_and_its_entry_has_an_id_that_lasts(chat_home, setting):
+    (chat_home.home / ".env").write_text(f"HERMES_SYNC_SECRETS={setting}\n")
+    chat_home.learn(entry := "wifi password: hunter2000", "wifi password: swordfish9")
+    chat_home.learn("The printer takes hunter2000 too")
     key = re.search(r"(\w+): wifi", send(chat_home, "show"))[1]
     chat_home.run("sync")
     assert "wifi" not in "".join(send(chat_home, f"{c} hunter") for c in ("why", "log", "archive"))
     send(chat_home, f"archive {key}", code=0)
     assert "wifi" not in send(chat_home, "find hunter") + send(chat_home, "promote hunter")
+    assert "The printer takes ⟦credential⟧ too" in send(chat_home, "show")
     follow(chat_home, send(chat_home, "find wifi"))
     assert entry in chat_home.memory()
 
@@ -148,13 +167,28 @@ def test_it_works_under_git_crypt(world):
 def test_a_version_from_before_a_write_outlasts_a_git_that_cannot_commit(chat_home):
     (merge := chat_home.vault / ".git/MERGE_HEAD").write_text(chat_home.head())
     chat_home.learn("Owns a cat")
-    before = chat_home.memory_file().read_text()
+    before = as_read(chat_home)
     chat_home.forget("a cat")
-    request(chat_home, files={"USER": before})
+    request(chat_home, **before)
     assert "merge is in progress" in send(chat_home, "archive chess", code=1)
     merge.unlink()
     follow(chat_home, send(chat_home, "log removed"))
     assert chat_home.memory() == [*FOUR, "Owns a cat"]
+
+
+@pytest.mark.parametrize("overtaken_by", ["sync", "forget"])
+def test_a_request_that_comes_late_adds_only_what_git_has_never_had(chat_home, overtaken_by):
+    chat_home.learn("Owns a cat")
+    late = as_read(chat_home) | {"read_at": time.time() - 1}
+    chat_home.forget("a cat")
+    if overtaken_by == "forget":
+        chat_home.archive("forget", "chess", "--yes")
+    else:
+        chat_home.forget("chess")
+        chat_home.run("sync")
+    request(chat_home, **late)
+    events = [(e["change"], *e["old"], *e["new"]) for e in chat_home.json("log", "-n", 3)["events"]]
+    assert events == [("removed", "Owns a cat"), ("added", "Owns a cat"), ("removed", FOUR[3])]
 
 
 def collide(world):
@@ -184,7 +218,7 @@ CURES = {  # What brings an alert about, and USER once its lines have been sent.
         [*FOUR[:3], "Plays bridge", "Plays go"],
     ),
     "a mass removal is held": (lambda w: w.retype(FOUR[:1]), FOUR[:1]),
-    "the agent dropped 3 of 4": (lambda w: w.forget("short", "coffee", "chess"), FOUR),
+    "the agent dropped 3 of 4": (lambda w: drop(w, "short", "coffee", "chess"), FOUR),
     "no such file": (lambda w: w.memory_file().unlink(), FOUR),
     "changed the same lines": (collide, FOUR),
     "pinned entry": (lose_a_pin, FOUR),
@@ -205,6 +239,14 @@ def test_an_alert_names_a_line_that_cures_it(chat_home, trouble, left_by_a_hook)
     reply = follow(chat_home, said, stale)
     follow(chat_home, reply)
     assert sorted(chat_home.memory()) == sorted(cured) and alert(chat_home) == ""
+
+
+def test_the_alert_about_a_store_with_some_room_names_that_store(chat_home):
+    with chatting(chat_home) as chat:
+        chat.turn("Keeps bees. " * 110)
+    chat_home.archive("rescue", "--defer-alerts")
+    assert next_line(alert(chat_home)) == "/mem tidy USER"
+    assert "Keeps bees" in follow(chat_home, send(chat_home, ""))
 
 
 def test_alerts_and_callouts_say_which_profile_a_line_is_for(chat_home, work):

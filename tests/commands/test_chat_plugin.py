@@ -64,7 +64,12 @@ def test_the_rest_of_the_config_stays_as_it_is(synced, config):
 
 
 @pytest.mark.parametrize(
-    "config", ["plugins: {enabled: [a]}\n", "plugins:\n  enabled: [a,\n   b]\n"]
+    "config",
+    [
+        "plugins: {enabled: [a]}\n",
+        "b: &b\n  enabled: [a]\nplugins:\n  <<: *b\n",
+        "plugins:\n  enabled: [a,\n   b]\n",
+    ],
 )
 def test_a_config_that_cannot_be_edited_safely_is_left_alone(synced, config):
     (synced.home / "config.yaml").write_text(config)
@@ -157,7 +162,7 @@ def test_the_same_words_work_after_hermes_mem(chat_home):
     assert done.stderr == "" and "/mem" not in done.stdout
     shell(*hermes, *done.stdout.rpartition("To apply, run hermes ")[2].split())
     assert work.memory()[0] == "Short answers" and chat_home.memory() == FOUR
-    assert "no such command" in shell(*hermes, "mem", "frobnicate", "--all", code=1).stdout
+    assert "no command" in shell(*hermes, "mem", "frobnicate", "--all", code=1).stdout
 
 
 def test_a_model_that_is_down_slow_or_silent_gets_a_plain_reply(chat_home):

@@ -54,18 +54,15 @@ def test_two_messages_get_a_full_agent_learning_again(home):
     home.run("init", "--chat", "--deliver", "telegram")
     with scripted_model(home, agent), inside_hermes(home, "gateway") as hermes:
         assert hermes("message", f"Remember: {FACT}")[-1] == "Noted."
-        [alert] = hermes("job")
-        assert (
-            "\nMEMORY is 99% full, and 1 fact was refused. To make room, send /mem tidy\n" in alert
-        )
-        assert alert.count("% full") == 1
-
+        [alert] = re.findall(".*% full.*", *hermes("job"))  # Hermes puts a heading above it.
         [proposal] = hermes("message", next_line(alert))
-        assert re.match(r"MEMORY would go from 99% to \d\d%, with 1 refused fact in.\n", proposal)
         assert home.memory("MEMORY") == before
-        [done] = hermes("message", next_line(proposal))
+        [done] = hermes("message", yes := next_line(proposal))
+        exchange = f"{alert}\n\n> /mem tidy\n{proposal}\n\n> {yes}\n{done}\n"
+        exchange = exchange.replace(yes, "/mem yes 4f2a").replace(done[-6:], "9c01de")
+        assert [exchange] == blocks("docs/chat.md", "Making room in two messages", "text")
         assert home.memory("MEMORY") == [*STAYING, ANSWER[0]["text"], FACT]
-        assert home.archived() == sorted([*TEA, AUDIT]) and "/new" in done
+        assert home.archived() == sorted([*TEA, AUDIT])
         assert hermes("job") == []
 
         hermes("message", "Remember: Gone within the hour")
