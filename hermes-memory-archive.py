@@ -4424,7 +4424,7 @@ class Plugin:
     # As an import, the script has its bytecode cached.
     START = "import sys; sys.path[:0] = ['.']; sys.exit(__import__('hermes-memory-archive').main())"
     SCRIPT_LIMIT, MODEL_LIMIT = 600, 180  # Seconds.
-    WAIT_BEFORE, WAIT_AFTER = 0.35, 0.1  # The most that a write of the agent's waits for us.
+    WAIT_BEFORE, WAIT_AFTER = 0.3, 0.1  # The longest that a write of the agent's waits for us.
     BROKEN = (
         "/mem did not get an answer from its scripts, so it may not have finished. If that stays, "
         "run hermes-memory-sync doctor in a terminal on Hermes's machine."

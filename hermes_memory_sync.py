@@ -3258,8 +3258,7 @@ class Overview(NamedTuple):
 
     profile: str
     machine: str  # "" unless there are others.
-    option: str  # What a command needs in order to find this profile.
-    chat: str  # How its lines start in a chat, if the plugin is on.
+    step: Callable[..., str]  # Words a command for this profile.
     stores: Mapping[Store, Comparison]
     switched_off: Sequence[Store]
     staged: Sequence[StagedWrite]
@@ -3337,12 +3336,6 @@ class Overview(NamedTuple):
         return as_text(self.masks.redact(line))
 
     # What needs the owner
-
-    def step(self, command: str, program: str = SYNC_PROGRAM) -> str:
-        """Return the words that tell the owner to send a command, or to run it."""
-        if self.chat:
-            return f"send `{self.chat} {command}`".replace(" status`", "`")
-        return f"run `{f'{program} {command} {self.option}'.strip()}`"
 
     def callouts(self) -> Iterator[str]:
         if self.decisions:
@@ -5865,6 +5858,13 @@ class Place:
                 return self.profile.chat_command(chat) if chat.config.loads_plugin() else ""
         return ""
 
+    def next_step(self, command: str, program: str = SYNC_PROGRAM) -> str:
+        """Return the words that tell a page's reader to send a command in a chat, or to run it."""
+        if chat := self.chat_command:
+            return f"send `{chat}`" if command == "status" else f"send `{chat} {command}`"
+        named = self.profile.name_in_commands
+        return f"run `{program} {command}" + (f" --profile {named}`" if named else "`")
+
     def on(self, machine: str, is_first: bool = False) -> Place:
         return Place(self.profile, self.vault_dir, self.tool_dir, self.options, machine, is_first)
 
@@ -7117,12 +7117,11 @@ class ArchiveFile(NamedTuple):
     def index_page(place: Place) -> str:
         """Return the text of archive-index.md."""
         found = ArchiveFile.all_in(place, MEMORIES, damage := Report())
-        named = place.profile.name_in_commands
-        promote = f"{ARCHIVE_PROGRAM} promote STORE ID" + (f" --profile {named}" if named else "")
+        promote = place.next_step("promote STORE ID", ARCHIVE_PROGRAM)
         sections = [
             "# Archive",
-            f"{count(len(found), 'entry')} outside the agent's memory. To bring one in, run "
-            f"`{promote}`. This page is generated. Back to the {link('overview', OVERVIEW)}.",
+            f"{count(len(found), 'entry')} outside the agent's memory. To bring one in, "
+            f"{promote}. This page is generated. Back to the {link('overview', OVERVIEW)}.",
         ]
         if damage.notices:
             title = f"{count(len(damage.notices), 'file')} cannot be read"
@@ -7569,8 +7568,7 @@ class PageWriter:
         return Overview(
             profile=profile.name,
             machine=place.machine if machines else "",
-            option=f"--profile {profile.name}" if profile.name_in_commands else "",
-            chat=place.chat_command,
+            step=place.next_step,
             stores=stores,
             switched_off=[store for store in STORES if not profile.config.enabled(store)],
             staged=profile.staged,
@@ -7599,12 +7597,12 @@ class PageWriter:
     def update_archive_index(self) -> None:
         """Bring the archive's index up to date, if it or a file of the archive has changed."""
         place, record, masks = self.place, self.records.pages(), self.place.profile.masks
-        names = list_folder(place.archive_dir)
+        names, chat = list_folder(place.archive_dir), place.chat_command
         files = stat_signature(f"{place.archive_dir}/{name}" for name in names)
 
         def signature() -> str:
             index = stat_signature([f"{place.profile_dir}/{ARCHIVE_INDEX}"])
-            return digest([__version__, masks.is_on, len(masks.values), files, index])
+            return digest([__version__, masks.is_on, len(masks.values), files, index, chat])
 
         if (names or record.archive) and signature() != record.archive_files:
             body = ArchiveFile.index_page(place)

@@ -249,6 +249,15 @@ def test_the_alert_about_a_store_with_some_room_names_that_store(chat_home):
     assert "Keeps bees" in follow(chat_home, send(chat_home, ""))
 
 
+def test_the_archives_index_has_a_line_that_works_for_as_long_as_the_plugin_is_on(chat_home):
+    send(chat_home, "archive chess")
+    index = chat_home.folder / "archive-index.md"
+    line, key = re.search(r"(?s)send `(.*?)`.*\[(\w{8})\]\(./archive/", index.read_text()).groups()
+    send(chat_home, line.replace("STORE ID", f"USER {key}"), code=0)
+    chat_home.run("init", "--no-cron", "--no-chat")
+    assert chat_home.memory() == FOUR and "/mem" not in index.read_text()
+
+
 def test_alerts_and_callouts_say_which_profile_a_line_is_for(chat_home, work):
     work.set_limits((work.home / "config.yaml").read_text(), USER=work.used())
     work.edit("payroll", "pay")

@@ -35,7 +35,7 @@ KINDS = {  # The files, and the commands that read them.
     "memory file": ("server/memories/MEMORY.md", [("archive", "suggest", "--target=1"), SYNC]),
     "answer": ("answer.txt", [("archive", "tidy", "MEMORY", "--answer", "answer.txt")]),
     "proposal": ("server/memory-sync/tidy/*", [("archive", "tidy", "--apply", "0000")]),
-    "config.yaml": ("server/config.yaml", [STATUS, SYNC]),
+    "config.yaml": ("server/config.yaml", [STATUS, SYNC, ("run", "init", "--no-cron")]),
     # Its path, if cut short, could name a real folder, so the sync is given the vault.
     ".env": ("server/.env", [STATUS, (*SYNC, "--vault", "Documents/Obsidian Vault")]),
     "skill": ("server/skills/*/SKILL.md", [SYNC]),
@@ -57,7 +57,7 @@ def prepare(world):
         '{"installed": {"a": {"install_path": "a"}}}'
     )
     server.archive("archive", "USER", "stamps", "--reason", "gave it up")
-    server.run("init", "--no-cron", "--share", "--warn-at", "80", "--machine", "server")
+    server.run("init", "--no-cron", "--share", "--warn-at", "80", "--machine", "server", "--chat")
     settle(server, laptop)
     laptop.revise("blog", "The blog deploys with just", store="MEMORY")
     laptop.share()

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 from support.chats import chatting
+from support.phone import follow, send
 from support.programs import PROJECT, shell
 from support.releases import arguments_in, unpacked
 from support.world import snapshot, tree
@@ -154,6 +155,14 @@ def test_alerts_that_were_said_are_not_said_again(old):
     record.unlink()
     alerts = old.run(*JOB).stdout
     assert "work/USER: 88% full" in alerts and "work/MEMORY: conflict" in alerts
+
+
+def test_the_chat_can_be_turned_on_and_its_history_undone_from_there(old):
+    old.run("init", "--no-cron", "--chat", code=None)
+    before = old.memory()
+    assert "MEMORY: conflict" in send(old, "in work") and old.run(*JOB).stdout == ""
+    follow(old, send(old, "log kayak"))
+    assert old.memory() != before and USER[3] in old.memory()
 
 
 def test_sharing_goes_on_in_both_directions(old):
