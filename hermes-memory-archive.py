@@ -3787,18 +3787,15 @@ class ChatCommand(ABC):
         if not text:
             raise Declined(f"After {self.start} {self.line.command}, give some words, or an id.")
         shown = {row: as_typed(self.reply.masks.redact(row.text)) for row in rows}
-        first, *rest = words = re.findall(r"\w+", text) or [text]
-        store, keys = Store.named(first, MEMORIES), {w for w in words if len(w) == 8}
+        words = re.findall(r"\w+", text) or [text]
+        store = Store.named(words[0], MEMORIES) if len(words) > 1 else None
         in_store = [row for row in shown if store in (None, row.store)]
+        starts = [f"(?<![a-z]){re.escape(word)}" for word in (words[1:] if store else words)]
         ways = (
             (row for row in shown if shown[row] == text),
-            (row for row in in_store if keys and self.reply.id(row.text) in keys),
+            (row for row in in_store if self.reply.id(row.text) in words),
             (row for row in shown if text in shown[row]),
-            (
-                row
-                for row in in_store
-                if all(word in shown[row] for word in (store and rest) or words)
-            ),
+            (row for row in in_store if all(re.search(start, shown[row]) for start in starts)),
         )
         return next(filter(None, map(list, ways)), [])
 
@@ -4095,10 +4092,9 @@ class ChatSync(ChatCommand):
         kept = (word for word in arguments if not re.match("--(quiet|all-profiles|profile)", word))
         report, done = Report(), self.run(*kept)
         report.add(*rescue.report.errors, *(n for n in done.notices if n.kind is not Kind.FULL))
-        name = "" if self.profile.is_default else f" {self.profile.name}"
-        heading = (
-            f"The sync{name and ' of'}{name} had trouble." if report.errors else f"Synced{name}."
-        )
+        heading = "The sync had trouble." if report.errors else "Synced."
+        if not self.profile.is_default:
+            heading = f"The profile {self.profile.name}: {heading}"
         if not any(notice.kind is Kind.UNDO for notice in report.notices):
             self.say(f"{heading} Nothing new has reached the agent.")
         self.reply.tell_outcome(report, f"{heading} This has reached the agent:")
