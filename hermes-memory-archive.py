@@ -3710,6 +3710,7 @@ ABOUT = {"USER": "about you", "MEMORY": "the agent's notes"}
 # A phone curls quotes, and Hermes turns a long dash into hyphens.
 PHONE_MARKS = {"'": "\u2018\u2019\u201a", '"': "\u201c\u201d\u201e\xab\xbb", "-": "-\u2013\u2014"}
 SENTENCE_MARKS = "\"'`.,:!?\u3002\u300c\u300d "
+WORD_EDGE = rf"(?:(?<![^\W{UNSPACED}])|(?![^\W{UNSPACED}]))"  # Not between two letters of a word.
 REMOVALS_FOR = 30 * 24 * 3600  # The seconds that `/mem log removed` looks back.
 
 
@@ -3764,6 +3765,13 @@ class ChatCommand(ABC):
         self.reply.tell_outcome(report)
         return results
 
+    def rescue(self, defer_alerts: bool) -> Report:
+        """Put what has been refused since the job's last run into the archive."""
+        (rescue := Rescue(self.place)).run(dry_run=False)
+        if rescue.facts:
+            rescue.remember(defer_alerts)
+        return rescue.report
+
     def rows_of(self, store: Store) -> list[Row]:
         return [Row(store, entry) for entry in entries_now(self.profile, store)]
 
@@ -3779,44 +3787,57 @@ class ChatCommand(ABC):
     def listed(self, row: Row, width: int = 100) -> str:
         return f"{self.reply.id(row.text)} ({row.store}): {self.reply.quote(row.text, width)}"
 
-    def matching(self, rows: Sequence[Row], text: str) -> list[Row]:
+    def matching(self, rows: Sequence[Row], text: str, edge: str = WORD_EDGE) -> list[Row]:
         """Return the rows that have an id or some words, which the name of a store may precede.
 
-        Only what a reply may show is searched, so nobody can guess at a credential.
+        Only what a reply may show is searched, so nobody can guess at a credential. With an empty
+        `edge`, part of a word will do.
         """
+
+        def has(row: Row, *pieces: str) -> bool:
+            return all(re.search(f"{edge}{re.escape(each)}{edge}", shown[row]) for each in pieces)
+
         if not text:
             raise Declined(f"After {self.start} {self.line.command}, give some words, or an id.")
         shown = {row: as_typed(self.reply.masks.redact(row.text)) for row in rows}
         words = re.findall(r"\w+", text) or [text]
         store = Store.named(words[0], MEMORIES) if len(words) > 1 else None
         in_store = [row for row in shown if store in (None, row.store)]
-        starts = [f"(?<![a-z]){re.escape(word)}" for word in (words[1:] if store else words)]
         ways = (
             (row for row in shown if shown[row] == text),
             (row for row in in_store if self.reply.id(row.text) in words),
-            (row for row in shown if text in shown[row]),
-            (row for row in in_store if all(re.search(start, shown[row]) for start in starts)),
+            (row for row in shown if has(row, text)),
+            (row for row in in_store if has(row, *(words[1:] if store else words))),
         )
         return next(filter(None, map(list, ways)), [])
 
-    def only_one(self, rows: Sequence[Row], if_none: str) -> Row:
-        """Return the one entry that is meant, or raise with the choice."""
+    def chosen(self, rows: Sequence[Row], text: str, if_none: str) -> Row:
+        """Return the entry to move. One that has only part of a word is offered, and not taken."""
+        if len(found := self.matching(rows, text)) == 1:
+            return found[0]
+        raise self.choice(found or self.matching(rows, text, edge=""), if_none)
+
+    def choice(self, rows: Sequence[Row], if_none: str) -> Declined:
+        """List the entries that may be meant, and return the request to choose one."""
         if not rows:
-            raise Declined(if_none)
-        if len(rows) == 1:
-            return rows[0]
-        self.say("Several entries match:")
+            return Declined(if_none)
+        self.say("Several entries match:" if len(rows) > 1 else "Only part of a word matches:")
         self.reply.say_first(list(map(self.listed, rows)))
-        choice = self.reply.id(rows[0].text)
-        if any(row.text == rows[0].text for row in rows[1:]):  # Both stores have it.
-            choice = f"{rows[0].store.name.lower()} {choice}"
-        raise Declined(f"\nChoose one, as in {self.start} {self.line.command} {choice}")
+        line = f"{self.start} {self.line.command} {self.selector(rows[0], rows)}"
+        return Declined(f"\nTo choose one, give its id, as in {line}")
+
+    def selector(self, row: Row, rows: Iterable[Row]) -> str:
+        """Return the words that name one row: its id and, if both stores have it, its store."""
+        is_in_both = any(other.text == row.text and other != row for other in rows)
+        key = self.reply.id(row.text)
+        return f"{row.store.name.lower()} {key}" if is_in_both else key
 
     # How full memory is
 
     def standing(self, store: Store) -> str:
-        percent = percent_full(self.profile, store)
-        return f"{self.place.label(store)} ({ABOUT[store.name]}) is {percent}% full"
+        percent, is_on = percent_full(self.profile, store), self.profile.config.enabled(store)
+        about = ABOUT[store.name] if is_on else "switched off in Hermes"
+        return f"{self.place.label(store)} ({about}) is {percent}% full"
 
     def say_fullness(self) -> None:
         """Say how full each store is, and what to do about that or about refused facts."""
@@ -3886,9 +3907,17 @@ class ChatLog(ChatCommand):
             blocks = {event.id: self.event_block(event) for event in islice(events, 100)}
         else:
             blocks = {each.id: self.record_block(each) for each in last_undo_records(self.place)}
-        if not blocks:
+        if blocks:
+            self.list_changes(blocks, text)
+        else:
             self.say("No changes were found.")
-            return
+        stores = self.place.stores.readable() if text == "removed" else []
+        if pins := sum(len(each.note.pins().difference(each.hermes)) for each in stores):
+            lacks = f"The agent lacks {count(pins, 'pinned entry')}, which the note keeps."
+            self.say(f"\n{lacks} To put that right, send {self.start} import")
+
+    def list_changes(self, blocks: Mapping[str, str], text: str) -> None:
+        """Say the changes, which are by their ids, and how to undo them."""
         keys = list(blocks)[: self.reply.say_first(list(blocks.values()))]
         if not text:
             self.say(f"\nTo find other changes, send {self.start} log with a few words.")
@@ -3968,8 +3997,10 @@ class ChatUndo(ChatCommand):
 
 class ChatArchive(ChatCommand):
     def answer(self, text: str) -> None:
-        found, report = self.matching([*chain(*self.each_store(self.rows_of))], text), Report()
-        row = self.only_one(found, f"No entry has those words. To see all, send {self.start} show")
+        rows, report = [*chain(*self.each_store(self.rows_of))], Report()
+        row = self.chosen(
+            rows, text, f"No entry has those words. To see all, send {self.start} show"
+        )
         if row in self.reply.pins:
             raise Declined(
                 f"That is pinned. First take #pin off it, in the vault's {row.store}.md."
@@ -3984,6 +4015,7 @@ class ChatArchive(ChatCommand):
 class ChatFind(ChatCommand):
     def archive(self) -> dict[Row, ArchiveFile]:
         """Return the file of each archived entry, newest first, and then other machines'."""
+        self.rescue(defer_alerts=True)
         files: dict[Row, ArchiveFile] = {}
         for file in read_archives(self.place, MEMORIES, damage := Report()):
             files.setdefault(Row(file.store, file.text), file)
@@ -4019,7 +4051,7 @@ class ChatFind(ChatCommand):
 class ChatPromote(ChatFind):
     def answer(self, text: str) -> None:
         archive = self.archive()
-        row = self.only_one(self.matching(list(archive), text), self.not_found())
+        row = self.chosen(list(archive), text, self.not_found())
         self.reply.tell_outcome(promote(self.place, archive[row]))
 
 
@@ -4028,13 +4060,19 @@ class ChatWhy(ChatCommand):
         "in memory": "To move it out, send {} archive {}",
         "in the archive": "To move it back in, send {} promote {}",
         "waiting": "To give it to the agent, send {} import",
-        "gone": "To bring it back, first send {} log {}",
+        "gone": "To bring it back, first send {0} log {2}",
     }
 
     def answer(self, text: str) -> None:
         histories = {h.store: h for h in self.each_store(partial(EntryHistory, self.place))}
-        if_none = f"No entry, past or present, has those words. To see all, send {self.start} show"
-        store, entry = self.only_one(self.meant(list(histories.values()), text), if_none)
+        forgotten = self.place.records.forgotten()
+        rows = [
+            Row(s, e) for s in histories for e in histories[s].states if digest(e) not in forgotten
+        ]
+        if len(found := self.meant(histories, rows, text)) != 1:
+            see_all = f"To see all, send {self.start} show"
+            raise self.choice(found, f"No entry, past or present, has those words. {see_all}")
+        store, entry = row = found[0]
         state, steps, known = histories[store].states[entry], histories[store].steps_to(entry), {}
         with (report := Report()).guard():
             known = conversations(self.profile, store, agents_steps(steps))
@@ -4042,18 +4080,17 @@ class ChatWhy(ChatCommand):
         self.reply.say_first([self.block(step, known.get(step), entry) for step in steps[::-1]])
         self.reply.tell(*report.notices)
         [step] = (step for start, step in self.NEXT_STEPS.items() if state.startswith(start))
-        self.say("", step.format(self.start, self.reply.id(entry)))
+        if row not in self.reply.pins:
+            self.say("", step.format(self.start, self.selector(row, rows), self.reply.id(entry)))
 
-    def meant(self, histories: list[EntryHistory], text: str) -> list[Row]:
+    def meant(self, every: Mapping[Store, EntryHistory], rows: list[Row], text: str) -> list[Row]:
         """Return the last wording of each entry that matches, or else best fits a question."""
-        forgotten = self.place.records.forgotten()
-        rows = [Row(h.store, e) for h in histories for e in h.states if digest(e) not in forgotten]
-        if not (found := self.matching(rows, text)):
+        if not (found := self.matching(rows, text) or self.matching(rows, text, edge="")):
             asked, redact = set(telling_words(text)), self.reply.masks.redact
             shared = {row: len(asked & wording(redact(row.text)).words) for row in rows}
             most = max(shared.values(), default=0)
             found = [row for row in rows if shared[row] == most > 0]
-        histories = [h for h in histories if any(row.store is h.store for row in found)]
+        histories = [every[store] for store in every if any(row.store is store for row in found)]
         entries = last_wordings(histories, {row.text for row in found})
         return [Row(h.store, entry) for h in histories for entry in entries if entry in h.states]
 
@@ -4087,11 +4124,9 @@ class ChatSync(ChatCommand):
             self.reply.code = self.reply.code or other.reply.code
 
     def sync(self, arguments: list[str]) -> None:
-        (rescue := Rescue(self.place)).run(dry_run=False)
-        rescue.remember(defer_alerts=False)
         kept = (word for word in arguments if not re.match("--(quiet|all-profiles|profile)", word))
-        report, done = Report(), self.run(*kept)
-        report.add(*rescue.report.errors, *(n for n in done.notices if n.kind is not Kind.FULL))
+        (report := Report()).add(*self.rescue(defer_alerts=False).errors)
+        report.add(*(notice for notice in self.run(*kept).notices if notice.kind is not Kind.FULL))
         heading = "The sync had trouble." if report.errors else "Synced."
         if not self.profile.is_default:
             heading = f"The profile {self.profile.name}: {heading}"
@@ -4221,9 +4256,11 @@ class ChatYes(ChatCommand):
         code, rest = first_word(text)
         proposal, numbers = self.proposal(code), numbers_in(rest)
         if numbers is None or (numbers and not proposal.changes):
-            allowed = "Only numbers such as 1 3-5" if proposal.changes else "No words"
-            plain_yes = f"Without any, send {self.start} yes {code}"
-            raise Declined(f"Nothing was changed. {allowed} may follow that code. {plain_yes}")
+            yes = f"{self.start} yes {code}"
+            advice = f"List all the changes that you want, as in {yes} 1"
+            if not proposal.changes:
+                advice = f"No words may follow that code, so send {yes}"
+            raise Declined(f"Nothing was changed. {advice}")
         if proposal.waiting:
             ChatImport(self.line, self.place, self.reply).apply(code, proposal)
             return
@@ -4355,36 +4392,50 @@ class ChatLine:
 # ==================================================================================================
 
 
-def version_to_keep(place: Place, store: Store, data: bytes, read_at: float) -> bytes | None:
-    """Return what git has to get of a memory file that the agent is about to change, if anything.
+class AgentsVersion:
+    """A memory file that the agent is about to change, beside the last one that was synced."""
 
-    With no new entry there is nothing. A sync after each removal would hide a mass removal.
-    """
-    revision = place.stores.read(store).last_revision
-    synced = revision.base if revision else []
-    new = [entry for entry in store.parse_leniently(data) if entry not in synced]
-    if new and place.records.file.saved_at > read_at:  # A later version has been synced already.
-        known, forgotten = EntryHistory(place, store).states, place.records.forgotten()
-        new = [entry for entry in new if entry not in known and digest(entry) not in forgotten]
-        data = store.render([*synced, *new])
-    return data if new else None
+    def __init__(self, place: Place, store: Store, data: bytes, read_at: float) -> None:
+        self.place, self.store, self.data = place, store, data
+        snapshot, self.entries = place.stores.read(store), store.parse_leniently(data)
+        self.synced = snapshot.last_revision.base if snapshot.last_revision else []
+        synced_at = RecordFile(place.records.revision_file(store, snapshot.last.revision)).saved_at
+        self.is_overtaken = synced_at > read_at
+
+    def to_keep(self) -> bytes | None:
+        """Return the version that git should get, or None if it has every entry."""
+        new = [entry for entry in self.entries if entry not in self.synced]
+        if not (new and self.is_overtaken):
+            return self.data if new else None
+        steps = (step for step in EntryHistory(self.place, self.store).steps if step.commit)
+        known = {digest(entry) for step in steps for entry in step.change.new}
+        known.update(self.place.records.forgotten())
+        new = [entry for entry in new if digest(entry) not in known]
+        return self.store.render([*self.synced, *new]) if new else None
+
+    def follows_a_removal(self) -> bool:
+        changes = [] if self.is_overtaken else self.store.changes(self.synced, self.entries)
+        return bool(lost_entries(changes))
 
 
 def sync_before_write(profile: Profile, request: Mapping[str, Any]) -> None:
     """Commit a memory file as the plugin has read it, before the agent's edit or removal.
 
-    It goes into the backlog first, so it is safe even if the sync has to wait, or fails.
+    It goes into the backlog first, so it is safe even if the sync has to wait, or fails. After a
+    removal it stays there for the next sync, or that would not see a mass removal as a whole.
     """
     [store] = (store for store in MEMORIES if store.name == request["store"])
     selection, data = chat_selection(profile), text_as_bytes(request["file"])
-    version: bytes | None = data
     with profile.run_lock():
         place = selection.one_place()
-        with suppress(SyncError, OSError):  # If we cannot tell, it is kept.
-            version = version_to_keep(place, store, data, request["read_at"])
-        if version:
-            Backlog(place).add(store, version)
-    if version:
+        try:
+            version = AgentsVersion(place, store, data, request["read_at"])
+            kept, may_sync = version.to_keep(), not version.follows_a_removal()
+        except (SyncError, OSError):  # With a damaged note, we cannot tell.
+            kept, may_sync = data, False
+        if kept:
+            Backlog(place).add(store, kept)
+    if kept and may_sync:
         options = SYNC.parse(["sync", "--defer-alerts", *selection.arguments()])
         options.run(options)
 

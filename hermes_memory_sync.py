@@ -6661,7 +6661,9 @@ class StoreNotices:
         for number, entry in enumerate(self.comparison.merged, 1):
             if credentials := find_credentials(self.comparison.snapshot.masks.mask(entry)):
                 problem = f"entry {number} seems to hold a credential, which git will keep."
-                remedy = f"Replace it, and take it out of the note. Then run: {self.import_line()}"
+                remedy = (
+                    f"Replace it, and first edit it out of the note. Then: {self.import_line()}"
+                )
                 key = digest(sorted(credentials))
                 yield self.notice(Kind.CREDENTIAL, Level.ADVICE, problem, remedy, key=key)
 

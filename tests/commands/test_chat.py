@@ -90,6 +90,26 @@ def test_a_copied_line_or_words_in_another_order_select_their_entry(chat_home, w
     assert chat_home.archived() == ["Plays chess"]
 
 
+def test_part_of_a_word_moves_nothing_until_it_is_chosen(chat_home):
+    chat_home.learn(entry := "Is allergic to penicillin", "喜欢喝茶")
+    reply = send(chat_home, "archive all", code=1)
+    assert reply.startswith("Only part of a word") and not chat_home.archived()
+    follow(chat_home, reply)
+    send(chat_home, "archive 喝茶", code=0)
+    assert chat_home.archived() == [entry, "喜欢喝茶"]
+
+
+def test_why_offers_only_a_line_that_works_on_that_entry(chat_home):
+    chat_home.learn("Plays chess", store="MEMORY")
+    chat_home.edit("## Entry 2\n", "## Entry 2 #pin\n")
+    assert "/mem" not in send(chat_home, "why Surabaya")
+    follow(chat_home, send(chat_home, "why memory chess"))
+    assert chat_home.memory() == FOUR and chat_home.archived() == ["Plays chess"]
+    chat_home.forget("Surabaya")
+    follow(chat_home, follow(chat_home, send(chat_home, "log removed")))
+    assert chat_home.memory() == FOUR
+
+
 def test_a_line_copied_from_the_list_or_the_log_works_and_a_wrong_one_gets_the_list(chat_home):
     chat_home.forget("chess")
     assert "Drinks black coffee" in send(chat_home, "show: what the agent remembers", code=0)
@@ -176,7 +196,7 @@ def test_a_doubtful_change_is_made_only_by_its_number(chat_home):
     assert "all but the doubtful ones" in proposal
     assert "has 2 changes" in send(chat_home, f"{next_line(proposal)} 3", code=1)
     for words in ("all", "-2", "2-1", "not 2"):
-        assert "Only numbers" in send(chat_home, f"{next_line(proposal)} {words}", code=1)
+        assert "List all the changes" in send(chat_home, f"{next_line(proposal)} {words}", code=1)
     assert "the new skill games" in send(chat_home, f"{next_line(proposal)} 1, and 2", code=0)
     assert chat_home.memory() == [FOUR[0], FOUR[2]]
 

@@ -191,6 +191,25 @@ def test_a_request_that_comes_late_adds_only_what_git_has_never_had(chat_home, o
     assert events == [("removed", "Owns a cat"), ("added", "Owns a cat"), ("removed", FOUR[3])]
 
 
+def test_removals_among_additions_are_still_one_mass_removal_and_no_entry_is_missed(chat_home):
+    drop(chat_home, "short")
+    for fleeting, piece in (("Owns a cat", "coffee"), ("Keeps bees", "chess")):
+        chat_home.learn(fleeting)
+        drop(chat_home, piece, fleeting)
+    assert "the agent dropped 3 of 4" in alert(chat_home)
+    assert all(entry in send(chat_home, "log removed") for entry in ("Owns a cat", "Keeps bees"))
+
+
+def test_a_sync_that_overtakes_a_request_does_not_make_its_entry_known(chat_home):
+    read_at = time.time() - 1
+    chat_home.revise("chess", "Plays chess daily")
+    chat_home.run("sync")
+    chat_home.learn("Owns a cat")
+    request(chat_home, **as_read(chat_home) | {"read_at": read_at})
+    chat_home.forget("a cat")
+    assert "Owns a cat" in send(chat_home, "log removed")
+
+
 def collide(world):
     world.memory_file("SOUL").write_text("Be calm.")
     world.run("sync")
@@ -244,9 +263,9 @@ def test_an_alert_names_a_line_that_cures_it(chat_home, trouble, left_by_a_hook)
 def test_the_alert_about_a_store_with_some_room_names_that_store(chat_home):
     with chatting(chat_home) as chat:
         chat.turn("Keeps bees. " * 110)
+    assert "Keeps bees" in follow(chat_home, send(chat_home, ""))
     chat_home.archive("rescue", "--defer-alerts")
     assert next_line(alert(chat_home)) == "/mem tidy USER"
-    assert "Keeps bees" in follow(chat_home, send(chat_home, ""))
 
 
 def test_the_archives_index_has_a_line_that_works_for_as_long_as_the_plugin_is_on(chat_home):

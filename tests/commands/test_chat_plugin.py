@@ -204,6 +204,23 @@ def test_a_write_never_waits_for_a_lock_and_its_old_version_is_kept(chat_home):
         assert "USER, removed: Owns a cat" in hermes("line", "log")
 
 
+@slow
+def test_every_wording_of_a_burst_of_edits_reaches_git(chat_home):
+    wordings = [f"Has a cat of {number} years" for number in range(20)]
+    chat_home.learn(wordings[0])
+    with inside_hermes(chat_home) as hermes:
+        for wording in wordings[1:]:
+            hermes("hook", "pre_tool_call", REMOVAL)
+            chat_home.revise("a cat", wording)
+
+        def all_are_in_git():
+            chat_home.run("sync")
+            history = chat_home.git("log", "-p", "--", chat_home.note())
+            return all(wording in history for wording in wordings)
+
+        assert eventually(all_are_in_git)
+
+
 def test_only_an_edit_or_a_removal_starts_a_script(chat_home):
     (chat_home.home / "scripts" / ARCHIVE.name).write_text("open('ran', 'a').write('x')")
     add, ran = {"action": "add", "content": "x"}, chat_home.home / "scripts/ran"
