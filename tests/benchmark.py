@@ -267,7 +267,7 @@ def plugin_row(root):
     def milliseconds(call, result='{"success": true}', runs=21):
         times = []
         for _ in range(runs):
-            change_one(world)
+            world.learn(*sentences(1))
             before = hermes("time_hook", "pre_tool_call", call)
             times.append(before + hermes("time_hook", "post_tool_call", {**call, "result": result}))
         return f"{statistics.median(times) * 1000:.0f} ms"
