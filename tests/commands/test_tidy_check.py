@@ -1,12 +1,13 @@
 """What `tidy` makes of an answer: honest, careless, steered or broken."""
 
 import json
-import re
 
 import pytest
 from support.inputs import SAVED_AS
 from support.tidy import answer, archive, ids, propose, reword, to_skill
 from support.world import FOUR, add_skill, snapshot
+
+import hermes_memory_sync as engine
 
 PORT = "The staging database is listening on port 5434"
 DEPLOY = "To deploy the site, run the script at ~/bin/ship.sh and then purge the cache"
@@ -204,7 +205,10 @@ def test_a_mark_is_only_good_whole_and_in_its_own_entry(world):
     world.learn(
         wifi := "The guest wifi has the password: hunter2000", PORT + " of the attic server"
     )
-    [mark] = re.findall(r'password: (⟦.*⟧)"', world.archive("tidy", "--prompt").stdout)
+    mark = "⟦credential-a0b1c2d3⟧"  # A random one may be all digits, and so count as a number.
+    engine.RecordFile(world.records / "secrets.json").save(
+        engine.SecretsRecord({mark: "hunter2000"})
+    )
     changes = [reword(f"Wifi: {mark[1:-1]}", wifi), reword(f"5434 {mark}", world.memory()[1])]
     output = answer(world, changes, code=3).stdout
     assert "a damaged mark" in output and "which its entries lack" in output
