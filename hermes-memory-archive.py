@@ -3541,14 +3541,23 @@ def first_within(blocks: Sequence[str], size: int) -> Sequence[str]:
     return blocks[: max(fitting, 1)]
 
 
+def and_more(number: int) -> str:
+    return f"And {number:,} more, not shown."
+
+
+def first_three(items: Sequence[Result], as_line: Callable[[Result], str]) -> list[str]:
+    """Return a line for each of the first three items, and one that counts any others."""
+    lines = list(map(as_line, items[:3]))
+    return [*lines, and_more(len(items) - 3)] if len(items) > 3 else lines
+
+
 def differing_lines(old: str, new: str) -> Iterator[tuple[str, str]]:
     """Yield the lines that an edit takes out and puts in, labelled, after the line above them."""
     import difflib
 
     before, after = old.split("\n"), new.split("\n")
-    for tag, start, end, new_start, new_end in difflib.SequenceMatcher(
-        None, before, after
-    ).get_opcodes():
+    matcher = difflib.SequenceMatcher(None, before, after)
+    for tag, start, end, new_start, new_end in matcher.get_opcodes():
         if tag != "equal":
             yield "Below", next(filter(str.strip, reversed(before[:start])), "")
             yield "Old", "\n".join(before[start:end])
@@ -3615,7 +3624,7 @@ class Reply:
         """Say as many blocks as fit, and how many do not. Returns how many were said."""
         self.say(*(shown := first_within(blocks, size)))
         if len(shown) < len(blocks):
-            self.say(f"And {len(blocks) - len(shown):,} more, not shown. {advice}".rstrip())
+            self.say(f"{and_more(len(blocks) - len(shown))} {advice}".rstrip())
         return len(shown)
 
     def finished(self) -> list[str]:
@@ -3668,9 +3677,9 @@ class Reply:
             yield from (f"{self.id(e)}: {self.quote(e, 200)}" for e in notice.changes[0].new)
             yield f"Once the agent has both, {self.start} archive with an id takes one out."
             return
-        yield from (f"It is about: {store.gist(each, self.masks)}" for each in notice.changes[:3])
-        if len(notice.changes) > 3:
-            yield f"And {len(notice.changes) - 3:,} more, not shown."
+        yield from first_three(
+            notice.changes, lambda c: f"It is about: {store.gist(c, self.masks)}"
+        )
 
     def remedy(self, remedy: str) -> str:
         """Return a remedy with its line for the chat, or else say that it needs a terminal."""
@@ -3733,6 +3742,25 @@ def numbers_in(text: str) -> set[int] | None:
     return numbers
 
 
+def chat_selection(profile: Profile) -> Selection:
+    """Return the place that /mem works on for a profile, or raise if `init` has given it none."""
+    if not (record := profile.chat_record()):
+        remedy = f"That takes init --chat, {IN_A_TERMINAL}."
+        raise Declined(f"/mem is not set up for the profile {profile.name}. {remedy}")
+    return Selection(str(profile.root), profile.name, vault=record.vault, folder=record.folder)
+
+
+def engine_options(profile: Profile, *words: str) -> argparse.Namespace:
+    """Parse an engine's command for a profile. The owner's words have to come after `--`."""
+    return SYNC.parse([*chat_selection(profile).arguments(), *words])
+
+
+def run_engine(profile: Profile, *words: str) -> Report:
+    options = engine_options(profile, *words)
+    report: Report = options.run(options)
+    return report
+
+
 class Row(NamedTuple):
     """An entry that the owner may mean."""
 
@@ -3746,16 +3774,11 @@ class ChatCommand(ABC):
     def __init__(self, line: ChatLine, place: Place, reply: Reply) -> None:
         self.line, self.place, self.profile, self.reply = line, place, place.profile, reply
         self.start, self.say = reply.start, reply.say
+        self.run = partial(run_engine, self.profile)
 
     @abstractmethod
     def answer(self, text: str) -> None:
         """Carry the command out, and fill in the reply."""
-
-    def run(self, *words: str) -> Report:
-        """Run a command of the engine. The owner's words have to come after `--`."""
-        options = SYNC.parse([*chat_selection(self.profile).arguments(), *words])
-        report: Report = options.run(options)
-        return report
 
     def each_store(
         self, work: Callable[[Store], Result], only: Store | None = None
@@ -3936,9 +3959,7 @@ class ChatLog(ChatCommand):
 
     def record_block(self, record: UndoRecord) -> str:
         changes = [(made.store, change) for made in record.stores for change in made.changes]
-        lines = [self.reply.summary(*each) for each in changes[:3]]
-        if len(changes) > 3:
-            lines.append(f"And {len(changes) - 3:,} more, not shown.")
+        lines = first_three(changes, lambda each: self.reply.summary(*each))
         return self.heading(record.id, record.seconds, record.source) + "\n".join(lines)
 
     def events(self, stores: Sequence[Store]) -> Iterator[Event]:
@@ -4137,6 +4158,8 @@ class ChatSync(ChatCommand):
 
 
 class ChatImport(ChatCommand):
+    OVERRULED = HoldKind.MASS_REMOVAL, HoldKind.COLLISION  # The owner's yes counts as --force.
+
     def answer(self, text: str) -> None:
         stores = [store.name for store in filter(None, [self.store_named(text, STORES)])]
         report, overruled = self.preview(stores)
@@ -4162,11 +4185,8 @@ class ChatImport(ChatCommand):
 
     def preview(self, stores: Sequence[str]) -> tuple[Report, list[Notice]]:
         """Return what an import would do, and the holds that it would overrule with --force."""
-        report, forced = (
-            self.run("import", "--dry-run", *stores),
-            (HoldKind.MASS_REMOVAL, HoldKind.COLLISION),
-        )
-        if overruled := [notice for notice in report.holds if notice.hold in forced]:
+        report = self.run("import", "--dry-run", *stores)
+        if overruled := [notice for notice in report.holds if notice.hold in self.OVERRULED]:
             report = self.run("import", "--dry-run", "--force", *stores)
         return report, overruled
 
@@ -4196,9 +4216,7 @@ class ChatImport(ChatCommand):
                 again = f"To see it again, send {self.start} import"
                 raise Declined(f"What waits has changed since, so nothing was imported. {again}")
 
-        options = SYNC.parse(
-            ["import", *proposal.stores, *chat_selection(self.profile).arguments()]
-        )
+        options = engine_options(self.profile, "import", *proposal.stores)
         options.force = proposal.is_forced
         if not (report := import_command(options, require_unchanged)).errors:
             Proposals(self.profile).path(code).unlink(missing_ok=True)
@@ -4313,14 +4331,6 @@ def others_seen_from(profile: Profile) -> list[Profile]:
     return profile.all_profiles()[1:] if profile.is_default else []
 
 
-def chat_selection(profile: Profile) -> Selection:
-    """Return the place that /mem works on for a profile, or raise if `init` has given it none."""
-    if not (record := profile.chat_record()):
-        remedy = f"That takes init --chat, {IN_A_TERMINAL}."
-        raise Declined(f"/mem is not set up for the profile {profile.name}. {remedy}")
-    return Selection(str(profile.root), profile.name, vault=record.vault, folder=record.folder)
-
-
 class ChatLine:
     """One line that the owner has sent in a profile's chat, or typed after `hermes mem`."""
 
@@ -4337,7 +4347,7 @@ class ChatLine:
 
     def begin_reply(self, profile: Profile) -> tuple[Place, Reply]:
         place = chat_selection(profile).one_place()
-        return place, Reply(place, profile.chat_command(self.chat).replace("/mem", self.mem, 1))
+        return place, Reply(place, profile.chat_prefix(self.chat).replace("/mem", self.mem, 1))
 
     def chosen_profile(self) -> Profile:
         """Return the profile that is meant. Profiles may belong to different people."""
@@ -4425,9 +4435,9 @@ def sync_before_write(profile: Profile, request: Mapping[str, Any]) -> None:
     removal it stays there for the next sync, or that would not see a mass removal as a whole.
     """
     [store] = (store for store in MEMORIES if store.name == request["store"])
-    selection, data = chat_selection(profile), text_as_bytes(request["file"])
+    data = text_as_bytes(request["file"])
     with profile.run_lock():
-        place = selection.one_place()
+        place = chat_selection(profile).one_place()
         try:
             version = AgentsVersion(place, store, data, request["read_at"])
             kept, may_sync = version.to_keep(), not version.follows_a_removal()
@@ -4436,8 +4446,7 @@ def sync_before_write(profile: Profile, request: Mapping[str, Any]) -> None:
         if kept:
             Backlog(place).add(store, kept)
     if kept and may_sync:
-        options = SYNC.parse(["sync", "--defer-alerts", *selection.arguments()])
-        options.run(options)
+        run_engine(profile, "sync", "--defer-alerts")
 
 
 def chat_command(options: argparse.Namespace) -> Report:

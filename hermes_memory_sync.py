@@ -3253,12 +3253,19 @@ def gauge(percent: float, width: int = 20) -> str:
     return "█" * filled + "░" * (width - filled)
 
 
+def next_step(chat: str, profile: str, command: str, program: str = SYNC_PROGRAM) -> str:
+    """Return the words that tell a reader to send a command or, with no `chat` prefix, run it."""
+    if chat:
+        return f"send `{chat}`" if command == "status" else f"send `{chat} {command}`"
+    return f"run `{program} {command}" + (f" --profile {profile}`" if profile else "`")
+
+
 class Overview(NamedTuple):
     """The facts behind overview.md."""
 
     profile: str
     machine: str  # "" unless there are others.
-    step: Callable[..., str]  # Words a command for this profile.
+    step: Callable[..., str]  # `next_step`, for this profile.
     stores: Mapping[Store, Comparison]
     switched_off: Sequence[Store]
     staged: Sequence[StagedWrite]
@@ -4402,9 +4409,11 @@ class Profile:
         record = self.chat_file().get(ChatRecord)
         return record if record.profile == self.name else None
 
-    def chat_command(self, chat: Profile) -> str:
+    def chat_prefix(self, chat: Profile) -> str:
         """Return how a line about this profile starts in some profile's chat, or "" if none may."""
-        return "/mem" if chat.name == self.name else f"/mem in {self.name}" * chat.is_default
+        if chat.name == self.name:
+            return "/mem"
+        return f"/mem in {self.name}" if chat.is_default else ""
 
     def folder_in(self, top: Path) -> Path:
         return top if self.is_default else top / "profiles" / self.name
@@ -4510,13 +4519,13 @@ class ProfileConfig:
     def needs_approval(self) -> bool:
         return self.flag("write_approval", False)
 
-    def lists_plugin(self, key: str) -> bool:
-        """Tell whether `plugins.enabled`, or `plugins.disabled`, has our plugin."""
+    def lists_with_plugin(self) -> set[str]:
+        """Return which of `plugins.enabled` and `plugins.disabled` have our plugin now."""
         plugins = ConfigFile(self.home / "config.yaml").top.get("plugins", Yaml()).mapping()
-        return PLUGIN in plugins.get(key, Yaml()).texts()
+        return {key for key in plugins if PLUGIN in plugins[key].texts()} & {"enabled", "disabled"}
 
     def loads_plugin(self) -> bool:
-        return self.lists_plugin("enabled") and not self.lists_plugin("disabled")
+        return self.lists_with_plugin() == {"enabled"}
 
     def enabled(self, store: Store) -> bool:
         return not store.switch_key or self.flag(store.switch_key, True)
@@ -5849,21 +5858,14 @@ class Place:
         return {name: value for name, value in self.options.items() if value != usual.get(name)}
 
     @cached_property
-    def chat_command(self) -> str:
+    def chat_prefix(self) -> str:
         """Return how a line starts in the chat that gets our alerts, or "" without the plugin."""
         record = self.profile.chat_record()
         if record and Path(record.vault, record.folder) == self.tool_dir:
             chat = Profile(self.profile.root, record.job)
             with suppress(SyncError, OSError):
-                return self.profile.chat_command(chat) if chat.config.loads_plugin() else ""
+                return self.profile.chat_prefix(chat) if chat.config.loads_plugin() else ""
         return ""
-
-    def next_step(self, command: str, program: str = SYNC_PROGRAM) -> str:
-        """Return the words that tell a page's reader to send a command in a chat, or to run it."""
-        if chat := self.chat_command:
-            return f"send `{chat}`" if command == "status" else f"send `{chat} {command}`"
-        named = self.profile.name_in_commands
-        return f"run `{program} {command}" + (f" --profile {named}`" if named else "`")
 
     def on(self, machine: str, is_first: bool = False) -> Place:
         return Place(self.profile, self.vault_dir, self.tool_dir, self.options, machine, is_first)
@@ -6905,9 +6907,10 @@ class Alerts:
     @staticmethod
     def is_fullness_due(notices: Mapping[Place, list[Notice]]) -> bool:
         """Tell whether to name all full stores: monthly, or after 14 days for a new threshold."""
-        said = {place: Alerts(place).said for place in notices}
+        full = [(p, n.key) for p in notices for n in notices[p] if n.kind is Kind.FULL]
+        said = {place: Alerts(place).said for place in notices} if full else {}
         times = [each[key] for each in said.values() for key in each if key.startswith(FULL)]
-        is_news = any(n.percent and n.key not in said[p] for p in said for n in notices[p])
+        is_news = any(key not in said[place] for place, key in full)
         return all(abs(time.time() - when) >= (14 if is_news else 30) * DAY for when in times)
 
     def is_due(self, notice: Notice) -> bool:
@@ -7119,7 +7122,8 @@ class ArchiveFile(NamedTuple):
     def index_page(place: Place) -> str:
         """Return the text of archive-index.md."""
         found = ArchiveFile.all_in(place, MEMORIES, damage := Report())
-        promote = place.next_step("promote STORE ID", ARCHIVE_PROGRAM)
+        named = place.profile.name_in_commands
+        promote = next_step(place.chat_prefix, named, "promote STORE ID", ARCHIVE_PROGRAM)
         sections = [
             "# Archive",
             f"{count(len(found), 'entry')} outside the agent's memory. To bring one in, "
@@ -7570,7 +7574,7 @@ class PageWriter:
         return Overview(
             profile=profile.name,
             machine=place.machine if machines else "",
-            step=place.next_step,
+            step=partial(next_step, place.chat_prefix, profile.name_in_commands),
             stores=stores,
             switched_off=[store for store in STORES if not profile.config.enabled(store)],
             staged=profile.staged,
@@ -7599,7 +7603,7 @@ class PageWriter:
     def update_archive_index(self) -> None:
         """Bring the archive's index up to date, if it or a file of the archive has changed."""
         place, record, masks = self.place, self.records.pages(), self.place.profile.masks
-        names, chat = list_folder(place.archive_dir), place.chat_command
+        names, chat = list_folder(place.archive_dir), place.chat_prefix
         files = stat_signature(f"{place.archive_dir}/{name}" for name in names)
 
         def signature() -> str:
@@ -9337,7 +9341,7 @@ class Sync:
             alerts.save()
         if options.defer_alerts or not due:
             return []
-        word = partial(for_chat, start=place.chat_command)  # One that was left is all `problem`.
+        word = partial(for_chat, start=place.chat_prefix)  # One that was left is all `problem`.
         return [each._replace(problem=word(each.problem), remedy=word(each.remedy)) for each in due]
 
 
@@ -10389,7 +10393,10 @@ class InstalledFiles(Installed):
             remedy = f"Put {script.name} beside the engine, then run init again."
             raise SyncError(script, f"is missing, and {self.title} needs it", remedy)
         for path, data in zip(found, self.render() if is_wanted else repeat(b"")):
-            write_file(path, data, 0o600) if data else path.unlink(missing_ok=True)
+            if is_wanted:
+                write_file(path, data, 0o600)
+            else:
+                path.unlink(missing_ok=True)
         folder = min(found).parent
         if is_wanted or any(found.values()):
             report.info(f"{'Installed' if is_wanted else 'Removed'} {self.title}: {folder}")
@@ -10445,18 +10452,17 @@ class ChatPlugin(InstalledFiles):
 
     def set_up(self, options: argparse.Namespace, report: Report) -> None:
         config, is_wanted = self.profile.config, options.chat is not False
-        before = self.found(), config.loads_plugin()
+        files, lists = self.found(), config.lists_with_plugin()
         self.put_files(is_wanted, report)
         self.record_place(options.chat)
-        is_left_off = options.chat is None and config.lists_plugin("disabled")
-        for key, is_listed in (("enabled", is_wanted), ("disabled", False)):
-            if config.lists_plugin(key) != is_listed and not is_left_off:
-                add = [f"- {PLUGIN}"] if is_listed else []
-                self.edit_config(["plugins", key], add, drop=lambda item: item.text() == PLUGIN)
-        if (self.found(), config.loads_plugin()) != before:
-            report.info(
-                "Restart the gateway" + (", then send /mem in a chat." if is_wanted else ".")
-            )
+        wanted = {"enabled"} if is_wanted else set()
+        if options.chat is None and "disabled" in lists:  # The owner has told Hermes so.
+            wanted = lists
+        for key in sorted(lists ^ wanted, reverse=True):
+            add = [f"- {PLUGIN}"] if key in wanted else []
+            self.edit_config(["plugins", key], add, drop=lambda item: item.text() == PLUGIN)
+        if self.found() != files or config.loads_plugin() != (lists == {"enabled"}):
+            report.info(f"Restart the gateway{', then send /mem in a chat' if is_wanted else ''}.")
 
     def record_place(self, choice: bool | None) -> None:
         """Record where /mem works. Without --chat, it stays with another vault that it has."""

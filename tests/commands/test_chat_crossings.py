@@ -9,7 +9,7 @@ from support import credentials
 from support.chats import chatting, replace
 from support.machines import memories, settle
 from support.phone import follow, next_line, request, send
-from support.programs import needs, shell
+from support.programs import needs
 from support.tidy import archive, reword
 from support.world import FOUR
 
@@ -153,9 +153,7 @@ def test_changes_from_the_chat_reach_other_machines_and_theirs_can_be_confirmed(
 
 @needs("git-crypt")
 def test_it_works_under_git_crypt(world):
-    world.git("init")
-    shell("git-crypt", "init", cwd=world.vault)
-    (world.vault / ".gitattributes").write_text("_hermes/** filter=git-crypt diff=git-crypt\n")
+    world.encrypt()
     world.learn(*FOUR)
     world.run("init", "--no-cron", "--chat", "--whole-vault")
     send(world, "archive coffee", code=0)

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from support.programs import git, needs, shell
+from support.programs import git, needs
 from support.server import serving
 from support.tidy import reword, tidy, to_skill
 from support.world import FOUR, snapshot
@@ -11,9 +11,7 @@ from support.world import FOUR, snapshot
 
 @pytest.fixture
 def encrypted(world):
-    world.git("init")
-    shell("git-crypt", "init", cwd=world.vault)
-    (world.vault / ".gitattributes").write_text("_hermes/** filter=git-crypt diff=git-crypt\n")
+    world.encrypt()
     world.learn(*FOUR)
     world.run("sync", "--whole-vault")
     return world

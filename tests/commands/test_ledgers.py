@@ -146,9 +146,7 @@ def test_a_credential_typed_into_a_ledger_is_not_pushed(pair):
 @needs("git-crypt")
 @pytest.mark.parametrize("files", ["_hermes/**", "_hermes/*.md", "_hermes/**/[UMo]*.md"])
 def test_under_a_filter_a_ledger_is_encrypted_or_not_written(world, files):
-    world.git("init")
-    shell("git-crypt", "init", cwd=world.vault)
-    (world.vault / ".gitattributes").write_text(f"{files} filter=git-crypt\n")
+    world.encrypt(f"{files} filter=git-crypt\n")
     server, laptop, _ = machines(world)
     server.learn(CAT)
     for machine in (server, laptop):

@@ -4,7 +4,7 @@ import re
 
 import pytest
 from support.machines import memories, settle
-from support.programs import needs, shell
+from support.programs import needs
 from support.world import FOUR, snapshot
 
 import hermes_memory_sync as engine
@@ -240,9 +240,7 @@ def test_a_backlog_reaches_git_before_the_undo(synced):
 
 @needs("git-crypt")
 def test_it_reads_an_encrypted_history(world):
-    world.git("init")
-    shell("git-crypt", "init", cwd=world.vault)
-    (world.vault / ".gitattributes").write_text("_hermes/** filter=git-crypt\n")
+    world.encrypt("_hermes/** filter=git-crypt\n")
     world.learn(*FOUR)
     world.archive("archive", "USER", "chess")
     world.archive("promote", "USER", "chess")

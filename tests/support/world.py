@@ -225,6 +225,12 @@ class World:
     def git(self, *arguments, **options):
         return git(self.vault, *arguments, **options)
 
+    def encrypt(self, attributes="_hermes/** filter=git-crypt diff=git-crypt\n"):
+        """Make the vault a repository with git-crypt."""
+        self.git("init")
+        shell("git-crypt", "init", cwd=self.vault)
+        (self.vault / ".gitattributes").write_text(attributes)
+
     def add_remote(self):
         git(self.root, "init", "--bare", "remote.git")
         self.git("remote", "add", "origin", self.root / "remote.git")
