@@ -21,6 +21,11 @@ Each section uses only those above it. The first four touch no file.
     rescue
     tidy's check          What the model is shown, and which changes of its answer can be used
     tidy                  The proposal, and applying it
+    Traces                How a forgotten text is recognised in a file, and taken out of it
+    What to forget        Every entry and file that a profile has had, on any machine
+    Forgetting            Taking a text out of everything but git
+    Rewriting history     Taking it out of git and the remote
+    What remains          The search for it afterwards
     forget
     Replies               How a chat is told things: masked, short, and with nothing that it obeys
     The chat's commands   One class for each `/mem` command, and the `ChatLine` that chooses it
@@ -55,6 +60,7 @@ from urllib.parse import quote, urlsplit
 
 from hermes_memory_sync import (
     CHAT_STEPS,
+    ENCRYPTED,
     FILLING,
     LEDGER,
     MALFORMED,
@@ -70,14 +76,17 @@ from hermes_memory_sync import (
     Comparison,
     Dotenv,
     Event,
+    GitWriteGuard,
     HoldKind,
     InstalledSkills,
     Job,
     Kind,
+    Ledger,
     Masks,
     Note,
     Notice,
     Option,
+    PageStamp,
     Patch,
     Place,
     Profile,
@@ -95,6 +104,7 @@ from hermes_memory_sync import (
     bytes_as_text,
     changing,
     command_line,
+    commit_files,
     count,
     decode,
     decode_leniently,
@@ -107,11 +117,15 @@ from hermes_memory_sync import (
     has_excerpts,
     how_to_select,
     import_command,
+    is_word,
     last_undo_records,
     lost_entries,
+    masks_by_folder,
     matching,
+    open_vault,
     options_as,
     print_safely,
+    pull_for,
     read_file,
     read_json,
     read_memory_call,
@@ -1644,7 +1658,7 @@ class Suggestion:
         self.choices = self.choose([e for e in free if e not in spared and not is_personal(e)])
 
     def compare_entries(self, free: Collection[str]) -> None:
-        staying = set(self.comparison.merged)
+        staying, masks = set(self.comparison.merged), self.place.profile.masks
         for longer, entry in related(self.comparison.hermes):
             if longer in self.evidence or entry in self.evidence or longer not in staying:
                 continue
@@ -1652,7 +1666,7 @@ class Suggestion:
                 self.contradictions.append((longer, entry))
             elif entry in free and wording(longer).contains(wording(entry)):
                 self.containers[entry] = longer
-                self.evidence[entry] = f"near duplicate of {entry_id(longer)}"
+                self.evidence[entry] = f"near duplicate of {entry_id(masks.mask(longer))}"
 
     def size_without(self, *entries: str) -> int:
         return self.store.size(set(self.comparison.hermes).difference(entries))
@@ -1881,7 +1895,8 @@ class Database:
             WHERE id < ? AND session_id = ? AND role = 'user' ORDER BY id DESC LIMIT 1
         """
         [said] = self.execute(query, [call.row, call.session]).fetchone() or [""]
-        title, said = (masked_excerpt(message_text(text), masks) for text in (title, said))
+        texts = message_text(title), owners_part(message_text(said))
+        title, said = (masked_excerpt(text, masks) for text in texts)
         return Conversation(title, platform, timestamp(call.seconds), said)
 
 
@@ -1895,6 +1910,12 @@ def message_text(content: object) -> str:
     return text
 
 
+def owners_part(message: str) -> str:
+    """Return a message without other people's words, which Hermes puts before it in a group."""
+    new = message.rpartition("\n\n[New message]\n")[2]
+    return re.sub(r'(?s)\A\[Replying to[ a-z]*: ".*"\]\n\n', "", new)
+
+
 def masks_always_on(profile: Profile) -> Masks:
     """Return a profile's masks, which are on even if its vault keeps credentials."""
     return profile.masks._replace(is_on=True)
@@ -1903,7 +1924,7 @@ def masks_always_on(profile: Profile) -> Masks:
 def with_saved_marks(profile: Profile, read: Callable[[], Result]) -> Result:
     """Return what `read` gives. If it finds new credentials, their marks are recorded."""
     result = read()
-    if profile.masks.values != profile.saved_masks:
+    if profile.unsaved_masks():
         with profile.run_lock():
             profile.reload_masks()
             result = read()
@@ -2642,7 +2663,7 @@ class Check:
 
     def require_known(self, text: str, entries: Iterable[str]) -> None:
         """Raise if a text would show a credential, or has a literal that its entries lack."""
-        if not self.masks.is_masked(text):
+        if self.masks.remask(text) != text:
             raise Refusal("it would show a credential")
         if new := literals_of(text).lacking_in(literals_of("\n".join(entries))):
             raise Refusal(f"it has {quote_first_few(new)}, which its entries lack")
@@ -3088,47 +3109,271 @@ def tidy_command(options: argparse.Namespace) -> Report:
 
 
 # ==================================================================================================
-# forget
+# Traces
 # ==================================================================================================
 
-ALWAYS_REMAINS = (
-    "Hermes's sessions and logs still have the conversation: see hermes sessions --help. "
-    "forget does not reach your other notes, clones, sync services, system backups "
-    "or a --pipe target."
-)
+FORGOTTEN = "⟦forgotten⟧"  # Stands where words were taken out of a text that stays.
+WORD = rf"[{UNSPACED}]|[^\W_{UNSPACED}]+|[\U0001f300-\U0001faff]"
+WORD_EDGE = rf"(?:(?<![^\W{UNSPACED}])|(?![^\W{UNSPACED}]))"  # Not between two letters of a word.
+# The lines that every file of ours has, whatever it is about.
+OUR_MARKUP = r"""(?m:^(?:source:[ ]hermes-agent | type:[ ][\w-]+ | store:[ ][A-Z]+ | entries:[ ]\d+
+    | (?:last_synced|archived):[ ][\dT:+-]+ | \#\#[ ]Entry(?:[ ]\d+)? )(?!\w))"""
 
 
-def committed_files(place: Place, folder: Path) -> Iterator[tuple[Path, str, bytes]]:
-    """Yield each version of this place's files in a folder, on any branch, with its blob's id."""
-    if not (repo := place.vault.find_repo()):
-        return
-    versions = (v for v in repo.history.versions([folder], "--all", "-m") if v.new)
-    files = dict.fromkeys((v.path, v.new) for v in versions if place.owns(repo.top / v.path))
-    repo.require_filters({repo.top / name for name, _ in files})
+def as_words(text: str) -> str:
+    """Return a text's words in a form in which one text is part of another if its words are."""
+    return f" {'  '.join(re.findall(WORD, fold(text)))} "
+
+
+def any_spelling(text: str) -> str:
+    """Return a pattern for a text's words, in any letter case and with any signs between them."""
+    words = r"[\W_]{0,12}?".join(map(re.escape, re.findall(WORD, text) or [text]))
+    return rf"{WORD_EDGE}(?i:{re.escape(text)}|{words}){WORD_EDGE}"
+
+
+def readable(path: Path, data: bytes) -> str:
+    """Return what a file says, without the escapes of JSON or of our pages."""
+    text = re.sub(f"(?x){OUR_MARKUP}", "|", unescaped(path, data))
+    with suppress(*MALFORMED):
+        if ".json" in path.name:
+            return re.sub(r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"', lambda s: json.loads(s[0]), text)
+    return text
+
+
+class Traces:
+    """Recognises some texts in a file, however a note, a page or a formatter has spelled them."""
+
+    WIDTHS = (50, 97)  # As much of a text as any page shows, and as a whole `excerpt` does.
+
+    def __init__(
+        self, texts: Collection[str], words: Collection[str], others: Iterable[str], masks: Masks
+    ) -> None:
+        """Prepare a search. `words` count anywhere, and `texts` only outside the `others`."""
+        longest_first = sorted(words, key=len, reverse=True)
+        spellings = (re.escape(w) if masks.find(w) else any_spelling(w) for w in longest_first)
+        self.words, self.pattern = words, "|".join(spellings) or "(?!)"
+        self.texts = {form for text in texts for form in (text, masks.mask(text))}
+        self.whole = set(map(as_words, self.texts)) - {"  "}
+        shown = [form for text in texts for form in (text, masks.redact(text))]
+        self.starts = {self.start(form, width) for form in shown for width in self.WIDTHS} - {"  "}
+        # An entry that stays may contain one that goes, or start like it.
+        forms = (f for o in others for f in (o, masks.mask(o), excerpt(masks.redact(o))))
+        staying = {form: each for form in forms if (each := as_words(form)) not in self.whole}
+        self.staying_with = {
+            sought: {form: each for form, each in staying.items() if sought in each}
+            for sought in self.whole | self.starts
+        }
+
+    @staticmethod
+    def start(text: str, width: int) -> str:
+        """Return as much of a text as an excerpt shows. That may end within a word."""
+        line = " ".join(text.split())
+        return as_words(line) if len(line) <= width else as_words(line[:width]).rstrip()
+
+    def are_in(self, text: str, is_excerpt: bool = False) -> bool:
+        folded, sought = fold(text), self.starts if is_excerpt else self.whole
+        likely = [each for each in sought if all(word in folded for word in each.split())]
+        words = as_words(folded) if likely else ""
+        is_found = any(each in self.without_staying(words, each) for each in likely)
+        return is_found or bool(self.words and re.search(self.pattern, text))
+
+    def are_in_file(self, path: Path, data: bytes) -> bool:
+        if (
+            b"\0" in data[:8000] and path.suffix != ".md" and len(data) > 2**20
+        ):  # Large, and binary.
+            return any(text_as_bytes(text) in data for text in (*self.texts, *self.words))
+        return self.are_in(readable(path, data), has_excerpts(path))
+
+    def without_staying(self, words: str, sought: str) -> str:
+        """Return the words less the entries that stay, where those contain what is sought."""
+        for other in sorted(self.staying_with[sought].values(), key=len, reverse=True):
+            words = words.replace(other, " | ")
+        return words
+
+
+class Eraser:
+    """Takes some entries and some words out of a text, or out of any version of a file of ours."""
+
+    def __init__(self, place: Place, entries: Mapping[Store, Collection[str]], traces: Traces):
+        self.place, self.entries, self.traces = place, entries, traces
+
+    def reword(self, store: Store, entry: str) -> str:
+        """Return what becomes of an entry, which is "" for one that goes."""
+        is_gone = entry in self.entries.get(store, ())
+        return "" if is_gone else re.sub(self.traces.pattern, FORGOTTEN, entry)
+
+    def forms(self, stores: Iterable[Store]) -> list[str]:
+        """Return the entries that go from these stores, with their credentials and with marks."""
+        entries = [entry for store in stores for entry in self.entries.get(store, ())]
+        forms = {*entries, *map(self.place.profile.masks.mask, entries)}
+        return sorted(forms, key=len, reverse=True)
+
+    def cleaned(self, path: Path, data: bytes, keep_entries: bool = False) -> bytes | None:
+        """Return a file without the traces, or None if nothing is left of it.
+
+        With `keep_entries`, a note's entries are left for a sync to take out.
+        """
+        if not self.traces.are_in_file(path, data):
+            return data
+        if path.name == LEDGER:
+            return self.cleaned_ledger(path, data)
+        is_markdown = ".md" in path.name
+        text = old = decode_leniently(data) if is_markdown else bytes_as_text(data)
+        if has_excerpts(path) and "skills" not in path.name:
+            lines = text.split("\n")
+            text = "\n".join(x for x in lines if not self.traces.are_in_file(path, x.encode()))
+        else:
+            named = [store for store in STORES if re.search(rf"\b{store}\b", path.name)]
+            text = self.cleaned_text(text, self.forms(named or STORES), keep_entries)
+        if text == old:
+            return data
+        if path.parent.name == "archive" and not re.search(r"(?m)^## Entry.*\n+\S", text):
+            return None
+        return PageStamp.renewed(data, text) if has_excerpts(path) else text_as_bytes(text)
+
+    def cleaned_text(self, text: str, forms: Sequence[str], keep_entries: bool) -> str:
+        """Take out each entry with its heading, or else as a line, or else word by word."""
+        staying = {form for each in self.traces.staying_with.values() for form in each}
+        kept = [f for f in (*staying, *(forms if keep_entries else ())) if f in text]
+        kept = [form for form in kept if not any(form in e for e in forms) or form in forms]
+        ways = {}
+        for form in [] if keep_entries else map(re.escape, forms):
+            entry = rf"^#+ Entry.*\n(?:`+verbatim\n)?{form}(?:\n`+)?(?:\n\n---\n\n|\n*\Z)"
+            ways |= {entry: "", rf"^{form}(?=[ \t]*(?:$|\^|%%))": ""}
+        ways |= dict.fromkeys(map(any_spelling, forms), FORGOTTEN)
+        whole_lines = [rf"^{re.escape(form)}" for form in sorted(kept, key=len, reverse=True)]
+        for pattern, replacement in ways.items():
+            text = self.replace(pattern, replacement, text, whole_lines)
+        return self.replace(self.traces.pattern, FORGOTTEN, text, [f"(?x:{OUR_MARKUP})"])
+
+    @staticmethod
+    def replace(pattern: str, replacement: str, text: str, but: Sequence[str]) -> str:
+        """Replace a pattern, except within the matches of some others."""
+        either = f"(?m)(?P<kept>{'|'.join(but) or '(?!)'})|{pattern}"
+        return re.sub(either, lambda found: found["kept"] or replacement, text)
+
+    def cleaned_ledger(self, path: Path, data: bytes) -> bytes | None:
+        try:
+            ledger = Ledger.parse(data, path)
+        except SyncError:
+            return None
+        stores = dict(ledger.stores)
+        for store in (store for store in MEMORIES if store.name in stores):
+            held = stores[store.name].entries
+            kept = {entry: held[entry] for entry in held if self.reword(store, entry) == entry}
+            stores[store.name] = stores[store.name]._replace(entries=kept)
+        if stores == ledger.stores:
+            return data
+        return PageStamp.read(data).render(LEDGER, ledger._replace(stores=stores).body())
+
+
+# ==================================================================================================
+# What to forget
+# ==================================================================================================
+
+LAYOUT = r"(?s)(?:machines/(?P<machine>[^/]+)/)?(?:profiles/(?P<profile>[^/]+)/)?(?P<name>.*)"
+NOTE_OR_PAGE = "(?:USER|MEMORY|SOUL|overview|shared|skills-index|archive-index)"
+
+
+class OurFile(NamedTuple):
+    """A file in our folder of a vault, by whose it is."""
+
+    path: Path
+    machine: str  # "" for the first.
+    profile: str
+    name: str  # From the profile's folder.
+
+    @staticmethod
+    def at(place: Place, path: Path) -> OurFile | None:
+        """Return a file that we have written, or a conflict copy of one. None for any other."""
+        inside = path.relative_to(place.tool_dir) if place.tool_dir in path.parents else Path()
+        found = re.fullmatch(LAYOUT, inside.as_posix())
+        if not found or not re.match(rf"(?:archive|skills)/|{NOTE_OR_PAGE}\W", found["name"]):
+            return None
+        return OurFile(path, found["machine"] or "", found["profile"] or "default", found["name"])
+
+    @property
+    def is_conflict_copy(self) -> bool:
+        return "/" not in self.name and not re.fullmatch(rf"{NOTE_OR_PAGE}\.md", self.name)
+
+
+class Version(NamedTuple):
+    """One version of a file of ours, as it reads once it is decrypted."""
+
+    file: OurFile
+    blob: str  # "" for what is on the disk.
+    data: bytes
+
+    def entries(self, place: Place, store: Store) -> list[str]:
+        """Return the entries of a store that this has, as a note or as a file of the archive."""
+        if self.file.name == f"{store}.md":
+            return place.stores.old_entries(store, self.data) or []
+        archived = self.archived(place)
+        return archived.note.entries if archived and archived.store is store else []
+
+    def archived(self, place: Place) -> ArchiveFile | None:
+        with suppress(SyncError):
+            if self.file.name.startswith("archive/"):
+                return ArchiveFile.parse(place, self.file.path, self.data)
+        return None
+
+
+def files_below(folder: Path) -> list[Path]:
+    """Return every file in a folder, at any depth, less any repository's own."""
+    found = []
+    for top, folders, names in os.walk(folder):
+        folders[:] = (name for name in folders if name != ".git")
+        found += (Path(top, name) for name in names)
+    return sorted(filter(Path.is_file, found))
+
+
+def present_versions(place: Place) -> list[Version]:
+    """Return the files that a profile has on the disk, in the folder of any machine."""
+    files = filter(None, (OurFile.at(place, path) for path in files_below(place.tool_dir)))
+    own = (f for f in files if f.profile == place.profile.name and not f.path.is_symlink())
+    return [Version(file, "", file.path.read_bytes()) for file in own]
+
+
+def committed_versions(place: Place, repo: Repo | None, *commits: str) -> list[Version]:
+    """Return each version that some commits have of a profile's files, on any machine."""
+    if not repo:
+        return []
+    files = {}
+    for change in repo.history.versions([place.tool_dir], "-m", *commits):
+        file = OurFile.at(place, repo.top / change.path)
+        if change.new and file and file.profile == place.profile.name:
+            files[change.path, change.new] = file
+    repo.require_filters({file.path for file in files.values()})
     repo.history.load(blob for _, blob in files)
-    for name, blob in files:
-        yield repo.top / name, blob, repo.history.text(name, blob)
+    return [Version(file, key[1], repo.history.text(*key)) for key, file in files.items()]
 
 
 class AllCopies(EntryHistory):
-    """Every entry of which we have a copy, even if that is only a backup or an old archive file."""
+    """Every entry of which we have a copy, if only in a backup or in another machine's folder."""
 
-    def __init__(self, place: Place, store: Store) -> None:
+    def __init__(self, place: Place, store: Store, versions: Sequence[Version]) -> None:
         super().__init__(place, store)
         # What replaced an entry in quite other words may be another fact.
         self.steps = [step for step in self.steps if not lost_entries([step.change])]
         self.waiting = [change for change in self.waiting if not lost_entries([change])]
-        self.ever_archived = list(self.archive)
-        for path, _, data in committed_files(place, place.archive_dir):
-            with suppress(SyncError):
-                self.ever_archived.append(ArchiveFile.parse(place, path, data))
-        self.ever_archived = [each for each in self.ever_archived if each.store is store]
+        archived = filter(None, (version.archived(place) for version in versions))
+        self.ever_archived = [
+            a for a in archived if a.store is store and a.path.parent == place.archive_dir
+        ]
         texts = [archived.text for archived in self.ever_archived]
         for path in place.profile.backups(store):
             texts += store.parse_leniently(read_file(path))
-        facts = rescue_file(place.profile).get(RescueRecord).heard_facts()
+        rescue = Rescue(place)
+        facts = [*rescue.record.heard_facts(), *rescue.new_facts()]
         texts += [fact.text for fact in facts if fact.store == store.name]
         self.states = dict.fromkeys(texts, "gone") | self.states
+        self.in_use = {*self.present}  # Here or on another machine, the archives included.
+        self.strays: list[str] = []  # Those that this home's own history does not explain.
+        for version in versions:
+            entries = version.entries(place, store)
+            self.in_use.update(() if version.blob else entries)
+            self.strays += (entry for entry in entries if entry not in self.states)
+            self.states = dict.fromkeys(entries, f"in {version.file.name}") | self.states
 
     def last_wording(self, entry: str) -> str:
         """Return an entry's last wording, counting edits in the note and in the archive."""
@@ -3142,139 +3387,264 @@ class AllCopies(EntryHistory):
     def ids(self, text: str) -> set[str]:
         return ids_of(text, self.place.profile.masks)
 
+    @cached_property
+    def forgotten(self) -> list[str]:
+        """Return the entries that an earlier `forget` has taken, and that have not come back."""
+        keys, mask = self.place.records.forgotten().keys(), self.place.profile.masks.mask
+        left = (text for text in self.states if text not in self.in_use)
+        return [text for text in left if keys & {digest(text), digest(mask(text))}]
+
     def matching(self, selector: str) -> list[str]:
         """Return the texts that an id or a piece selects, with credentials or with their marks."""
         by_id = [text for text in self.states if selector.lower() in self.ids(text)]
         return by_id or matching(list(self.states), self.place.profile.masks.reveal(selector))
 
+    def last_wordings(self, selected: Sequence[str]) -> list[str]:
+        """Return one text for each entry that is selected. A stray goes with one that is alike."""
+        last = unique(self.last_wording(text) for text in selected if text not in self.strays)
+        for stray in (text for text in selected if text in self.strays):
+            if all(lost_entries([Change((stray,), (entry,))]) for entry in last):
+                last.append(stray)
+        return last
+
     def wordings(self, last: str, selected: Collection[str]) -> list[str]:
         """Return all wordings of an entry. If it lives on in others, only the selected ones."""
         own = [text for text in self.states if self.last_wording(text) == last]
         if self.present.intersection(own) and self.present.isdisjoint(selected):
-            return [text for text in own if text in selected]
+            return list(selected)
         for old, new in (step.change for step in reversed(self.steps)):
             if len(old) == 1 and not set(new).isdisjoint(own):  # It may have been split off.
                 own += set(old).intersection(self.states) - self.present - set(own)
-        return own
+        merged_in = self.merged_in(set(selected))
+        return unique([*(text for text in own if text not in merged_in), *selected])
+
+    def merged_in(self, selected: set[str]) -> set[str]:
+        """Return the wordings of the other entries that a selected one was merged with."""
+        others = set[str]()
+        for old, _ in (step.change for step in self.steps if len(step.change.old) > 1):
+            lives = [{entry}.union(*(s.change.new for s in self.steps_to(entry))) for entry in old]
+            lives = [
+                life.difference(*(s.change.new for s in self.steps if s.change.old == old))
+                for life in lives
+            ]
+            if any(life & selected for life in lives):
+                others.update(*(life for life in lives if not life & selected))
+        return others
 
 
-def to_forget(everywhere: list[AllCopies], selector: str) -> dict[AllCopies, list[str]]:
-    """Return the texts that are meant, for each store that has any. They must be one entry's."""
-    selected = {copies: copies.matching(selector) for copies in everywhere}
-    last = {
-        copies: {copies.last_wording(text) for text in selected[copies]} for copies in everywhere
-    }
-    entries = sorted({entry for entries in last.values() for entry in entries})
-    if not entries:
-        remedy = "If you have just forgotten it, that is as it should be. If not, try fewer words."
-        raise SyncError(f'"{selector}"', NO_ENTRY, remedy)
-    if len(entries) != 1:
-        raise no_one_entry(selector, entries)
-    return {
-        copies: copies.wordings(entries[0], selected[copies])
-        for copies in everywhere
-        if last[copies]
-    }
+class Holdings:
+    """All that one profile has, in Hermes and in one vault, among which `forget` chooses."""
+
+    def __init__(self, place: Place, repo: Repo | None) -> None:
+        self.place, self.repo = place, repo
+        self.on_disk = present_versions(place)
+        self.committed = committed_versions(place, repo, "--all")
+        versions = [*self.on_disk, *self.committed]
+        self.stores = {store: AllCopies(place, store, versions) for store in MEMORIES}
+
+    def selected(self, stores: Iterable[Store], selector: str) -> dict[Store, list[str]]:
+        """Return the texts that are meant, for each store that has any. They must be one entry's."""
+        everywhere = [self.stores[store] for store in stores]
+        found = {copies: copies.matching(selector) for copies in everywhere}
+        left = {c: [text for text in found[c] if text not in c.forgotten] for c in everywhere}
+        found = left if any(left.values()) else found
+        last = {copies: copies.last_wordings(found[copies]) for copies in everywhere}
+        if len(entries := sorted(set(chain(*last.values())))) > 1 and any(left.values()):
+            raise no_one_entry(selector, entries)
+        return {
+            copies.store: unique(chain(*(copies.wordings(e, found[copies]) for e in last[copies])))
+            for copies in everywhere
+            if last[copies]
+        }
+
+    def taken_by_rewrite(self, dropped: str) -> tuple[dict[Store, list[str]], set[str]]:
+        """Return the entries and the words that an earlier rewrite took, and an old history has.
+
+        `dropped` is this clone's old history, if the remote's was rewritten.
+        """
+        place, repo = self.place, self.repo
+        entries = {store: list(copies.forgotten) for store, copies in self.stores.items()}
+        if not repo:
+            return entries, set()
+        if dropped:
+            upstream = repo.require_remote().upstream
+            old = committed_versions(place, repo, dropped, "--not", upstream)
+        else:
+            listed, upstream = repo.history.forgotten_blobs(), "HEAD"
+            old = [version for version in self.committed if version.blob in listed]
+        new = committed_versions(place, repo, upstream) if old else []
+        words = set(words_replaced(old, new))
+        for store in MEMORIES if dropped else ():
+            had, has = ({e for v in side for e in v.entries(place, store)} for side in (old, new))
+            entries[store] += sorted(e for e in had - has if not any(w in e for w in words))
+        return entries, words
 
 
-class Traces:
-    """Recognises some texts in a file, however a note, a page or a formatter has spelled them."""
+def words_replaced(old: Iterable[Version], new: Iterable[Version]) -> Iterator[str]:
+    """Yield the words that an old history has where a new one has `FORGOTTEN`."""
 
-    WIDTHS = (50, 97)  # As much of a text as any page shows, and as a whole `excerpt` does.
+    def lines(versions: Iterable[Version]) -> set[tuple[Path, str]]:
+        texts = ((v.file.path, decode_leniently(v.data)) for v in versions)
+        return {(p, line) for p, text in texts if not has_excerpts(p) for line in text.split("\n")}
 
-    def __init__(self, texts: Collection[str], others: Iterable[str], masks: Masks) -> None:
-        self.secrets = {value for text in texts for value in masks.values.values() if value in text}
-        self.values = {value for value in self.secrets if not value.isalpha()}  # Those to look for.
-        self.whole = {self.words(form) for text in texts for form in (text, masks.mask(text))}
-        shown = [form for text in texts for form in (text, masks.redact(text))]
-        self.starts = {self.start(form, width) for form in shown for width in self.WIDTHS}
-        # An entry that stays may contain one that goes, or start like it.
-        forms = (f for o in others for f in (o, masks.mask(o), excerpt(masks.redact(o))))
-        staying = set(map(self.words, forms)) - self.whole
-        sought = self.whole | self.starts
-        self.staying_with = {each: [other for other in staying if each in other] for each in sought}
+    before, after = lines(old), lines(new)
+    lost = before - after
+    for path, line in (each for each in after - before if FORGOTTEN in each[1]):
+        pattern = "(.+?)".join(map(re.escape, line.split(FORGOTTEN)))
+        found = list(filter(None, (re.fullmatch(pattern, text) for p, text in lost if p == path)))
+        yield from set(min(found, key=re.Match.end).groups() if found else ()) - {FORGOTTEN}
 
-    @staticmethod
-    def words(text: str) -> str:
-        found = re.findall(rf"[{UNSPACED}]|[^\W_{UNSPACED}]+|[\U0001f300-\U0001faff]", fold(text))
-        return f" {'  '.join(found)} "
 
-    @staticmethod
-    def start(text: str, width: int) -> str:
-        """Return as much of a text as an excerpt shows. That may end within a word."""
-        line = " ".join(text.split())
-        return Traces.words(line) if len(line) <= width else Traces.words(line[:width]).rstrip()
+# ==================================================================================================
+# Forgetting
+# ==================================================================================================
 
-    def are_in(self, text: str, is_excerpt: bool = False) -> bool:
-        words = self.words(text)
-        sought = (each for each in (self.starts if is_excerpt else self.whole) if each.strip())
-        is_found = any(each in self.without_staying(words, each) for each in sought)
-        return is_found or any(value in text for value in self.values)
 
-    def without_staying(self, words: str, sought: str) -> str:
-        """Return the words less the entries that stay, where those contain what is sought."""
-        for other in self.staying_with[sought]:
-            words = words.replace(other, " | ")
-        return words
+def custom_skill_files(profile: Profile) -> list[Path]:
+    skills = (skill for skill in InstalledSkills(profile).read() if skill.origin == "custom")
+    return [path for skill in skills for path in files_below(Path(skill.folder))]
 
 
 class Forgetting:
-    """Takes some texts out of one store, and out of every copy that we made outside git."""
+    """Takes entries and words out of one profile, and out of every copy of ours outside git."""
 
-    def __init__(self, copies: AllCopies, texts: list[str], hindsight: bool | None) -> None:
-        self.copies, self.place, self.store, self.texts = copies, copies.place, copies.store, texts
-        self.profile, masks = copies.place.profile, copies.place.profile.masks
-        masks.learn(texts)
-        self.forms = {*texts, *map(masks.mask, texts)}
-        self.traces = Traces(texts, set(copies.states).difference(texts), masks)
-        self.files = [archived for archived in copies.archive if archived.text in texts]
-        details = [archived.details for archived in copies.ever_archived if archived.text in texts]
-        self.skills = sorted({each["skill"] for each in details if "skill" in each})
-        self.banks = sorted({each["hindsight"] for each in details if "hindsight" in each})
-        self.servers = [
-            Hindsight(self.place, self.store, b) for b in self.banks if hindsight is not False
-        ]
+    def __init__(
+        self,
+        holdings: Holdings,
+        entries: Mapping[Store, Sequence[str]],
+        words: Collection[str],
+        selector: str,
+    ) -> None:
+        self.holdings, self.place, self.profile = holdings, holdings.place, holdings.place.profile
+        self.entries = {store: unique(texts) for store, texts in entries.items() if texts}
+        self.texts, masks = [*chain(*self.entries.values())], masks_always_on(self.profile)
+        masks.learn(self.texts)
+        credentials = masks.find("\n\n".join([*self.texts, *words]))
+        self.words = {*words, *credentials.intersection([selector])}
+        self.credentials = self.unused(credentials)
+        sought = self.words.union(value for value in self.credentials if not is_word(value))
+        others = {text for c in holdings.stores.values() for text in c.states} - set(self.texts)
+        masks = self.profile.masks
+        self.traces = Traces(self.texts, sought, others, masks)
+        self.eraser = Eraser(self.place, self.entries, self.traces)
+        is_text = selector and not any(selector.lower() in ids_of(t, masks) for t in self.texts)
+        self.as_typed = Traces([selector] if is_text else [], (), others, masks)
 
-    def plan(self) -> Iterator[str]:
-        yield f"{self.place.label(self.store)}: to be forgotten, with no undo:"
-        for text in self.texts:
-            shown = self.profile.masks.redact(text).replace("\n", "\n    ")
-            yield f"  - {shown}  [{self.copies.states[text]}]"
-        places = ["Hermes, the note, the overview, and our backups and records"]
-        places += [str(archived.path) for archived in self.files]
-        places += [*(f"the skill {name}" for name in self.skills), *map(str, self.servers)]
-        yield f"It is removed from {'; '.join(places)}."
-        yield "Git's history and other machines keep it. You are then told how to clear those."
+    def unused(self, credentials: set[str]) -> set[str]:
+        """Return those credentials that no entry which stays has, and no skill."""
+        if not credentials:
+            return set()
+        stores = self.holdings.stores
+        texts = [e for s in stores for e in stores[s].in_use if e not in self.entries.get(s, ())]
+        texts += (
+            text for s in STORES if not s.has_entries for text in entries_now(self.profile, s)
+        )
+        texts = [text for text in texts if not any(word in text for word in self.words)]
+        for path in custom_skill_files(self.profile):
+            text = decode_leniently(path.read_bytes())
+            texts.append(reduce(lambda rest, entry: rest.replace(entry, ""), self.texts, text))
+        return {value for value in credentials if not any(value in text for text in texts)}
 
-    def run(self, report: Report) -> None:
+    def copies(self, detail: str) -> list[tuple[Store, str]]:
+        """Return the skills or the banks into which we have put the entries."""
+        files = (a for store in self.entries for a in self.holdings.stores[store].ever_archived)
+        own = (a for a in files if a.text in self.entries[a.store] and detail in a.details)
+        return list(dict.fromkeys((a.store, a.details[detail]) for a in own))
+
+    def servers(self) -> list[Hindsight]:
+        return [Hindsight(self.place, store, bank) for store, bank in self.copies("hindsight")]
+
+    def edits(self, on_disk: Iterable[Version]) -> dict[Version, bytes | None]:
+        """Return what becomes of each file that has a trace. A sync does the rest of our own."""
+        edits, notes = {}, set(map(self.place.note, STORES))
+        generated = self.place.skill_copies()
+        for version in on_disk:
+            path = version.file.path
+            if not (version.file.is_conflict_copy or path in generated):
+                cleaned = self.eraser.cleaned(path, version.data, keep_entries=path in notes)
+                edits[version] = None if self.has_it_in_name(version.file) else cleaned
+        return {version: data for version, data in edits.items() if data != version.data}
+
+    def has_it_in_name(self, file: OurFile) -> bool:
+        return file.name.startswith("skills/") and self.traces.are_in(file.name[len("skills/") :])
+
+    def old_versions(self) -> list[Version]:
+        """Return the committed versions that have a trace."""
+        return [v for v in self.holdings.committed if self.is_in(v)]
+
+    def is_in(self, version: Version) -> bool:
+        file = version.file
+        return self.has_it_in_name(file) or self.traces.are_in_file(file.path, version.data)
+
+    def is_due(self) -> bool:
+        """Tell whether there is anything to take."""
+        own = (path for store in STORES for path in self.profile.backups(store))
+        files = [*own, *map(self.profile.memory_file, STORES), *files_below(self.profile.state_dir)]
+        return (
+            bool(self.entries)
+            or any(map(self.is_in, [*self.holdings.on_disk, *self.holdings.committed]))
+            or any(self.traces.are_in_file(p, p.read_bytes()) for p in files if p.exists())
+        )
+
+    def plan(self, servers: Sequence[Hindsight]) -> Iterator[str]:
+        redact = masks_always_on(self.profile).redact
+        for store, texts in self.entries.items():
+            yield f"{self.place.label(store)}: to be forgotten, with no undo:"
+            for text in texts:
+                state = self.holdings.stores[store].states.get(text, "gone")
+                shown = redact(text).replace("\n", "\n    ")
+                yield f"  - {shown}  [{'removed earlier' if state == 'gone' else state}]"
+        if self.words:
+            yield f"{self.place.label('Words')} to be replaced by {FORGOTTEN}, with no undo:"
+            yield from (f"  - {redact(word)}" for word in sorted(self.words))
+        yield "It is removed from Hermes's memory, its notes, our backups and our records."
+        places = [redact(str(version.file.path)) for version in self.edits(self.holdings.on_disk)]
+        places += [*(f"the skill {name}" for _, name in self.copies("skill")), *map(str, servers)]
+        yield from (f"  And from {each}" for each in places)
+
+    def run(self, servers: Sequence[Hindsight], report: Report) -> None:
         """Remove every copy. What tells us where they are goes last, so a second run can finish."""
-        store, sync_report = self.store, Report()
-        for server in self.servers:
-            for text in self.texts:
+        for server in servers:
+            for text in self.entries[server.store]:
                 server.delete(text)
-        with changing(self.place, (), sync_report) as change:
+        with changing(self.place, (), sync_report := Report()) as change:
             self.profile.masks.learn(self.texts)
-            self.keep_out()
-            report.each(self.skills, self.clear_skill)
-            for archived in self.files:
-                change.remove_from_archive(archived)
+            for store, texts in self.entries.items():  # Or `rescue` or an old note brings it back.
+                self.place.records.block_return(store, self.eraser.forms([store]))
+                never_rescue(self.profile, store, texts)
+            report.each((name for _, name in self.copies("skill")), self.clear_skill)
             self.clear_backups()  # Or the backlog would bring it into git.
-            change.read_again(store)
-            change.sync(store, Patch([Change((text,), ()) for text in self.texts], "forget"))
-            others = [each.store for each in change.usable(STORES) if each.store is not store]
-            sync_report.each(others, change.sync)
-            erase_records(change, store, self.texts, partial(self.traces.are_in, is_excerpt=True))
-            self.clear_heard()
-            Proposals(self.profile).delete_all()  # A model may have put it in words of its own.
+            self.clear_vault(change)
+            self.clear_stores(change, sync_report)
+            self.clear_records(change)
             change.finish("forget")
             self.clear_backups()
             self.clear_masks()
         report.add(*sync_report.troubles)
 
-    def keep_out(self) -> None:
-        """See that neither `rescue` nor a note from before now brings it back."""
-        self.place.records.block_return(self.store, self.forms)
-        never_rescue(self.profile, self.store, self.texts)
+    def clear_vault(self, change: Transaction) -> None:
+        """Edit our files on every machine, and commit those that no sync here would."""
+        place, repo, edits = (
+            self.place,
+            self.holdings.repo,
+            self.edits(present_versions(self.place)),
+        )
+        for version, data in edits.items():
+            change.replace(version.file.path, version.data, data)
+        theirs = {v.file.path for v in self.old_versions() if not place.is_on_machine(v.file.path)}
+        changed = repo.changed(place.tool_dir) if repo and theirs else {}
+        if repo and (files := {path: changed[path] for path in theirs & changed.keys()}):
+            commit_files(repo, files, "Forget: other machines' files", "forget")
+
+    def clear_stores(self, change: Transaction, report: Report) -> None:
+        """Sync every store, with the changes that take the text out of Hermes."""
+        for store in STORES:
+            with nullcontext() if store in self.entries else report.guard():
+                change.read_again(store)
+                old = unique([*self.entries.get(store, ()), *change.comparison(store).hermes])
+                edits = ((entry, self.eraser.reword(store, entry)) for entry in old)
+                changes = [Change((e,), (new,) if new else ()) for e, new in edits if new != e]
+                change.sync(store, Patch(changes, "forget") if changes else None)
 
     def clear_skill(self, name: str) -> None:
         """Take out what --to-skill put in, the description that it made up included."""
@@ -3290,174 +3660,526 @@ class Forgetting:
             write_file(path, new)
 
     def clear_backups(self) -> None:
-        for path in self.profile.backups(self.store):
-            entries = self.store.parse_leniently(read_file(path))
-            if set(entries).intersection(self.texts):
-                write_file(path, self.store.render([e for e in entries if e not in self.texts]))
         profile = self.profile
-        for path in [*profile.note_backups.glob("*"), *profile.skill_backups.rglob("*.bak.*")]:
-            data = read_file(path) or b""
-            if (cleaned := self.cleaned(path, data)) != data:
-                write_file(path, cleaned)
+        for store, path in ((store, path) for store in STORES for path in profile.backups(store)):
+            entries = store.parse_leniently(read_file(path))
+            if (
+                kept := [*filter(None, (self.eraser.reword(store, e) for e in entries))]
+            ) != entries:
+                write_file(path, store.render(kept))
+        for path in [*files_below(profile.note_backups), *files_below(profile.skill_backups)]:
+            if (cleaned := self.eraser.cleaned(path, data := path.read_bytes())) != data:
+                write_file(path, cleaned or b"")
 
-    def clear_heard(self) -> None:
-        """Drop these texts from the refusals that the hook has left for the next rescue."""
-        file = rescue_file(self.profile)
-        record = file.get(RescueRecord)
-        facts = record.heard_facts()
-        heard = [
-            fact for fact in facts if fact.store != self.store.name or fact.text not in self.texts
-        ]
+    def clear_records(self, change: Transaction) -> None:
+        quotes = partial(self.traces.are_in, is_excerpt=True)
+        for store in STORES if self.traces.words else self.entries:
+            reword = partial(self.eraser.reword, store)
+            erase_records(change, store, self.entries.get(store, ()), reword, quotes)
+        for path in files_below(self.profile.undo_records) if self.traces.words else ():
+            if re.search(self.traces.pattern, readable(path, path.read_bytes())):
+                path.unlink()
+        record = (file := rescue_file(self.profile)).get(RescueRecord)
+        facts = ((fact, Store.named(fact.store, MEMORIES)) for fact in record.heard_facts())
+        heard = [f for f, store in facts if store and self.eraser.reword(store, f.text) == f.text]
         file.save(record._replace(heard=heard))
+        Proposals(self.profile).delete_all()  # A model may have put it in words of its own.
+        for values in [sorted(self.credentials), *([value] for value in self.credentials)]:
+            Alerts(self.place).leave(digest(values), "")  # That git has them is now ours to say.
 
     def clear_masks(self) -> None:
-        """Drop each credential of these texts for which the vault has no mark left."""
-        masks, unused = self.profile.masks, set(self.traces.secrets)
-        files = (path for path in self.place.profile_dir.rglob("*") if path.is_file())
-        for path in [*files, *map(self.profile.memory_file, MEMORIES)] if unused else ():
-            with suppress(SyncError):
-                shown = masks.mask(masks.reveal(decode_leniently(read_file(path))))
-                unused -= {value for mark, value in masks.values.items() if mark in shown}
-        for mark in [mark for mark, value in masks.values.items() if value in unused]:
-            del masks.values[mark]
-        self.traces.values &= unused
+        values = self.profile.masks.values
+        for mark in [mark for mark, value in values.items() if value in self.credentials]:
+            del values[mark]
         self.profile.save_masks()
 
-    def has_trace(self, path: Path, data: bytes | None) -> bool:
-        return self.traces.are_in(unescaped(path, data), has_excerpts(path))
 
-    def cleaned(self, path: Path, data: bytes) -> bytes:
-        """Return a version of a note, a page or a skill without the texts and their credentials."""
-        text = bytes_as_text(data)
-        for form in self.forms:  # A block id or a comment may follow it.
-            lines = r"\r?\n".join(map(re.escape, form.split("\n")))
-            text = re.sub(rf"(?m)^{lines}(?=[ \t\r]*(?:$|\^|%%))", "", text)
-        if has_excerpts(path) and "skills" not in path.name:
-            text = "\n".join(x for x in text.split("\n") if not self.traces.are_in(x, True))
-        for value in self.traces.values:
-            text = text.replace(value, "⟦credential-0⟧")
-        return text_as_bytes(text)
+# ==================================================================================================
+# Rewriting history
+# ==================================================================================================
 
-    def is_ours(self, place: Place, path: Path, data: bytes) -> bool:
-        """Tell whether this is a file into which we may have copied the entry."""
-        top = path.relative_to(place.profile_dir).parts[0]
-        if top.startswith("skills"):
-            names = "index", *self.skills
-            has_value = any(value.encode() in data for value in self.traces.values)
-            return has_value or any(name in path.stem.lower() for name in names if self.skills)
-        return top.startswith((self.store.name, "overview", "archive", LEDGER))  # Or a copy.
+REWRITE_LIMIT = 3600  # Seconds for one step, as a large vault's history takes long.
+NO_HISTORY_CHANGED = "so no history was changed"
 
-    def report_remaining(self, report: Report) -> None:
-        """Name the files and services that still have the words, and that we do not change."""
-        place, profile, skills = self.place, self.profile, InstalledSkills(self.profile)
-        folders = [place.tool_dir, profile.home / "memories"]
-        folders += [profile.note_backups, profile.skill_backups]
-        copies = place.skill_copies()
-        paths = {path for folder in folders for path in folder.rglob("*")} - copies
-        paths = {p for p in paths if place.is_on_machine(p) or place.tool_dir not in p.parents}
-        for folder in (skill.folder for skill in skills.read() if skill.origin == "custom"):
-            names = [name for name, why in skills.support_files(folder) if not why]
-            paths.update(Path(folder, name) for name in ["SKILL.md", *names])
-        for path in sorted(paths):
-            with suppress(SyncError, OSError):
-                if self.has_trace(path, read_file(path)):
-                    remedy = "If that is a copy, take it out by hand."
-                    report.point_out("has the same words.", remedy, str(path))
-        if self.banks and not self.servers:
-            report.info(f"Hindsight still has it, in the bank {', '.join(self.banks)}.")
-        if others := ", ".join(peer.machine for peer in place.machines.peers()):
-            report.info(
-                "Machines that share drop it at their next sync, but keep their own copies. "
-                f"Run forget on each of them too, before any recipe for git: {others}"
-            )
-        if place.records.others():
-            report.info(
-                "Other vaults drop it from their notes at their next sync. "
-                "For their archives and histories, run forget with each --vault."
-            )
+
+def git_lines(repo: Repo, verb: str, *arguments: str, stdin: Iterable[str] = ()) -> list[str]:
+    data = os.fsencode("".join(f"{line}\n" for line in stdin))
+    return os.fsdecode(repo.git(verb, *arguments, stdin=data, slow=True)).split("\n")[:-1]
+
+
+def fetch_refs(repo: Repo, remote: str) -> dict[str, str]:
+    """Fetch all that a remote has, and return the object that each of its refs names."""
+    rows = (line.split("\t") for line in git_lines(repo, "ls-remote", "--refs", remote))
+    if refs := {ref: key for key, ref in rows}:
+        with GitWriteGuard(repo).on_refs():
+            repo.git("fetch", "-q", "--no-tags", remote, *refs, slow=True)
+    return refs
+
+
+def prune(repo: Repo) -> None:
+    """Delete the objects that no ref leads to. Git spares every stash."""
+    repo.settings += ["gc.reflogExpire=now", "gc.reflogExpireUnreachable=now"]
+    repo.git("gc", "-q", "--prune=now", slow=True)
+
+
+class FilterRepo:
+    """Has git-filter-repo make new commits of old ones. It changes no ref and no file of a vault.
+
+    It runs in a bare repository of its own, which shares the vault's objects. So it has no work
+    tree to reset, no stash to drop, and no memory of an earlier run.
+    """
+
+    OPTIONS = (
+        *("--force", "--quiet", "--partial", "--replace-refs=delete-no-add"),
+        *("--prune-empty=never", "--prune-degenerate=never"),
+        *("--preserve-commit-hashes", "--preserve-commit-encoding"),
+    )
+    CALLBACK = """
+import json, os
+if "our_plan" not in globals():
+    globals()["our_plan"] = json.load(open("plan.json"))
+blobs, twins = our_plan
+commit.parents = [twins[p.decode()].encode() if isinstance(p, bytes) and p.decode() in twins else p for p in commit.parents]
+for change in [c for c in commit.file_changes if c.blob_id]:
+    old = change.blob_id.decode()
+    change.blob_id = blobs.get(old + os.fsdecode(change.filename), old).encode()
+commit.file_changes = [c for c in commit.file_changes if c.blob_id != b"-"]
+"""
+
+    def __init__(self, repo: Repo, scratch: Path) -> None:
+        self.repo, self.scratch = repo, scratch
+
+    @staticmethod
+    def require_possible(repo: Repo) -> None:
+        without = "or run forget without --rewrite-history."
+        if repo.ask("config", "extensions.objectFormat").lower() not in ("", "sha1"):
+            cause = f"uses SHA-256, which git-filter-repo cannot rewrite, {NO_HISTORY_CHANGED}"
+            raise SyncError(repo.git_dir, cause, f"Move it away to start a new history, {without}")
+        if (repo.common_dir / "shallow").exists():
+            cause = f"has only part of the history, {NO_HISTORY_CHANGED}"
+            raise SyncError(repo.git_dir, cause, f"Run git fetch --unshallow there, {without}")
+        if repo.attempt("filter-repo", "--version").code:
+            remedy = "Install it with apt, brew or pipx install git-filter-repo, then run again."
+            raise SyncError("git-filter-repo", f"is not installed, {NO_HISTORY_CHANGED}", remedy)
+
+    def run(
+        self,
+        tips: Collection[str],
+        blobs: Mapping[str, str],
+        twins: Mapping[str, str],
+        first: Collection[str],
+    ) -> dict[str, str]:
+        """Return what becomes of each of these commits.
+
+        `blobs` has a new blob, or "-" for none, under an old one's id and path. `twins` has a new
+        parent for an old one. `first` are the short ids of commits that have one of those blobs.
+        """
+        changed, unchanged = set[str](), set[str]()
+        walk = "rev-list", "--parents", "--topo-order", "--reverse", "--stdin"
+        for commit, *parents in map(str.split, git_lines(self.repo, *walk, stdin=tips)):
+            follows = any(parent in changed or parent in twins for parent in parents)
+            if commit not in twins and (follows or commit[:8] in first):
+                changed.add(commit)
+                unchanged.update(parent for parent in parents if parent not in changed)
+        new = {tip: twins.get(tip, tip) for tip in tips}
+        if due := changed.intersection(tips):
+            new |= self.filter(due, unchanged, json.dumps([blobs, twins]))
+        return new
+
+    def filter(self, tips: Collection[str], kept: Iterable[str], plan: str) -> dict[str, str]:
+        """Filter the commits after those that are `kept`. These keep their ids and signatures."""
+        folder = self.scratch / os.urandom(4).hex()
+        write_file(folder / "plan.json", plan.encode())
+        Repo(folder).git("init", "--bare")
+        objects = str(self.repo.common_dir / "objects")
+        aside = Repo(folder, GIT_DIR=str(folder), GIT_OBJECT_DIRECTORY=objects)
+        aside.descriptors, aside.slow_limit = self.repo.descriptors, REWRITE_LIMIT
+        refs = [f"refs/heads/of-{tip}" for tip in tips]
+        git_lines(
+            aside, "update-ref", "--stdin", stdin=(f"create {ref} {ref[-40:]}" for ref in refs)
+        )
+        commits = [*refs, *(f"^{commit}" for commit in kept)]
+        callback = "--commit-callback", self.CALLBACK.strip()
+        aside.git("filter-repo", *self.OPTIONS, *callback, "--refs", *commits, slow=True)
+        return dict(zip(tips, git_lines(aside, "rev-parse", *refs)))
 
 
 class HistoryRewrite:
-    """Prepares what git-filter-repo needs to take forgotten texts out of a place's history.
+    """Takes what was forgotten out of every branch and tag, in one vault and on its remote.
 
-    Each version that has one gets a blob without it, so that other entries keep their history.
+    Only old versions of our files change. The remote's commits are rewritten beside our own, and
+    pushed with a lease. A kill leaves each side with the old history or the new, and a second run
+    finishes.
     """
 
-    CALLBACK = """
-    new = dict(line.split() for line in open({}, "rb"))
-    for c in commit.file_changes: c.blob_id = new.get(c.blob_id, c.blob_id)
-    commit.file_changes = [c for c in commit.file_changes if c.blob_id != b"-"]"""
+    def __init__(self, repo: Repo, places: Sequence[Place]) -> None:
+        FilterRepo.require_possible(repo)
+        self.repo, self.places, self.remote = repo, places, repo.remote()
+        repo.slow_limit = REWRITE_LIMIT
+        self.folders = {place.tool_dir for place in places}
+        self.listed = repo.history.forgotten_blobs()
 
-    def __init__(self, repo: Repo, place: Place, forgettings: list[Forgetting]) -> None:
-        self.repo, self.place, self.forgettings = repo, place, forgettings
-        self.blobs = repo.history.forgotten_blobs()  # An earlier recipe may not have been run yet.
+    def fetch(self) -> dict[str, str]:
+        """Return the remote's branches and tags."""
+        refs = fetch_refs(self.repo, self.remote.name) if self.remote else {}
+        return {ref: refs[ref] for ref in refs if ref.startswith(("refs/heads/", "refs/tags/"))}
 
-    def prepare(self) -> int:
-        """Write the list of replacement blobs, and return how many old versions have a trace."""
-        present, found = set(self.repo.ask("ls-tree", "-r", "HEAD").split()), 0
-        for place in [self.place, *self.place.machines.peers()]:
-            for path, blob, data in committed_files(place, place.profile_dir):
-                due = [f for f in self.forgettings if f.is_ours(place, path, data)]
-                due = [forgetting for forgetting in due if forgetting.has_trace(path, data)]
-                if due and blob not in present:
-                    goes = path.parent == place.archive_dir or path == place.profile_dir / LEDGER
-                    self.blobs[blob] = "-" if goes else self.replacement(path, blob, data, due)
-                    found += 1
-        if found:
-            lines = "".join(
-                f"{old} {new}\n" for old, new in self.blobs.items() if old not in present
+    def dropped_commit(self) -> str:
+        """Return the end of this clone's old history, if another clone has rewritten the remote."""
+        theirs = self.remote and self.repo.resolve(self.remote.upstream)
+        return (
+            pull_for(self.places, self.remote).dropped_commit(theirs)
+            if self.remote and theirs
+            else ""
+        )
+
+    def twins(self, dropped: str) -> dict[str, str]:
+        """Return the commit that each one of the old history has become on the remote."""
+        repo, upstream = self.repo, self.repo.require_remote().upstream
+
+        def commits(tip: str, other: str) -> Iterator[tuple[str, str, list[str]]]:
+            order = "--topo-order", "--reverse", tip, "--not", other
+            for line in repo.history.log("%H %P|%at %ct %s", *order).split("\n")[:-1]:
+                (commit, *parents), stamp = line.partition("|")[0].split(), line.partition("|")[2]
+                yield commit, stamp, parents
+
+        new, twins = defaultdict(list), dict[str, str]()
+        for commit, stamp, parents in commits(upstream, dropped):
+            new[(stamp, *parents)].append(commit)
+        for commit, stamp, parents in commits(dropped, upstream):
+            parents = list(filter(None, (twins.get(parent, parent) for parent in parents)))
+            same = new[(stamp, *parents)] or parents[:1] or [""]  # 1.1.0 left out empty commits.
+            twins[commit] = (
+                same[0] if len(same) == 1 else min(same, key=lambda c: len(repo.diff(commit, c)))
             )
-            write_file(self.repo.history.forgotten_list, lines.encode())
-        return found
+        self.require_same_vault(dropped, twins[dropped])
+        return twins
 
-    def replacement(self, path: Path, blob: str, data: bytes, due: list[Forgetting]) -> str:
-        """Return the blob that takes another's place, or "-" if that version has to go."""
-        repo, earlier = self.repo, self.blobs.get(blob)
-        if earlier == "-":
-            return "-"
-        if earlier:
-            data = repo.history.text(repo.relative(path), earlier) or data
-        for forgetting in due:
-            data = forgetting.cleaned(path, data)
-        if any(forgetting.has_trace(path, data) for forgetting in due):
-            return "-"
-        return repo.store(path, data)
+    def require_same_vault(self, old: str, new: str) -> None:
+        """Raise unless two commits differ as they do after a `forget`, and in no other way."""
+        repo, names = self.repo, self.repo.diff(old, new) if new else {}
+        files = {name: OurFile.at(self.places[0], repo.top / name) for name in names}
+        gone = (file for name, file in files.items() if file and names[name].new.startswith("0"))
+        if not new or not all(files.values()) or any(file.name == "USER.md" for file in gone):
+            onto = "--onto", repo.require_remote().upstream, old
+            rebase = command_line("git", "-C", repo.top, "rebase", "--autostash", *onto)
+            cause = f"was not rewritten by forget, {NO_HISTORY_CHANGED} here"
+            remedy = f"To move this clone's own commits onto the new history, run: {rebase}"
+            raise SyncError(repo.require_remote().name, cause, remedy)
 
-    def recipe(self) -> str:
-        repo, git = self.repo, partial(command_line, "git")
-        blob_list = json.dumps(str(repo.history.forgotten_list), ensure_ascii=False)
-        callback = self.CALLBACK.format(blob_list)
-        refs = "--refs $(git for-each-ref --format='%(refname)' refs/heads refs/tags)"
-        steps = [
-            # git-filter-repo discards what is not committed.
-            '{ git diff --quiet HEAD || git commit -am "Vault: before forgetting"; }',
-            f"git filter-repo --force --replace-refs delete-no-add {refs} \\\n    "
-            + command_line("--commit-callback", callback),
-            "git -c gc.reflogExpire=now -c gc.reflogExpireUnreachable=now gc -q --prune=now",
+    def local_refs(self) -> dict[str, str]:
+        """Return our branches and tags, less a branch that another work tree has checked out."""
+        form = "--format=%(refname) %(objectname) %(symref) %(worktreepath)"
+        lines = git_lines(
+            self.repo, "for-each-ref", form, "refs/heads", "refs/tags", "refs/remotes"
+        )
+        rows, own = (line.split(" ", 3) for line in lines), f"refs/heads/{self.repo.branch}"
+        return {ref: key for ref, key, link, tree in rows if ref == own or not (link or tree)}
+
+    def run(self, forgettings: Sequence[Forgetting], report: Report) -> None:
+        repo = self.repo
+        with open_vault(self.places):
+            theirs, dropped = self.fetch(), self.dropped_commit()
+            ours, twins = self.local_refs(), self.twins(dropped) if dropped else {}
+            with GitWriteGuard(repo).on_index() as guard:
+                new = self.rewritten({*ours.values(), *theirs.values()}, twins, forgettings, guard)
+                is_pushed = self.push({ref: (key, new[key]) for ref, key in theirs.items()})
+                self.move({ref: (key, new[key]) for ref, key in ours.items()})
+            if self.remote and is_pushed:
+                report.info(f"Rewrote the history of {self.remote.name}.")
+                with suppress(SyncError):  # The next sync --push says what keeps newer commits.
+                    self.remote.push(masks_by_folder(self.places))
+            with GitWriteGuard(repo).on_refs():
+                prune(repo)
+
+    def rewritten(
+        self,
+        objects: Collection[str],
+        twins: Mapping[str, str],
+        forgettings: Sequence[Forgetting],
+        guard: GitWriteGuard,
+    ) -> dict[str, str]:
+        """Return what becomes of each of these commits and tags."""
+        repo, filter_repo = self.repo, FilterRepo(self.repo, guard.scratch)
+        asked = (f"{key}^{{commit}}" for key in objects)
+        peeled = git_lines(repo, "cat-file", "--batch-check=%(objectname)", stdin=asked)
+        tips = {key: commit for key, commit in zip(objects, peeled) if " " not in commit}
+        moved = filter_repo.run(set(tips.values()), {}, twins, ())
+        blobs = self.replacements(forgettings, set(moved.values())) if moved else {}
+        changes = repo.history.versions(self.folders, "-m", *moved.values()) if blobs else []
+        first = {change.commit for change in changes if change.new + change.path in blobs}
+        new = filter_repo.run(set(moved.values()), blobs, {}, first)
+        return {
+            key: self.retag(key, tips[key], new[moved[tips[key]]]) if key in tips else key
+            for key in objects
+        }
+
+    def retag(self, key: str, old: str, new: str) -> str:
+        """Return the commit, or the annotated tag, that takes the place of one."""
+        if key == old or new == old:
+            return new if key == old else key
+        tag = self.repo.git("cat-file", "tag", key).replace(old.encode(), new.encode(), 1)
+        unsigned = re.split(rb"(?m)^-----BEGIN \w+ SIGNATURE", tag)[0]
+        return (
+            self.repo.git("hash-object", "-w", "-t", "tag", "--stdin", stdin=unsigned)
+            .decode()
+            .strip()
+        )
+
+    def replacements(
+        self, forgettings: Sequence[Forgetting], tips: Collection[str]
+    ) -> dict[str, str]:
+        """Store a clean blob for each old version that has a trace, and record those."""
+        repo, blobs = self.repo, {}
+        rows = os.fsdecode(repo.git("ls-tree", "-r", "-z", "HEAD")).split("\0")
+        present = {row.split(" ", 2)[-1].replace("\t", "", 1) for row in rows}
+        for forgetting in forgettings:
+            for version in committed_versions(forgetting.place, repo, *tips):
+                if (key := version.blob + repo.relative(version.file.path)) in present:
+                    continue
+                if forgetting.has_it_in_name(version.file):
+                    blobs[key] = "-"
+                elif (new := self.replacement(forgetting, version)) != version.blob:
+                    blobs[key] = self.listed[version.blob] = new
+        if blobs:
+            lines = "".join(f"{old} {new}\n" for old, new in self.listed.items())
+            write_file(repo.history.forgotten_list, lines.encode())
+        return blobs
+
+    def replacement(self, forgetting: Forgetting, version: Version) -> str:
+        """Return the blob that takes a version's place, or "-" if that version has to go.
+
+        It starts from an earlier run's, so both sides get the same commits even under age.
+        """
+        repo, path, (_, blob, data) = self.repo, version.file.path, version
+        while (later := self.listed.get(blob, blob)) != blob:
+            if later == "-":
+                return later
+            if not (text := repo.history.text(repo.relative(path), later)):
+                break
+            blob, data = later, text
+        cleaned = forgetting.eraser.cleaned(path, data)
+        if cleaned is None:
+            return "-"
+        return blob if cleaned == data else repo.store(path, cleaned)
+
+    def push(self, refs: Mapping[str, tuple[str, str]]) -> bool:
+        """Replace the remote's refs that change, unless they have moved. Returns whether any do."""
+        refs = {ref: (old, new) for ref, (old, new) in refs.items() if old != new}
+        if not (refs and self.remote):
+            return False
+        leases = [f"--force-with-lease={ref}:{old}" for ref, (old, _) in refs.items()]
+        targets = [f"{new}:{ref}" for ref, (_, new) in refs.items()]
+        options = "--porcelain", "--no-follow-tags", *leases, self.remote.name
+        result = self.repo.attempt("push", *options, *targets, slow=True)
+        if result.code and not re.search(
+            rb"(?m)^\+\t", result.output
+        ):  # The search names the rest.
+            why = re.search(r"(?m)^!.*\((.*)\)", decode_leniently(result.output))
+            cause = f"refused the new history ({why[1] if why else result.complaint}), so none was changed"
+            raise SyncError(
+                self.remote.name, cause, "Let it take a rewritten branch, and run again."
+            )
+        return True
+
+    def move(self, refs: Mapping[str, tuple[str, str]]) -> None:
+        """Point our refs at the new history. Files change only where another clone cleaned them."""
+        repo, now = self.repo, self.local_refs()  # The push has moved some already.
+        old, new = refs.get(f"refs/heads/{repo.branch}", ("", ""))
+        if old != new and repo.diff(old, new):
+            repo.attempt("update-index", "-q", "--refresh")
+            repo.git("read-tree", "-m", "-u", old, new, slow=True)
+        due = {ref: pair for ref, pair in refs.items() if now.get(ref) == pair[0] != pair[1]}
+        lines = (f"update {ref} {new} {old}" for ref, (old, new) in due.items())
+        git_lines(repo, "update-ref", "--stdin", stdin=lines)
+
+
+# ==================================================================================================
+# What remains
+# ==================================================================================================
+
+BATCH_SIZE = 2**25  # The bytes of git's objects that are read at once.
+
+
+class Search:
+    """Looks for what was forgotten, and names each place that still has it."""
+
+    def __init__(
+        self, forgettings: Sequence[Forgetting], again: Callable[..., str], report: Report
+    ):
+        """Prepare it. `again` gives this command line, with some more options."""
+        self.forgettings, self.again, self.report = forgettings, again, report
+        self.places = [forgetting.place for forgetting in forgettings]
+        self.profiles = {place.profile.name for place in self.places}
+
+    def has_it(self, path: Path, data: bytes, is_generated: bool = False) -> bool:
+        """Tell whether a file has it. In one that a program wrote, the typed words mean nothing."""
+        is_generated = is_generated or has_excerpts(path) or path.name == LEDGER
+        traces = [each.traces for each in self.forgettings]
+        traces += (each.as_typed for each in self.forgettings if not is_generated)
+        return any(each.are_in_file(path, data) for each in traces)
+
+    def name(self, subject: object, remedy: str, problem: str = "has the same words.") -> None:
+        self.report.point_out(problem, remedy, str(subject))
+
+    def name_profile(self, name: str) -> None:
+        self.name(
+            f"The profile {name}", f"To forget it there too, run: {self.again('--all-profiles')}"
+        )
+
+    def in_files(self, paths: Iterable[Path], is_generated: bool = False) -> Iterator[Path]:
+        """Yield the files that have it. One that cannot be read is named."""
+        for path in paths:
+            try:
+                data = b"\n".join([path.read_bytes()] if path.exists() else [])
+                if self.has_it(path, data, is_generated) or self.has_it(
+                    Path(), os.fsencode(path.name), True
+                ):
+                    yield path
+            except OSError as error:
+                self.name(path, "Look into it yourself.", f"cannot be searched ({error.strerror}).")
+
+    def in_profile(self, profile: Profile) -> Iterator[tuple[Path, str]]:
+        """Yield each file of a Hermes home that has it, with what to do."""
+        by_hand, home = "If that is a copy, take it out by hand.", profile.home
+        own = [
+            *files_below(home / "memories"),
+            *home.glob("SOUL.md*"),
+            *custom_skill_files(profile),
         ]
-        if (remote := repo.remote()) and repo.resolve(remote.upstream):
-            # The push would destroy what the remote has got since now.
-            known = git("merge-base", "--is-ancestor", remote.upstream, repo.resolve("HEAD"))
-            stop = "echo 'The remote has moved on: sync --pull, then forget again.'; false;"
-            steps[:0] = [git("fetch", "-q", remote.name), f"{{ {known} || {{ {stop} }}; }}"]
-            push = git("push", "--force-with-lease", remote.name, f"HEAD:{remote.branch}")
-            steps.insert(-1, push)
-        return "  " + " &&\n  ".join([command_line("cd", repo.top), *steps])
-
-    def lines(self) -> Iterator[str]:
-        if found := self.prepare():
+        written = [*files_below(profile.state_dir), home / ".env", *home.glob("config.yaml*")]
+        yield from ((path, by_hand) for path in self.in_files(own))
+        yield from ((path, by_hand) for path in self.in_files(written, is_generated=True))
+        for path in self.in_files(files_below(home / "pending")):
             yield (
-                f"Git's history still has it, in {count(found, 'version')} of our files. "
-                "This takes it out, and keeps the history of all else. It needs git-filter-repo:"
+                path,
+                f"It awaits approval. Send /{path.parent.name} reject {path.stem} in a chat.",
             )
-            yield self.recipe()
-            yield "Then run forget again. If it still finds the entry, a stash or a remote has it."
-            if remotes := ", ".join(self.repo.ask("remote").split()):
-                yield f"A remote ({remotes}) keeps old commits until it prunes them or is remade."
-                yield (
-                    "Every other clone still has them. There, sync --pull stops and says what to "
-                    "run, but a plain git pull would bring them back: see docs/privacy.md."
+
+    def in_homes(self) -> None:
+        for profile in self.places[0].profile.all_profiles():
+            found = list(self.in_profile(profile))
+            if profile.name in self.profiles:
+                for path, remedy in found:
+                    self.name(path, remedy)
+            elif found:
+                self.name_profile(profile.name)
+
+    def in_vault(self, place: Place, whole: bool) -> None:
+        """Search our folder and, if the `whole` vault is asked for, the owner's notes too."""
+        paths = set(files_below(place.tool_dir))
+        paths.update(p for p in files_below(place.vault_dir) if whole and p.suffix == ".md")
+        paths.difference_update(*(each.skill_copies() for each in self.places))  # Skills are named.
+        for path in self.in_files(sorted(paths)):
+            if (file := OurFile.at(place, path)) and file.profile not in self.profiles:
+                self.name_profile(file.profile)
+            else:
+                self.name(path, "If that is a copy, take it out by hand.")
+
+    def in_git(self, repo: Repo, place: Place) -> None:
+        """Search all of git's objects, with those that any remote's refs lead to."""
+        stashes = repo.ask("stash", "list", "--format=%gd").split()
+        refs = git_lines(repo, "for-each-ref", "--format=%(refname)")
+        keepers = {name: name for name in (*stashes, *refs) if name != "refs/stash"}
+        for remote in repo.ask("remote").split():
+            try:
+                keepers |= {
+                    f"{ref} on {remote}": key for ref, key in fetch_refs(repo, remote).items()
+                }
+            except SyncError as error:
+                self.name(remote, "Mend that, then run again.", f"was not searched: {error.cause}.")
+        paths = objects_in(repo, *keepers.values())
+        found = left = set(self.objects_with_it(repo, paths))
+        for keeper, tip in {"": "HEAD", **keepers}.items() if found else ():
+            if kept := found.intersection(objects_in(repo, tip, *(["^HEAD"] if keeper else []))):
+                self.name_keeper(
+                    place, repo, keeper, {paths[key] or f"commit {key[:8]}" for key in kept}
                 )
+                left = left - kept
+        for key in sorted(left)[:1]:
+            self.name(
+                f"Git's object {key}",
+                "The index or another work tree has it. Clear that, then run again.",
+            )
+        self.in_remote_folder(repo)
+
+    def objects_with_it(self, repo: Repo, paths: Mapping[str, str]) -> Iterator[str]:
+        rows = [
+            row.split()
+            for row in git_lines(repo, "cat-file", "--batch-all-objects", "--batch-check")
+        ]
+        batches = defaultdict(list)
+        for row, total in zip(rows, accumulate(int(size) for _, _, size in rows)):
+            batches[total // BATCH_SIZE].append(row)
+        for batch in batches.values():
+            repo.history.load(key for key, _, _ in batch)
+            for key, kind, _ in batch:
+                name, data = paths.get(key, ""), repo.history.loaded[key]
+                if kind == "tree":
+                    data = b"\n|\n".join(re.findall(rb"(?s)\d+ ([^\0]*)\0.{20}", data))
+                elif kind != "blob":
+                    data = data.partition(b"\n\n")[2]
+                elif name and data.startswith(ENCRYPTED):
+                    data = repo.history.text(name, key)
+                del repo.history.loaded[key]
+                is_ours = kind == "tree" or (kind == "commit" and b"\nHermes-Sync-" in data)
+                if self.has_it(Path(name if kind == "blob" else ""), data, is_ours):
+                    yield key
+
+    def name_keeper(self, place: Place, repo: Repo, keeper: str, names: Collection[str]) -> None:
+        """Say what to do about a stash, a ref or, for "", the present branch that has it."""
+        if keeper.startswith("stash"):
+            self.name(keeper, "Apply it with git stash pop, or drop it. Then run this again.")
+        elif keeper:
+            self.name(keeper, "Delete that ref, or the remote that has it. Then run this again.")
+        for name in () if keeper else sorted(names):
+            file, subject = OurFile.at(place, repo.top / name), f"Git's history of {name}"
+            if not file:
+                self.name(
+                    subject, "That is your own, so it was left alone: see git filter-repo --help."
+                )
+            elif file.profile not in self.profiles:
+                self.name_profile(file.profile)
+            else:
+                self.name(subject, "Once no file has the words, run this again to take them out.")
+
+    def in_remote_folder(self, repo: Repo) -> None:
+        """Have a remote that is a bare repository on this disk delete the old history too."""
+        if not (remote := repo.remote()):
+            return
+        url = repo.ask("remote", "get-url", remote.name)
+        folder = repo.top / url.removeprefix("file://")
+        if not (folder / "objects").is_dir():
+            self.report.info(
+                f"The host of {remote.name} keeps the old commits, which no ref leads to, until it "
+                "prunes them. To be sure, delete the repository there, make it anew and push."
+            )
+            return
+        bare = Repo(folder, GIT_DIR=str(folder))
+        bare.git_dir, bare.slow_limit = folder, REWRITE_LIMIT
+        prune(bare)
+        if any(self.objects_with_it(bare, {})) and not self.report.troubles:
+            self.name(folder, "Delete that repository, make it anew and push.")
+
+
+def objects_in(repo: Repo, *tips: str) -> dict[str, str]:
+    """Return every object that some commits lead to, with a path at which it stands."""
+    rows = (
+        row.partition(" ")
+        for row in git_lines(repo, "rev-list", "--objects", "--stdin", stdin=tips)
+    )
+    return {key: path for key, _, path in rows}
+
+
+# ==================================================================================================
+# forget
+# ==================================================================================================
+
+ALWAYS_REMAINS = (
+    "Hermes's sessions and logs still have the conversation (see hermes sessions --help), and a "
+    "memory provider may have its own copy. forget does not reach clones, sync services, system "
+    "backups or a --pipe target."
+)
 
 
 def is_confirmed(plan: Sequence[str]) -> bool:
@@ -3467,32 +4189,170 @@ def is_confirmed(plan: Sequence[str]) -> bool:
     return False
 
 
+class Forget:
+    """One `forget`: it chooses, shows its plan, takes the text out, and says what is left."""
+
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.options, self.report = options, Report()
+        self.stores, self.selector = stores_and_text(options.words)
+        selection = Selection.of(options)
+        profiles = selection.first_profile().all_profiles() if options.all_profiles else []
+        self.places = list(map(selection.place_of, profiles)) or [selection.one_place()]
+        self.vaults: dict[Path, list[Place]] = defaultdict(list)
+        for place in self.places:
+            self.vaults[place.vault_dir].append(place)
+        self.repos = {vault: own[0].vault.find_repo() for vault, own in self.vaults.items()}
+        for place in self.places:
+            place.vault.require_ready(self.repos[place.vault_dir])
+        self.rewrites = {
+            vault: HistoryRewrite(repo, self.vaults[vault])
+            for vault, repo in self.repos.items()
+            if repo and options.rewrite_history
+        }
+        self.dropped = {vault: self.fetch(rewrite) for vault, rewrite in self.rewrites.items()}
+
+    def fetch(self, rewrite: HistoryRewrite) -> str:
+        """Fetch the remote, and return the end of the old history if it has a new one."""
+        if not self.options.dry_run:
+            rewrite.fetch()
+        if dropped := rewrite.dropped_commit():
+            rewrite.twins(dropped)  # It raises if that was no `forget`, which took everything.
+        return dropped
+
+    def again(self, *more: str) -> str:
+        """Return this command with more options, and without --yes."""
+        options, words = self.options, [*self.options.words]
+        given = {
+            "--all-profiles": options.all_profiles,
+            "--rewrite-history": options.rewrite_history,
+        }
+        flags = unique([*(flag for flag in given if given[flag]), *more])
+        where = {**self.places[0].options, **({"profile": ""} if "--all-profiles" in flags else {})}
+        if any(word.startswith("-") for word in words):
+            return f"{command_line(NAME, 'forget', *flags, **where)} {command_line('--', *words)}"
+        return command_line(NAME, "forget", *words, *flags, **where)
+
+    def choose(self) -> list[Forgetting]:
+        """Return what each profile is to forget: the entry that has the words, or else those."""
+        selector, forgettings = self.selector, []
+        everywhere = [Holdings(place, self.repos[place.vault_dir]) for place in self.places]
+        selected = {
+            each: each.selected(self.stores, selector) if selector else {} for each in everywhere
+        }
+        is_loose = selector and self.stores == MEMORIES and not any(selected.values())
+        for holdings, entries in selected.items():
+            words = {holdings.place.profile.masks.reveal(selector)} if is_loose else set()
+            if (vault := holdings.place.vault_dir) in self.rewrites:
+                earlier, more = holdings.taken_by_rewrite(self.dropped[vault])
+                entries = {s: [*entries.get(s, ()), *earlier[s]] for s in MEMORIES}
+                words |= more
+            forgettings.append(Forgetting(holdings, entries, words, selector))
+        return forgettings
+
+    def history_plan(self) -> Iterator[str]:
+        if not self.options.rewrite_history:
+            yield "Git's history and other machines keep it. You are then told how to clear those."
+        for rewrite in self.rewrites.values():
+            pushed = f", here and on {rewrite.remote.name}" if rewrite.remote else ""
+            yield (
+                f"The history of {rewrite.repo.top} is rewritten{pushed}. Later commits get new "
+                "ids and lose their signatures, and git's reflog is emptied."
+            )
+
+    def run(self) -> Report:
+        options, report, forgettings = self.options, self.report, self.choose()
+        due = {
+            f: f.servers() if options.hindsight is not False else []
+            for f in forgettings
+            if f.is_due()
+        }
+        search = Search(forgettings, self.again, report)
+        if not (due or options.rewrite_history):
+            self.search_files(search)
+            if not report.troubles:
+                remedy = "Try fewer words. To search all of git too, add --rewrite-history."
+                raise SyncError(
+                    f'"{self.selector}"', f"{NO_ENTRY}, and in none of our files", remedy
+                )
+            return report
+        plan = [line for forgetting, servers in due.items() for line in forgetting.plan(servers)]
+        if not self.is_wanted([*(plan or ["None of our files has it."]), *self.history_plan()]):
+            return report
+        with report.guard():
+            for forgetting, servers in due.items():
+                forgetting.run(servers, report)
+            for vault, rewrite in self.rewrites.items():
+                rewrite.run([f for f in forgettings if f.place.vault_dir == vault], report)
+            self.conclude(search, list(due))
+        return report
+
+    def is_wanted(self, plan: list[str]) -> bool:
+        """Show the plan, and tell whether to carry it out."""
+        options = self.options
+        asks = not (options.yes or options.dry_run) and sys.stdin is not None and sys.stdin.isatty()
+        self.report.lines += [] if asks else plan
+        if options.dry_run or (is_confirmed(plan) if asks else options.yes):
+            return not options.dry_run
+        self.report.point_out("Nothing was changed.", "" if asks else "To go ahead, add --yes.")
+        return False
+
+    def search_files(self, search: Search) -> None:
+        search.in_homes()
+        for place in {place.tool_dir: place for place in self.places}.values():
+            search.in_vault(place, whole=self.options.rewrite_history)
+
+    def conclude(self, search: Search, done: Sequence[Forgetting]) -> None:
+        """Search for the text, and say where it still is, or that it was found nowhere."""
+        report, found = self.report, Report()
+        search.report = found
+        self.search_files(search)
+        for vault, rewrite in self.rewrites.items():
+            search.in_git(rewrite.repo, self.vaults[vault][0])
+        for forgetting in done:
+            self.name_others(forgetting, found)
+        if found.troubles:
+            report.info("It was taken out, but not everywhere:")
+        elif self.options.rewrite_history and not report.errors:
+            remotes = [
+                name for r in self.rewrites.values() for name in r.repo.ask("remote").split()
+            ]
+            refs = f", or in what the refs of {' and '.join(remotes)} lead to" if remotes else ""
+            report.info(
+                f"It is gone. A search finds it in no memory, record, note or object of git{refs}."
+            )
+        elif not report.errors:
+            report.info("Forgotten.")
+        report.add(*found.notices)
+        report.info("Start a new session (/new): a running one still knows it.", ALWAYS_REMAINS)
+        if old := sum(len(each.old_versions()) for each in done if not self.rewrites):
+            report.info(
+                f"Git's history still has it, in {count(old, 'version')} of our files. To take it "
+                f"out with git-filter-repo, run: {self.again('--rewrite-history')}"
+            )
+
+    def name_others(self, forgetting: Forgetting, report: Report) -> None:
+        """Name the services, machines and vaults that we cannot search."""
+        place, is_final = forgetting.place, self.options.rewrite_history
+        say = report.point_out if is_final else lambda *parts: report.info(" ".join(parts))
+        if self.options.hindsight is False and (banks := forgetting.copies("hindsight")):
+            say(f"Hindsight still has it, in the bank {', '.join(b for _, b in banks)}.")
+        folders = {v.file.path for v in forgetting.old_versions()}
+        peers = [p for p in place.machines.peers() if any(map(p.is_on_machine, folders))]
+        if peers and not self.dropped.get(place.vault_dir):
+            step = "Unless you have done so, run this command on each too:"
+            names = ", ".join(peer.machine for peer in peers)
+            say(f"Other machines have had it, and keep copies of their own. {step} {names}")
+        if place.records.others():
+            report.info(
+                "Other vaults drop it from their notes at their next sync. "
+                "For their archives and histories, run forget with each --vault."
+            )
+
+
 def forget_command(options: argparse.Namespace) -> Report:
-    place, report = Selection.of(options).one_place(), Report()
-    stores, selector = stores_and_text(options.words)
-    place.vault.require_ready(place.vault.find_repo())
-    chosen = to_forget([AllCopies(place, store) for store in stores], selector)
-    forgettings = [Forgetting(copies, texts, options.hindsight) for copies, texts in chosen.items()]
-    plan = [line for forgetting in forgettings for line in forgetting.plan()]
-    asks = not (options.yes or options.dry_run) and sys.stdin is not None and sys.stdin.isatty()
-    if not asks:
-        report.lines += plan
-    if options.dry_run:
-        return report
-    if not (is_confirmed(plan) if asks else options.yes):
-        report.point_out("Nothing was changed.", "" if asks else "To go ahead, add --yes.")
-        return report
-    with report.guard():
-        for forgetting in forgettings:
-            forgetting.run(report)
-        report.info("Forgotten. Start a new session (/new): a running one still knows it.")
-        for forgetting in forgettings:
-            forgetting.report_remaining(report)
-        report.info(ALWAYS_REMAINS)
-        if repo := place.vault.find_repo():
-            for line in HistoryRewrite(repo, place, forgettings).lines():
-                report.info(line)
-    return report
+    if not (" ".join(options.words).strip() or options.rewrite_history):
+        raise UsageError("give the text to forget")
+    return Forget(options).run()
 
 
 # ==================================================================================================
@@ -3590,7 +4450,8 @@ class Reply:
     def id(self, entry: str) -> str:
         """Return an id that lasts, and that says nothing about a credential."""
         shown = self.masks.mask(entry)
-        lasts = self.place.profile.saved_masks.keys() >= set(re.findall(MARK, shown))
+        saved = self.place.profile.saved_masks
+        lasts = saved and saved.values.keys() >= set(re.findall(MARK, shown))
         return entry_id(shown if lasts else self.masks.redact(entry))
 
     def quote(self, text: str, width: int = MESSAGE_SIZE) -> str:
@@ -3719,7 +4580,6 @@ ABOUT = {"USER": "about you", "MEMORY": "the agent's notes"}
 # A phone curls quotes, and Hermes turns a long dash into hyphens.
 PHONE_MARKS = {"'": "\u2018\u2019\u201a", '"': "\u201c\u201d\u201e\xab\xbb", "-": "-\u2013\u2014"}
 SENTENCE_MARKS = "\"'`.,:!?\u3002\u300c\u300d "
-WORD_EDGE = rf"(?:(?<![^\W{UNSPACED}])|(?![^\W{UNSPACED}]))"  # Not between two letters of a word.
 REMOVALS_FOR = 30 * 24 * 3600  # The seconds that `/mem log removed` looks back.
 
 
@@ -4719,14 +5579,21 @@ COMMANDS = {
     ),
     "forget": Command(
         forget_command,
-        "remove an entry for good, with every copy that we made",
+        "remove an entry or some words for good, with every copy that we made",
         [
-            WORDS,
+            Option.value("words", "[STORE] TEXT", "an entry's id, or some words", nargs="*"),
+            Option.switch(
+                "--rewrite-history", "take it, and all forgotten before, out of git and the remote"
+            ),
             Option.switch("--yes", "do not ask first"),
             Option.toggle("--hindsight", "delete what we sent to Hindsight too (the default)"),
             Option.dry_run(),
         ],
-        ['forget "wifi password"', "forget USER 3f9a1c2e --yes"],
+        [
+            'forget "wifi password"',
+            "forget USER 3f9a1c2e --yes",
+            "forget hunter2000 --rewrite-history --all-profiles",
+        ],
     ),
     "chat": Command(
         chat_command, "answer a request of the plugin, as JSON on stdin", [], ["chat <request.json"]

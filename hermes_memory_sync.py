@@ -124,7 +124,10 @@ ARCHIVE_INTERFACE = (
     *("Place", "Profile", "Repo", "Store", "STORES", "MEMORIES", "Comparison"),
     *("ArchiveFile", "InstalledSkills", "RecordFile"),
     # To change something
-    *("changing", "Transaction", "Patch", "Note", "screen", "erase_records"),
+    *("changing", "Transaction", "Patch", "Note", "screen"),
+    # To forget
+    *("erase_records", "Ledger", "PageStamp", "open_vault", "GitWriteGuard", "commit_files"),
+    *("pull_for", "masks_by_folder", "ENCRYPTED", "is_word"),
     # To answer a chat
     *("SYNC", "import_command", "last_undo_records", "UndoRecord", "Event", "Job", "Backlog"),
     *("Notice", "Kind", "HoldKind", "FILLING", "CHAT_STEPS", "for_chat"),
@@ -240,6 +243,11 @@ def unique(items: Iterable[str]) -> list[str]:
 def words(text: str) -> frozenset[str]:
     pattern = r"\w+" if text.isascii() else rf"[{UNSPACED}]|[^\W{UNSPACED}]+"
     return frozenset(re.findall(pattern, text.casefold()))
+
+
+def alike(one: frozenset[str], other: frozenset[str]) -> bool:
+    """Tell whether most words of the shorter text are in the longer one."""
+    return 2 * len(one & other) > min(len(one), len(other))
 
 
 def fold(text: str) -> str:
@@ -480,18 +488,26 @@ class Dotenv:
 # Credentials
 # ==================================================================================================
 
-# What is a credential by its shape alone. The first look at a letter only makes the search quick.
-KEY_FORMAT = r"""(?xa) (?=[\dAeghnprstwx]) (?:
+# The rest of a key, which may have dots in it. A mere word after a dot is no part of it.
+KEY_END = r"[\w-]* (?: \.(?![a-z_]+\b) [\w-]+ ){0,9}"
+# What may be a key: a short prefix and a long tail, or long parts with dots. `is_key` decides.
+KEY_SHAPE = rf"""(?xa) (?<![\w./-]) (
+    (?: ( [a-z][a-z\d]{{1,9}}[_-] (?:[a-z][a-z\d]{{1,6}}[_-]){{0,2}} | [A-Za-z][A-Za-z\d]{{1,3}}\. )
+        (?=[\w.-]{{24}}) | (?=[\w-]{{20,99}}\.[\w-]{{6}}) ) ({KEY_END}) )
+"""
+# The prefixes of ids and hashes. Before hex digits, any longer word is one too.
+ID_PREFIX = r"""(?x) (?: \w*id | sha\d* | md5 | rev | git | tag | doc | page | file | chat\w*
+    | o[cumn] | user | org | proj | acct | asst | thread | run | job | msg | re[qs]\w* | call
+    | toolu | price | prod | sub | evt | dpl | prj ) [_.-]"""
+# The keys that lack that shape, or whose tail may be short or regular.
+KEY_FORMAT = rf"""(?xa) (?=[\dAeghrswx]) (?:
     (?<![A-Za-z\d]) (?:
-        sk-(?=[\w-]{0,99}[A-Z\d])(?=[\w-]{0,99}[^\W_]{12})[\w-]{20}     # OpenAI, Anthropic
-      | [sr]k_live_\w{16} | xox[abprs]-[\w-]{10}                        # Stripe, Slack
-      | gh[pousr]_\w{30} | github_pat_\w{20} | glpat-[\w-]{20}          # GitHub, GitLab
-      | AKIA[A-Z\d]{16} | AIza[\w-]{30} | AQ\.[\w-]{40}                 # AWS, Google
-      | (?: hf_ | gsk_ | npm_ | ntn_ | whsec_ | xai- | pplx- | tvly- (?:dev-)? ) [A-Za-z\d]{30}
-      | eyJ[\w-]{10,999} \. eyJ[\w-]{1,9999} \.?                        # A JSON web token
-      | hooks\.slack\.com/services/\w+/\w+/\w{20} | webhooks/\d{17,20}/[\w-]{30}
-    ) | (?<!\d) \d{8,10}:AA[\w-]{30}                                    # Telegram
-) [\w-]*
+        sk-(?=[\w-]{{0,99}}[A-Z\d])(?=[\w-]{{0,99}}[^\W_]{{12}})[\w-]{{20}} | [sr]k_live_\w{{16}}
+      | xox[abprs]-[\w-]{{10}} | (?:gh[pousr]|hf)_[^\W_]{{30}} | glpat-[\w-]{{20}}
+      | AKIA[A-Z\d]{{16}} | (?:AIza|gAAAA)[\w-]{{30}} | eyJ[\w-]{{10,999}}\.eyJ
+      | hooks\.slack\.com/services/\w+/\w+/\w{{20}} | webhooks/\d{{17,20}}/[\w-]{{30}}
+    ) | (?<!\d) \d{{8,10}}:AA[\w-]{{30}}  # Telegram
+) {KEY_END}
 """
 PRIVATE_KEY = r"""(?x)
     -----BEGIN[ ][A-Z ]{0,20}PRIVATE[ ]KEY[A-Z ]{0,6}-----
@@ -519,7 +535,7 @@ LABELLED = r"""(?xi) (?=[abckmpst密口授пパ비令秘т])
             | 密[码碼] | 口令 | 授权码 | пароль | パスワード | 비밀번호 )
       | (?: api | secret | access | private ) [ _-]? key | secret | token(?:nya)? | kunci[ ]api
       | (?-i: (?<=_)(?<!PUBLIC_)KEY ) | (?<=[?&])key | key(?=\uff1a) | 令牌 | [密秘]钥 | токен
-      | bearer(?=[ ]) | basic(?<=authorization:[ ]basic) )
+      | bearer(?=[ ]) | basic(?<=authorization:[ ]basic) | (?P<api> \bapi(?=:) ) )
     (?= (?P<purpose> (?: [ ]\(? \w[\w.@'-]{0,30} \)? | \uff08\w{1,9}\uff09 ){0,5}? )
         \\?["'*`]{0,3} \]? (?: :[ ]str )?
         (?P<sign> [ \t]{0,20} (?: :?=>? | (?: [:\uff1a是为為は] | 已?[改设][为成] ) (?:\r?\n)? )
@@ -538,7 +554,7 @@ NO_PURPOSE = r"""(?xi) \b (?: manager | vault | hash | encrypt | polic | length 
     | disimpan | (?: in | id | via | with | use[sd]? | ada | and | or ) \b )"""
 PLACEHOLDER = r"""(?x)
     \.\.\. | \u2026 | [*\u2022]{3} | [xX]{5} | (?<![A-Za-z\d])[xX]{3} | 0{12} | ⟦  # Masked
-    | (?i: example | placeholder | change_?me | redacted )
+    | (?i: example | placeholder | change[_-]?me | redacted )
     | (?: ^|[_-] ) (?: your | YOUR | dummy | fake | sample | here$ | HERE$ )
     | ^ (?: < | \{ | \[.*\]?$ | \$[{(] | \$\w+(?:[/:]|$) | %[\w(]+[%)] | ![a-z]+$ )  # A variable
 """
@@ -551,11 +567,49 @@ CODE_OR_PATH = r"""(?x) ^ (?:
     | [a-z][a-z\d_.]+ (?: [_.] (?:key|token|secret|password|id) | Key | Token | Secret ) _?\d? $
     | (?: [\w.+-]+ @ | [a-z\d-]+ \. ) [a-z\d.-]+ \. [a-z]{2,6} $             # An address or host
     | \d{1,2} - [A-Za-z]+ (?:-\d{4})? $                                      # 12-digit, a date
+    | (?: [2M]FA | U2F | FIDO2 | [A-Z\d]{2,6}(?=-[a-z]+ed$) ) (?:-[a-z]+)+ $  # 2FA-protected
     | (?i: 1password | argon2 | pbkdf2 | ed25519 | base64 | (?:sha|aes|rsa|hmac|oauth)-?\d )
 )"""
+# In `.env` or config.yaml: the end of a name for a credential, and what follows it.
+SECRET_SETTING = rf"""(?xim) (?=[_akpst])
+    (?: (?P<password> passw(?:or)?d | passphrase | _pass | _pwd | secret )
+      | (?<!public_)key | token | authorization ) (?:_\d+)? ["']?
+    (?: [ \t]*=[ \t]* | [ \t]*: (?:[ ][>|]-?)? \s{{0,99}} (?![\w-]+:\s) (?P<yaml>) )
+    (?P<value> {Yaml.QUOTED} | (?(yaml) (?:(?![,}}]\s|[,}}]$).)+ | .+ ) )
+"""
+RULES = "2"  # Raise it with any of these patterns, to have the vault's copies searched again.
 MASK = "⟦credential{}⟧"
 # One that has lost a part to an edit still counts, so that it is held.
 ANY_MASK = r"⟦?credential-[0-9a-f]{8}\b⟧?|⟦credential-[0-9a-f]{1,7}⟧?"
+
+
+def is_random(text: str) -> bool:
+    """Tell whether a text has 14 characters in runs that are no words, times or hashes."""
+
+    def pieces(run: str) -> int:
+        return len(re.findall(r"[A-Z]?[a-z]+|[A-Z]+|\d+", run))
+
+    runs = (run for run in re.findall(r"[A-Za-z\d]{5,}", text[:999]) if pieces(run) > 2)
+    joined = "".join(run for run in runs if not re.fullmatch(r"[\dT]+Z?|[\da-f]+", run))
+    vowels = len(re.findall("(?i)[aeiou]", joined))
+    return len(joined) >= 14 and pieces(joined) - vowels / 2 > len(joined) / 12
+
+
+def is_key(prefix: str, tail: str) -> bool:
+    """Tell a key from a name, an id or a hash of the same shape. A commit's has 40 digits."""
+    if re.match(ID_PREFIX, prefix) or not (prefix or "." in tail):
+        return False
+    if re.search(r"(?<![^-])(?![\da-f]{40}$)[\da-f]{32,}$", tail):
+        return bool(re.search(r"^\w{2,4}[_-]$|^sk|key|pat_|live|secret|token|v\d_", prefix))
+    return is_random(tail)
+
+
+def labels_in(text: str) -> Iterator[re.Match[str]]:
+    """Yield each label with its value. Labels inside a huge value are skipped, for speed."""
+    position, search = 0, re.compile(LABELLED).search
+    while found := search(text, position):
+        position = found.end("value") if len(found["value"]) > 99 else found.end()
+        yield found
 
 
 def labelled_value(found: re.Match[str]) -> str:
@@ -565,7 +619,7 @@ def labelled_value(found: re.Match[str]) -> str:
     it harder.
     """
     value, is_direct = found["value"].rstrip(".,;:)]}>*|"), not found["purpose"]
-    is_stated = bool(found["sign"].strip())
+    is_stated = bool(found["sign"].strip()) or (found["password"] == "PIN" and value.isdigit())
     if re.search(NO_PURPOSE, found["purpose"]) or not (is_direct or is_stated):
         return ""
     if re.search(CODE_OR_PATH, value) or any(
@@ -576,6 +630,8 @@ def labelled_value(found: re.Match[str]) -> str:
         is_mixed = re.search(r"[^\W\d_]", value) and re.search(r"\d|[!@#$%^&*].", value)
         is_secret = len(value) >= (6 if is_stated else 8) and is_mixed
         return value if is_secret or (is_stated and re.fullmatch(r"\d{6,}", value)) else ""
+    if found["api"]:  # Mostly, a name follows.
+        return value if value.isalnum() and is_random(value) else ""
     runs = re.findall(rf"[A-Za-z\d+/]{{{8 if is_direct and is_stated else 12},}}", value)
     return value if any(re.search(r"\d[A-Za-z]|[A-Za-z]\d", run) for run in runs) else ""
 
@@ -583,12 +639,28 @@ def labelled_value(found: re.Match[str]) -> str:
 @lru_cache(maxsize=256)
 def find_credentials(text: str) -> frozenset[str]:
     """Return the credentials in a text. Placeholders, paths and code are not taken for any."""
-    keys = re.findall(KEY_FORMAT, text)
+    keys = [key for key, prefix, tail in re.findall(KEY_SHAPE, text) if is_key(prefix, tail)]
+    keys += re.findall(KEY_FORMAT, text)
     logins = (login for pattern in LOGINS for login in re.findall(pattern, text))
     keys += [key for user, key in logins if key != user and not re.fullmatch(USUAL_LOGIN, key)]
     values = {key for key in keys if not re.search(PLACEHOLDER, key)}
     values.update(re.findall(PRIVATE_KEY, text) if "PRIVATE KEY" in text else ())
-    return frozenset(values).union(map(labelled_value, re.finditer(LABELLED, text))) - {""}
+    return frozenset(values).union(map(labelled_value, labels_in(text))) - {""}
+
+
+def credentials_in_settings(text: str) -> Iterator[str]:
+    """Yield the credentials that a `.env` or config.yaml sets. `api_key: ollama` is none."""
+    for found in re.finditer(SECRET_SETTING, text) if text else ():
+        raw = found["value"]
+        value = Dotenv.unquote(raw) if found["yaml"] is None else Yaml(raw).text()
+        value = value.removeprefix("Bearer ")
+        least = 6 if found["password"] else 8 if re.search(r"\d", value) else 16
+        if len(value) >= least and not re.search(r"^(~|\.?)/\w+/|^~/|^[#<]|\$\{", value):
+            yield value
+
+
+def is_word(value: str) -> bool:
+    return value.isalpha() and len(value) < 12
 
 
 class Masks(NamedTuple):
@@ -600,8 +672,10 @@ class Masks(NamedTuple):
 
     values: dict[str, str]  # By their marks. Another home may have given one a second.
     revealed: set[str]  # The texts in which this run has put values back.
+    plain: set[str]  # The entries that have #no-secret, or had it when they left.
     is_on: bool = False
     salt: str = ""  # For new marks. It is random and never stored.
+    settings: Collection[str] = ()  # The profile's keys. One is stored only once it needs a mark.
 
     def mark(self, value: str) -> str:
         """Return a credential's mark. A new credential gets one."""
@@ -612,33 +686,50 @@ class Masks(NamedTuple):
 
     def learn(self, texts: Iterable[str]) -> None:
         """Give a mark to each credential in these texts."""
-        if self.is_on:
-            for value in chain.from_iterable(map(find_credentials, texts)):
-                self.mark(value)
+        for value in chain.from_iterable(map(self.find, texts)) if self.is_on else ():
+            self.mark(value)
 
     @staticmethod
-    def replace(text: str, values: Iterable[str], mark: Callable[[str], str]) -> str:
-        """Replace these values and every mark. A short value or a word has to stand alone."""
+    def pattern(values: Iterable[str]) -> str:
+        """Return what matches every mark and these values. A short value has to stand alone."""
         patterns = [ANY_MASK]
-        for value in sorted((value for value in values if value in text), key=len, reverse=True):
-            alone = len(value) < 8 or value.isalpha() or value.isdigit()
+        for value in sorted(values, key=len, reverse=True):
+            alone = len(value) < 8 or is_word(value) or value.isdigit()
             pattern = r"(?<![A-Za-z\d]){}(?![A-Za-z\d])" if alone else "{}"
             patterns.append(pattern.format(re.escape(value)))
-        return re.sub("|".join(patterns), lambda found: mark(found[0]), text)
+        return "|".join(patterns)
 
-    def values_in(self, text: str) -> list[str]:
-        """Return the known credentials in a text.
+    def parts(self, text: str) -> list[str]:
+        """Split a text at each entry that has #no-secret. Those are at the odd indexes."""
+        inside = [e for e in self.plain if e in text and not any(v in e for v in self.settings)]
+        inside = [e for e in inside if self._replace(plain=set()).find(e)]  # Not a mere label.
+        entries = "|".join(map(re.escape, sorted(inside, key=len, reverse=True)))
+        return re.split(rf"(?<!\S)({entries})(?!\S)", text) if inside else [text]
+
+    def replace(self, text: str, values: Iterable[str], mark: Callable[[str], str]) -> str:
+        """Replace these values and every mark."""
+        parts, pattern = self.parts(text), self.pattern(values)
+        parts[::2] = (re.sub(pattern, lambda found: mark(found[0]), part) for part in parts[::2])
+        return "".join(parts)
+
+    def known_in(self, text: str) -> set[str]:
+        """Return the credentials in a text that have a mark, or that the settings hold.
 
         One that is a plain word counts only after a label, or where the vault had a mark for it.
         """
-        values = [value for value in self.values.values() if value in text] if self.is_on else []
-        if any(map(str.isalpha, values)) and text not in self.revealed:
-            found = find_credentials(text)
-            return [value for value in values if value in found or not value.isalpha()]
-        return values
+        values = {value for value in (*self.values.values(), *self.settings) if value in text}
+        rest = "\n".join(self.parts(text)[::2]) if values else ""
+        if any(map(is_word, values)) and text not in self.revealed:
+            labelled = (found["value"].rstrip(".,;") for found in labels_in(rest))
+            values -= set(filter(is_word, values)).difference(labelled, find_credentials(rest))
+        return values.intersection(re.findall(self.pattern(values), rest)) if values else values
+
+    def find(self, text: str) -> set[str]:
+        """Return all the credentials in a text, known or not."""
+        return self.known_in(text).union(*map(find_credentials, self.parts(text)[::2]))
 
     def mask(self, text: str) -> str:
-        """Return a text with marks for its credentials, ready for the vault.
+        """Return a text with marks for its known credentials, ready for the vault.
 
         Where Hermes's own text has one of our marks, that is masked too, so that it reads back.
         """
@@ -647,19 +738,20 @@ class Masks(NamedTuple):
             is_foreign = found not in self.values and re.fullmatch(ANY_MASK, found)
             return found if is_foreign else self.mark(found)
 
-        return self.replace(text, self.values_in(text), mark) if self.values else text
+        values = self.known_in(text) if self.is_on else ()
+        return self.replace(text, values, mark) if values or self.values else text
 
     def reveal(self, shown: str) -> str:
         """Return a text from the vault with the credentials in place of their marks."""
         if not self.values or "⟦" not in shown:
             return shown
-        text = self.replace(shown, (), lambda mark: self.values.get(mark, mark))
+        text = re.sub(ANY_MASK, lambda mark: self.values.get(mark[0], mark[0]), shown)
         self.revealed.add(text)
         return text
 
-    def is_masked(self, shown: str) -> bool:
-        """Tell whether a text in the vault is masked as we would mask it."""
-        return self.mask(self.reveal(shown)) == shown
+    def remask(self, shown: str) -> str:
+        """Return a text from the vault as we would mask it now."""
+        return self.mask(self.reveal(shown))
 
     @staticmethod
     def any_unresolved(revealed: Iterable[str], hermes: Iterable[str]) -> bool:
@@ -669,20 +761,28 @@ class Masks(NamedTuple):
 
     def redact(self, text: str) -> str:
         """Return a text for display, with one anonymous mark for every credential."""
-        values = [*self.values_in(text), *find_credentials(text)] if self.is_on else []
-        return self.replace(text, values, lambda _: MASK.format(""))
+        return self.replace(text, self.find(text) if self.is_on else (), lambda _: MASK.format(""))
 
     def learn_marks(self, shown: Iterable[str], entries: Collection[str]) -> None:
-        """Work out what unknown marks stand for, by matching the vault's texts with Hermes's."""
+        """Work out what unknown marks stand for, by matching the vault's texts with Hermes's.
+
+        If one has been edited meanwhile, each new word that may be the value gets a mark.
+        """
         for text in shown:
             marks = re.findall(ANY_MASK, text) if "⟦" in text and text not in entries else []
-            if set(marks) - set(self.values):
-                value = rf"({ANY_MASK}|(?=\S*\d)[^\s⟦]{{6,}})"
-                pattern = value.join(map(re.escape, re.split(ANY_MASK, text)))
-                same = list(filter(None, (re.fullmatch(pattern, self.mask(e)) for e in entries)))
-                for mark, own in zip(marks, same[0].groups() if len(same) == 1 else ()):
-                    if own in self.values or not re.fullmatch(ANY_MASK, own):
-                        self.values.setdefault(mark, self.values.get(own, own))
+            if not set(marks) - set(self.values):
+                continue
+            value = rf"({ANY_MASK}|(?=\S*[^\sa-z])[^\s⟦]{{6,}})"
+            pattern = value.join(map(re.escape, re.split(ANY_MASK, text)))
+            same = list(filter(None, (re.fullmatch(pattern, self.mask(e)) for e in entries)))
+            for mark, own in zip(marks, same[0].groups() if len(same) == 1 else ()):
+                if own in self.values or not re.fullmatch(ANY_MASK, own):
+                    self.values.setdefault(mark, self.values.get(own, own))
+            around = words(re.sub(ANY_MASK, " ", text))
+            for entry in (e for e in entries if len(same) != 1 and alike(around, words(e))):
+                for word in re.findall(r"(?<!\S)[^\s⟦]{6,}(?<![.,;])(?!⟦)", self.mask(entry)):
+                    if word not in text and re.search(r"\d|[!@#$%^&*].", word):
+                        self.mark(word)
 
 
 # ==================================================================================================
@@ -748,11 +848,6 @@ def select(entries: Sequence[str], selector: str, subject: str) -> str:
     cause = f"{count(len(found), 'entry')} match" if found else "no entry matches"
     remedy = how_to_select(found or entries)
     raise SyncError(subject, f'{cause} "{selector}", so nothing was changed', remedy)
-
-
-def alike(one: frozenset[str], other: frozenset[str]) -> bool:
-    """Tell whether most words of the shorter text are in the longer one."""
-    return 2 * len(one & other) > min(len(one), len(other))
 
 
 def likely_edits(removed: Sequence[str], added: Sequence[str]) -> list[tuple[str, str]]:
@@ -1120,7 +1215,7 @@ FORMER_HEADING = r"""(?xmi)
     | ^ [#*] .{0,20} \b entry[ ]\d+ \b .* $  # With a title
 """
 BLOCK_ID = r"(?:^|\s)(\^(?!.\s*$|-?\d{1,5}\s*$)[A-Za-z0-9-]+)\s*$"  # Not ^C, nor a power.
-PIN, LOCAL = "#pin", "#local"  # The tags that mean something in an entry's heading.
+PIN, LOCAL, NO_SECRET = "#pin", "#local", "#no-secret"  # The tags of an entry's heading.
 CONFLICT_MARKER = re.compile(r"(?:<{7}|>{7}|\|{7})(?: |$)")
 # A line of our frontmatter. Below the frontmatter it shows that the note was pasted twice.
 FRONTMATTER_LINE = re.compile(
@@ -1213,6 +1308,16 @@ class Block(NamedTuple):
     def has(self, tag: str) -> bool:
         return bool(self.title and re.search(rf"(?i)(?<![\w/#]){tag}(?![\w/-])", self.title))
 
+    def for_an_edit(self) -> Block:
+        """Return the block without #no-secret, as a new text may have a real credential."""
+        return self._replace(title=re.sub(rf"(?i) ?{NO_SECRET}", "", self.title), typed="")
+
+    def masked(self, masks: Masks) -> Block:
+        """Return the block with marks in what stands around its text."""
+        typed = self.typed if masks.remask(self.typed) == self.typed else ""
+        title, *asides = map(masks.remask, (self.title, *self.asides))
+        return self._replace(title=title, asides=tuple(asides), typed=typed)
+
     def comments(self) -> Block:
         return Block("", asides=tuple(aside for aside in self.asides if aside.startswith("%%")))
 
@@ -1283,7 +1388,7 @@ class Note(NamedTuple):
     def after(self, changes: Iterable[Change]) -> Note:
         """Return the note with each title and comment on what these changes make of its entry."""
         becomes = {old: "".join(c.new) for c in changes if len(c.new) < 2 for old in c.old}
-        blocks = [b._replace(typed="") if b.text in becomes else b for b in self.blocks]
+        blocks = [b.for_an_edit() if b.text in becomes else b for b in self.blocks]
         return self._replace(blocks=blocks).reworded(lambda entry: becomes.get(entry, entry))
 
     def revealed(self, masks: Masks) -> Note:
@@ -1292,8 +1397,7 @@ class Note(NamedTuple):
     def masked(self, masks: Masks) -> Note:
         """Return the note for the vault. Markdown that shows a credential is not kept as typed."""
         note = self.reworded(masks.mask)
-        blocks = [b if masks.is_masked(b.typed) else b._replace(typed="") for b in note.blocks]
-        return note._replace(blocks=blocks)
+        return note._replace(blocks=[block.masked(masks) for block in note.blocks])
 
     def tagged(self, tag: str) -> set[str]:
         return {block.text for block in self.blocks if block.has(tag)} - {""}
@@ -1378,11 +1482,13 @@ class Note(NamedTuple):
             elif block.text == entry and placed[entry] == Block(entry):
                 placed[entry] = block
             else:
+                block = block if block.text == entry else block.for_an_edit()
                 title, asides = placed[entry].title or block.title, placed[entry].asides
                 placed[entry] = Block(entry, title, asides + block.asides, fenced=block.fenced)
             previous = entry or previous
-        for tag in (PIN, LOCAL):  # A split or a join keeps only one title.
-            for entry in (e for e in self.tagged_among(entries, tag) if not placed[e].has(tag)):
+        tags = {tag: self.tagged_among(entries, tag) for tag in (PIN, LOCAL)}
+        for tag, due in {**tags, NO_SECRET: self.tagged(NO_SECRET) & set(placed)}.items():
+            for entry in (e for e in due if not placed[e].has(tag)):  # A join keeps one title.
                 placed[entry] = placed[entry]._replace(title=f"{placed[entry].title} {tag}")
         blocks = loose_after[""]
         for entry in entries:
@@ -2211,7 +2317,7 @@ class Snapshot(NamedTuple):
     revision: Revision | None = None  # The note's, or the last one if the note names none.
     last: LastSync = LastSync()
     last_revision: Revision | None = None
-    masks: Masks = Masks({}, set())
+    masks: Masks = Masks({}, set(), set())
     forgotten: AbstractSet[str] = frozenset()  # Digests of what `forget` took since the note.
     local: Sequence[str] = ()  # The texts that have had #local, and that the owner has not freed.
 
@@ -2412,6 +2518,9 @@ class ParsedNote(NamedTuple):
         masks.learn_marks(shown.entries, synced)
         note = shown.revealed(masks)
         state = NoteState.of(snapshot, note)
+        if state is NoteState.CURRENT:  # There, a missing tag was taken off.
+            masks.plain.difference_update(note.entries)
+        ParsedNote.take_masks_off(note.tagged(NO_SECRET), note.entries, hermes, masks)
         if snapshot.forgotten:
             gone = {e for e in note.entries if digest(e) in snapshot.forgotten}.difference(hermes)
             note = note.reworded(lambda entry: "" if entry in gone else entry)
@@ -2421,6 +2530,16 @@ class ParsedNote(NamedTuple):
             page.text, shown.entries, ExpectedEntries(known - behind_marks)
         )
         return ParsedNote(note, state, hinted, cut_off)
+
+    @staticmethod
+    def take_masks_off(tagged: set[str], note: list[str], hermes: list[str], masks: Masks) -> None:
+        """Exempt the entries that have #no-secret, and those edits of them that add no value."""
+        for old, new in find_changes(note, hermes) if tagged else ():
+            harmless = "\n".join(tagged.intersection(old))
+            masks.plain.update(
+                e for e in new if harmless and all(v in harmless for v in masks.find(e))
+            )
+        masks.plain.update(tagged)
 
     @staticmethod
     def require_read(snapshot: Snapshot, note: Note) -> None:
@@ -2850,7 +2969,7 @@ class Planner(NamedTuple):
         hints_due = len(conflicts) if note.entries else 1
         if len(note.hints) > hints_due or (note.reformatted and before.store.has_entries):
             return False
-        if snapshot.forgotten or not all(map(snapshot.masks.is_masked, note.shown)):
+        if snapshot.forgotten or any(snapshot.masks.remask(e) != e for e in note.shown):
             return False
         # A new #local needs a new revision, or a stale copy without it would seem to take it off.
         return before.local.issubset(snapshot.local)
@@ -2871,9 +2990,12 @@ class Planner(NamedTuple):
             raise SyncError(before.snapshot.note_path, cause, remedy)
         if set(request.returning.entries) <= set(merged.entries):
             note = note.with_remarks_of(request.returning)
-        tagged = note.tagged_among(merged.entries, LOCAL)
-        untagged = sorted(before.local.intersection(merged.entries) - tagged)
-        note = note.with_remarks_of(Note([], [Block(entry, f" {LOCAL}") for entry in untagged]))
+        for tag, due, tagged in (
+            (LOCAL, before.local, note.tagged_among(merged.entries, LOCAL)),
+            (NO_SECRET, before.snapshot.masks.plain, note.tagged(NO_SECRET)),
+        ):
+            untagged = sorted(due.intersection(merged.entries) - tagged)
+            note = note.with_remarks_of(Note([], [Block(entry, f" {tag}") for entry in untagged]))
         pairs = [*before.conflicts, *merged.conflicts]
         return note, merged.entries, open_conflicts(pairs, verdict.entries, merged.entries)
 
@@ -3166,7 +3288,7 @@ class PageRecord(NamedTuple):
     archive_files: str = ""  # The archive's signature, when its index was last up to date.
     skill_files: str = ""  # The skills' signature, if all the copies were then up to date.
     custom_skills: Sequence[str] = ()  # Their folders.
-    masked_by: str = ""  # The release that has searched all the copies for credentials.
+    masked_by: str = ""  # The `RULES` that have searched all the copies for credentials.
     had: Sequence[str] = ()  # The limits and hub skills that this home has ever listed.
     recent: Sequence[Sequence[Any]] = ()  # Rows of `RecentChange`, newest first.
     latest: Sequence[Sequence[Any]] = ()  # What an earlier release has noted since.
@@ -3208,6 +3330,14 @@ class PageStamp(NamedTuple):
         names = sorted(set(properties) - {"source", "type", "state", "checksum"})
         text = body + "".join(f"{name}: {properties[name]}\n" for name in names)
         return f"c{digest(text.encode(errors='replace'))}"
+
+    @staticmethod
+    def renewed(old: bytes, text: str) -> bytes:
+        """Return a page with another text, which is no edit if the old page had none."""
+        page = MarkdownFile.split(text)
+        checksum = f"checksum: {PageStamp.checksum(page.body, page.properties())}"
+        is_intact = PageStamp.read(old).intact
+        return (re.sub(r"checksum: \w+", checksum, text, count=1) if is_intact else text).encode()
 
     def render(self, name: str, body: str, **facts: object) -> bytes:
         properties = {key: json.dumps(value) for key, value in facts.items()}
@@ -3272,6 +3402,7 @@ class Overview(NamedTuple):
     decisions: Sequence[str]  # What waits for the owner's choice.
     links: Mapping[str, Mapping[str, str]]  # Under each label, the path for each name.
     skills: str  # Their fingerprint.
+    feed: Sequence[RecentChange]
 
     @property
     def masks(self) -> Masks:
@@ -3284,7 +3415,8 @@ class Overview(NamedTuple):
             sides = (list(map(self.masks.redact, side)) for side in (each.hermes, each.merged))
             stores.append([each.snapshot.revision_name, *sides])
         facts = [stores, self.properties(), list(self.callouts()), self.links, self.skills]
-        return f"s{digest(facts)}"
+        found_since = self.masks.known_in("\n".join(row.gist for row in self.feed))
+        return f"s{digest(facts + [True] * len(found_since))}"
 
     def properties(self) -> dict[str, object]:
         """Return what Obsidian's Bases can query."""
@@ -3379,8 +3511,16 @@ class Overview(NamedTuple):
         for write in self.staged:
             yield f"- {as_text(write.command)}"
             for change in write.changes:
-                texts = (excerpt(self.masks.redact(text), 500) for text in change.old + change.new)
+                shown = map(self.masks.redact, [*map(self.uncut, change.old), *change.new])
+                texts = (excerpt(text, 500) for text in shown)
                 yield f"    - **{write.store}**, {change.kind}: {self.quote(' → '.join(texts))}"
+
+    def uncut(self, piece: str) -> str:
+        """Return a piece that names an entry or, if it has part of a credential, the whole text."""
+        staged = (text for write in self.staged for change in write.changes for text in change.new)
+        entries = (entry for each in self.stores.values() for entry in each.hermes)
+        texts = chain(entries, staged, self.masks.values.values(), self.masks.settings)
+        return next((t for t in texts if piece in t and piece not in self.masks.redact(t)), piece)
 
     # The past
 
@@ -3457,6 +3597,7 @@ class StoreLedger(NamedTuple):
     made: Sequence[str] = []  # The latest counters that it has raised itself.
     doubted: Sequence[str] = []  # The counters that were raised in a mass removal.
     awaited: Mapping[str, str] = {}  # For each edit that it holds, the old key and the new one.
+    plain: Sequence[str] = []  # The keys of its entries that have #no-secret.
 
     def number(self, key: str) -> int:
         index = bisect_left(self.counters, key)
@@ -3515,7 +3656,7 @@ class StoreLedger(NamedTuple):
         """Tell whether another machine's data has the right form. A wrong type may raise."""
         counters = self.counters, self.made, self.doubted
         links = [self.awaited, *self.entries.values()]
-        keys = [key for link in links for pair in link.items() for key in pair]
+        keys = [*self.plain, *(key for link in links for pair in link.items() for key in pair)]
         return (
             set(map(type, counters)) == {list}
             and all(self.count_counters("\n".join([*each, ""])) == len(each) for each in counters)
@@ -3599,7 +3740,10 @@ class Exchange:
         name = comparison.store.name
         self.others = [(each.machine, each.stores[name]) for each in ledgers if name in each.stores]
         self.offered = {e: was for _, other in self.others for e, was in other.entries.items()}
-        self.pins = comparison.pins
+        self.pins, self.masks = comparison.pins, comparison.snapshot.masks
+        plain = {key for _, other in self.others for key in other.plain}
+        arriving = self.offered.keys() - comparison.hermes if plain else ()
+        self.masks.plain.update(entry for entry in arriving if entry_key(entry) in plain)
         self.ledger = self.count()
         self.changes = self.find_arrivals()
         total = min(len(last.entries or self.shared), len(self.shared))  # Additions dilute nothing.
@@ -3607,8 +3751,7 @@ class Exchange:
             self.ledger = self.ledger.doubting(self.changes)
 
     def is_secret(self, entry: str) -> bool:
-        known = self.comparison.snapshot.masks.values_in(entry)
-        return bool(known or find_credentials(entry) or re.search(ANY_MASK, entry))
+        return bool(self.masks.find(entry) or re.search(ANY_MASK, entry))
 
     @cached_property
     def shared(self) -> list[str]:
@@ -3718,6 +3861,7 @@ class Exchange:
         return self.ledger._replace(
             entries={e: entries[e] for e in unique([*order, *entries]) if e in entries},
             awaited={old: new for old, new in (self.unseen | edits).items() if old in keys},
+            plain=sorted(keys.intersection(map(entry_key, self.masks.plain))),
         )
 
     def rivals(self, ledger: StoreLedger) -> set[tuple[str, ...]]:
@@ -4311,6 +4455,7 @@ class ConfigFile:
 
 class SecretsRecord(NamedTuple):
     values: Mapping[str, str] = {}  # The credential for each mark.
+    plain: Sequence[str] = []  # As in `Masks`.
 
 
 class ForgottenRecord(NamedTuple):
@@ -4336,7 +4481,8 @@ class Profile:
         self.backlog, self.revisions = self.state_dir / "backlog", self.state_dir / "revisions"
         self.note_backups, self.skill_backups = self.state_dir / "notes", self.state_dir / "skills"
         self.undo_records, self.config = self.state_dir / "undo", ProfileConfig(self)
-        self.saved_masks: Mapping[str, str] = {}  # What the record is known to hold.
+        self.secrets = self.state_dir / "secrets.json"
+        self.saved_masks: SecretsRecord | None = None  # What that holds. None if it is damaged.
 
     @staticmethod
     def default_root() -> Path:
@@ -4460,8 +4606,26 @@ class Profile:
         with suppress(SyncError, OSError):
             setting = os.environ.get(SECRETS_KEY) or self.config.setting(SECRETS_KEY)
             is_on = setting.lower() != "keep"
-        self.saved_masks = RecordFile(self.state_dir / "secrets.json").get(SecretsRecord).values
-        return Masks(dict(self.saved_masks), set(), is_on, os.urandom(16).hex())
+        file = RecordFile(self.secrets)
+        saved = file.get(SecretsRecord)
+        self.saved_masks = saved if file or not self.secrets.exists() else None
+        texts = (decode_leniently(read_file(path)) for path in self.settings_files())
+        known = set(chain(*map(credentials_in_settings, texts)))
+        staged = (text for write in self.staged for change in write.changes for text in change.new)
+        known.update(*map(find_credentials, staged))
+        return Masks(
+            dict(saved.values), set(), set(saved.plain), is_on, os.urandom(16).hex(), known
+        )
+
+    def settings_files(self) -> list[Path]:
+        """Return the files whose keys the profile's agent can know: its own, and the root's."""
+        paths = (top / name for top in {self.home, self.root} for name in (".env", "config.yaml"))
+        return sorted(path for path in paths if path.is_file() and os.access(path, os.R_OK))
+
+    def masks_signature(self) -> str:
+        """Return what changes whenever a text may need other marks than before."""
+        known = len(self.masks.values), len(self.masks.settings), self.masks.is_on
+        return digest([RULES, known, stat_signature(map(str, self.settings_files()))])
 
     def reload_masks(self) -> None:
         vars(self).pop("masks", None)
@@ -4471,11 +4635,17 @@ class Profile:
         memory, backlog = self.memory_file(store), self.backlog.glob(f"place-*-{store}-*.md")
         return [*memory.parent.glob(f"{memory.name}.bak.*T*"), *backlog]  # Hermes's own have no T.
 
+    def unsaved_masks(self) -> SecretsRecord | None:
+        record = SecretsRecord(dict(self.masks.values), sorted(self.masks.plain))
+        return None if record == self.saved_masks else record
+
     def save_masks(self) -> None:
         """Record the marks. Call it under the run lock, before the vault gets any of them."""
-        if self.masks.values != self.saved_masks:
-            RecordFile(self.state_dir / "secrets.json").save(SecretsRecord(dict(self.masks.values)))
-            self.saved_masks = dict(self.masks.values)
+        if record := self.unsaved_masks():
+            if self.saved_masks is None:
+                back_up(self.secrets, self.secrets.read_bytes())
+            RecordFile(self.secrets).save(record)
+            self.saved_masks = record
 
 
 class ProfileConfig:
@@ -4940,6 +5110,8 @@ class Git:
         self.top, self.git_dir, self.variables = top, top / ".git", variables
         self.filters: dict[Path, str] = {}  # The name of each file's filter, once it is known.
         self.descriptors: list[int] = []  # Locks that git keeps for us if we are killed.
+        self.settings = list(SETTINGS)
+        self.slow_limit = 0  # Seconds for a slow call, if not the usual ones.
 
     @staticmethod
     def environment() -> dict[str, str]:
@@ -4965,7 +5137,7 @@ class Git:
     ) -> ProcessResult:
         """Run git, waiting briefly where another git holds a lock."""
         command = [git_program(), *self.overrides(verb, stdin), verb, *arguments]
-        limit = SLOW_PROCESS_LIMIT if slow else PROCESS_LIMIT
+        limit = self.slow_limit if slow else PROCESS_LIMIT
         options = {**self.process_options, "pass_fds": [] if WINDOWS else self.descriptors}
         options["env"] = {**options["env"], **self.variables}
         deadline = time.monotonic() + INDEX_LOCK_WAIT
@@ -5001,7 +5173,7 @@ class Git:
     def overrides(self, verb: str, stdin: bytes) -> list[str]:
         """Return settings for one call. Unless a filter is `required`, git hides its failure."""
         settings = [f"filter.{name}.required=true" for name in set(self.filters.values()) if name]
-        settings += SETTINGS
+        settings += self.settings
         if verb in ("commit", "merge", "fetch"):
             settings += NO_UPKEEP
         if verb == "merge":
@@ -5065,6 +5237,8 @@ class Repo(Git):
         repo.git("init", aside.name)
         for name in ("HEAD", "config"):
             flush(aside / ".git" / name)
+        with suppress(PermissionError):  # FAT has no modes.
+            (aside / ".git").chmod(0o700)
         os.replace(aside / ".git", repo.git_dir)
         aside.rmdir()
         repo.is_new = True
@@ -5271,18 +5445,29 @@ class History:
         return [version for version, data in stored if data and not data.startswith(ENCRYPTED)]
 
     def with_credentials(
-        self, versions: Sequence[FileVersion], known: Collection[str] = ()
+        self, versions: Sequence[FileVersion], masks: Masks
     ) -> Iterator[FileVersion]:
-        """Yield the versions that add a credential, or one of these values, in plain text."""
+        """Yield the versions that add a credential in plain text, if only in a file's name."""
 
-        def credentials(path: str, blob: str) -> frozenset[str]:
-            text = unescaped(Path(path), self.loaded[blob])
-            return find_credentials(text) | {value for value in known if value in text}
+        def credentials(path: str, blob: str) -> set[str]:
+            name = masks.known_in(path) if blob else set()
+            return name | masks.find(unescaped(Path(path), self.loaded[blob]))
 
         for version in self.unencrypted(versions):
             found = credentials(version.path, version.new)
             if found and found - credentials(version.path, version.old):
                 yield version
+
+
+def ignored_files(folder: str) -> tuple[str, ...]:
+    """Return the files and folders that the `.gitignore` files in a folder cover."""
+    import tempfile
+
+    with tempfile.TemporaryDirectory() as empty:
+        Git(Path(empty)).git("init", "--bare")
+        options = "-z", "--others", "--ignored", "--exclude-per-directory=.gitignore"
+        names = Git(Path(empty), GIT_DIR=empty, GIT_WORK_TREE=folder).git("ls-files", *options)
+    return tuple(os.fsdecode(names).split("\0")[:-1])
 
 
 class GitWriteGuard:
@@ -5577,8 +5762,9 @@ class MergeDriver:
 class Pull:
     """Merges a fetched commit. The work tree only ever moves forward to a finished merge."""
 
-    def __init__(self, remote: Remote, folders: Collection[Path]) -> None:
-        self.remote, self.repo, self.folders = remote, remote.repo, folders
+    def __init__(self, remote: Remote, folders: Collection[Path], rewrite: str = "") -> None:
+        """Prepare it. `rewrite` is the command that takes forgotten text out of both histories."""
+        self.remote, self.repo, self.folders, self.rewrite = remote, remote.repo, folders, rewrite
 
     def run(self) -> bool:
         """Fetch and merge. Returns whether that brought anything."""
@@ -5589,7 +5775,11 @@ class Pull:
         if not theirs or repo.attempt("merge-base", "--is-ancestor", theirs, "HEAD").code == 0:
             return False
         self.require_nothing_forgotten(theirs)
-        self.require_not_rewritten(theirs)
+        if self.dropped_commit(theirs):
+            cause = "not pulled: its history was rewritten, and this clone has the old one"
+            remedy = "If that was a mistake, run git pull --no-rebase in the vault. "
+            remedy += f"To forget here what was forgotten there, run: {self.rewrite}"
+            raise SyncError(self.remote.name, cause, remedy)
         if repo.is_on("merge.verifySignatures"):
             repo.git("verify-commit", theirs)
         with GitWriteGuard(repo).on_index() as guard:
@@ -5612,12 +5802,12 @@ class Pull:
         return {v.new for v in self.repo.history.versions(folders, "--no-merges", *commits)} - {""}
 
     def require_nothing_forgotten(self, theirs: str) -> None:
-        """Raise if the remote has a version that `forget`'s recipe has replaced here.
+        """Raise if the remote has a version that a rewrite has replaced here.
 
         A merge would bring the entry back. Having the text is no sign of that, since a phone's edit
         may have it too: our own history must hold what that very version becomes without it.
         """
-        repo, remote, replacements = self.repo, self.remote, self.repo.history.forgotten_blobs()
+        remote, replacements = self.remote, self.repo.history.forgotten_blobs()
         if not replacements:
             return
         ours = self.blobs(self.folders, "HEAD")
@@ -5625,29 +5815,22 @@ class Pull:
         incoming = self.blobs(self.folders, theirs, "--not", "HEAD") - ours
         if any(replacements.get(blob) in cleaned for blob in incoming):
             cause = "not pulled: it has the history from before an entry was forgotten"
-            lease = f"--force-with-lease={remote.branch}:{theirs}"
-            target = remote.name, f"HEAD:{remote.branch}"
-            push = quoted("git", "-C", repo.top, "push", lease, *target)
-            remedy = f"Copy any new work from there into the vault, then replace it: {push}"
-            raise SyncError(remote.name, cause, remedy)
+            raise SyncError(remote.name, cause, f"To clear that again, run: {self.rewrite}")
 
-    def require_not_rewritten(self, theirs: str) -> None:
-        """Raise if the remote has dropped versions of our files, and of no others.
+    def dropped_commit(self, theirs: str) -> str:
+        """Return the last commit that the remote has dropped in a rewrite of our files, or "".
 
-        That is what `forget`'s recipe does. A merge would bring them back, and a push publish them.
+        A merge would bring back what was forgotten, and a push would publish it.
         """
         repo, upstream = self.repo, self.remote.upstream
         fork = repo.attempt("merge-base", "--fork-point", upstream, "HEAD").output.decode().strip()
         if not fork or not (dropped := self.blobs([repo.top], fork, "--not", theirs)):
-            return
+            return ""
         dropped -= self.blobs([repo.top], theirs, "--not", fork)
-        if dropped and dropped <= self.blobs(self.folders, fork, "--not", theirs):
-            MergeDriver(repo).install(self.folders)  # Either remedy has git merge the notes.
-            cause = "not pulled: its history was rewritten, and this clone has the old one"
-            rebase = quoted("git", "-C", repo.top, "rebase", "--autostash", "--onto", theirs, fork)
-            remedy = "If that was a mistake, run git pull --no-rebase in the vault. "
-            remedy += f"If it was to forget something, see docs/privacy.md and run: {rebase}"
-            raise SyncError(self.remote.name, cause, remedy)
+        if not dropped or not dropped <= self.blobs(self.folders, fork, "--not", theirs):
+            return ""
+        MergeDriver(repo).install(self.folders)  # For the owner's own pull or rebase.
+        return fork
 
     def merge(self, ours: str, theirs: str, scratch: Path) -> str:
         """Return a commit that has both. It is made aside, so a conflict touches no file."""
@@ -5717,13 +5900,16 @@ class Remote:
         self.branch = branch.removeprefix("refs/heads/")
         self.upstream = f"refs/remotes/{self.name}/{self.branch}"
 
-    def push(self, folders: Iterable[Path]) -> bool:
-        """Push, unless that would publish these folders. Returns whether there was anything."""
+    def push(self, masks: Mapping[Path, Masks]) -> bool:
+        """Push, unless that would publish memory. Returns whether there was anything.
+
+        `masks` has those of each of our folders, and of each profile's folder in them.
+        """
         repo = self.repo
         tracked = f"branch.{repo.branch}.remote" in repo.config
         if tracked and repo.resolve("HEAD") == repo.resolve(self.upstream):
             return False
-        self.require_safe_push(folders)
+        self.require_safe_push(masks)
         first = [] if tracked else ["--set-upstream"]
         target = f"HEAD:refs/heads/{self.branch}"
         with GitWriteGuard(repo).on_refs():
@@ -5734,14 +5920,16 @@ class Remote:
             repo.checked("push", result)
         return True
 
-    def require_safe_push(self, folders: Iterable[Path]) -> None:
+    def require_safe_push(self, masks: Mapping[Path, Masks]) -> None:
         """Raise if the push would publish memory. The blobs decide, not the name of a filter."""
-        history = self.repo.history
-        versions = history.versions(folders, "-m", "HEAD", "--not", f"--remotes={self.name}")
-        if version := next(history.with_credentials(versions), None):
-            cause = f"not pushed: commit {version.commit} holds a credential"
-            remedy = "Replace the credential, then run git push yourself once."
-            raise SyncError(version.path, cause, remedy)
+        top, history = self.repo.top, self.repo.history
+        versions = history.versions(masks, "-m", "HEAD", "--not", f"--remotes={self.name}")
+        for folder, own in groupby(versions, lambda v: max(masks.keys() & (top / v.path).parents)):
+            for version in history.with_credentials(list(own), masks[folder]):
+                cause = f"not pushed: commit {version.commit} holds a credential"
+                forget = command_line(ARCHIVE_PROGRAM, "forget", "VALUE", "--rewrite-history")
+                remedy = f"If it is none, run git push yourself once. If it is, run: {forget}"
+                raise SyncError(version.path, cause, remedy)
         if history.unencrypted(versions) and self.public_address():
             raise SyncError(self.name, "not pushed: this remote is public", MAKE_PRIVATE)
 
@@ -5889,6 +6077,19 @@ class Place:
         return self.machine_dir in path.parents and self.machine_dir / MACHINES not in path.parents
 
 
+def pull_for(places: Sequence[Place], remote: Remote) -> Pull:
+    options = {**places[0].options, "profile": ""}
+    words = "forget", "--rewrite-history", "--all-profiles", "--yes"
+    rewrite = command_line(ARCHIVE_PROGRAM, *words, **options)
+    return Pull(remote, {place.tool_dir for place in places}, rewrite)
+
+
+def masks_by_folder(places: Sequence[Place]) -> dict[Path, Masks]:
+    """Return the masks for our folders, and for each profile's folder on any machine."""
+    folders = {place.tool_dir: place.profile.masks for place in reversed(places)}
+    return folders | {p.profile_dir: p.profile.masks for e in places for p in e.machines.all()}
+
+
 class PlaceRecords:
     """What we remember about one place, and about the stores of its profile."""
 
@@ -5986,11 +6187,13 @@ class PlaceRecords:
             forgotten[key] = sorted({*forgotten.get(key, ()), *earlier})
         RecordFile(self.folder / "forgotten.json").save(ForgottenRecord(forgotten))
 
-    def erase(self, store: Store, texts: Collection[str], quotes: Callable[[str], bool]) -> None:
-        """Take these entries out of the records of every place, with each line that quotes one."""
+    def erase(
+        self, store: Store, reword: Callable[[str], str], quotes: Callable[[str], bool]
+    ) -> None:
+        """Reword the entries in every place's records, or drop them for "", with their excerpts."""
 
         def kept(entries: Iterable[str]) -> list[str]:
-            return [entry for entry in entries if entry not in texts]
+            return list(filter(None, map(reword, entries)))
 
         for file in filter(None, map(RecordFile, self.profile.revisions.glob(f"{store}-*.json"))):
             old = file.get(Revision)
@@ -6049,6 +6252,18 @@ class VaultSide:
         with suppress(NotADirectoryError):  # A skill's folder may have become a file.
             return read_vault_file(path)
         return None
+
+    def let_in(self, path: Path, old: bytes | None, new: bytes) -> None:
+        """Record the marks for a file that we are about to write, or raise if it lacks one.
+
+        Every write to the vault passes here, so no slip elsewhere can add a known credential.
+        """
+        masks, name = self.place.profile.masks, path.relative_to(self.place.tool_dir).as_posix()
+        added = masks.known_in(f"{name}\n{unescaped(path, new)}") if masks.is_on else ()
+        if any(not is_word(value) and value not in unescaped(path, old) for value in added):
+            cause = "was not written, because it would show a credential"
+            raise SyncError(masks.redact(str(path)), cause, "Please report this.")
+        self.place.profile.save_masks()
 
     def ledger(self) -> Ledger | None:
         self.require_folder()
@@ -6660,8 +6875,9 @@ class StoreNotices:
 
     def credentials(self) -> Iterator[Notice]:
         """Report unmasked credentials: masking is off, or the owner has typed them."""
+        masks = self.comparison.snapshot.masks
         for number, entry in enumerate(self.comparison.merged, 1):
-            if credentials := find_credentials(self.comparison.snapshot.masks.mask(entry)):
+            if credentials := masks.find(masks.mask(entry)):
                 problem = f"entry {number} seems to hold a credential, which git will keep."
                 remedy = (
                     f"Replace it, and first edit it out of the note. Then: {self.import_line()}"
@@ -6675,8 +6891,7 @@ class StoreNotices:
         Only those that the owner typed raise an alert.
         """
         masks, shown = self.comparison.snapshot.masks, "\n".join(self.comparison.note.shown)
-        values = {value for value in masks.values.values() if value in shown}
-        if values and masks.is_on and not masks.is_masked(shown):
+        if masks.is_on and (values := masks.known_in(shown)):
             is_news = not all(value in "\n".join(self.comparison.base) for value in values)
             problem = "a credential in the note now has a mark in its place."
             remedy = "Git's history still has the value, so replace the credential."
@@ -6720,7 +6935,8 @@ class StoreNotices:
             remedy = f"If they are yours, edit {self.comparison.snapshot.memory_path}"
             yield self.info(problem, remedy)
         for text in self.comparison.note.stray_text():
-            problem = f'"{excerpt(text, 50)}" stays in the note and does not reach the agent.'
+            shown = excerpt(self.comparison.snapshot.masks.redact(text), 50)
+            problem = f'"{shown}" stays in the note and does not reach the agent.'
             remedy = "To make it an entry, put it on the line under an Entry heading."
             yield self.info(problem, remedy)
 
@@ -6828,6 +7044,13 @@ class PlaceNotices:
         yield from self.conflict_copies()
         yield from self.config()
         yield from self.approvals()
+        yield from self.damaged_secrets()
+
+    def damaged_secrets(self) -> Iterator[Notice]:
+        problem = "secrets.json was damaged, and is kept here. Some marks may have no value now."
+        remedy = "Copy any credential that you still need from it, then delete it."
+        for path in self.profile.state_dir.glob("secrets.json.bak.*"):
+            yield Notice(Kind.CREDENTIAL, Level.ATTENTION, problem, remedy, str(path), path.name)
 
     def conflict_copies(self) -> Iterator[Notice]:
         problem = "a conflict copy, never imported."
@@ -7064,12 +7287,27 @@ class ArchiveFile(NamedTuple):
     @staticmethod
     def new(place: Place, store: Store, entry: str, details: Mapping[str, str]) -> ArchiveFile:
         """Return the file for an entry, under a name that is free. It is not written yet."""
-        shown, seconds = place.profile.masks.mask(entry), time.time()
+        masks, seconds = place.profile.masks, time.time()
+        masks.learn([entry])
+        shown, details = masks.mask(entry), {name: masks.redact(details[name]) for name in details}
         while True:
             name = f"{datetime.fromtimestamp(seconds):%Y%m%dT%H%M%S}-{store}-{entry_id(shown)}.md"
             if not (path := place.archive_dir / name).exists():
                 return ArchiveFile.parse(place, path, ArchiveFile.render(store, shown, details))
             seconds += 1
+
+    def remasked(self) -> ArchiveFile:
+        """Return the file with marks for credentials that were recognised after it was written.
+
+        It then gets a new id and name, as a value could be guessed from the old ones.
+        """
+        masks, old = self.place.profile.masks, decode(self.data, self.path)
+        masks.learn([self.text])
+        if not (masks.is_on and masks.known_in(old)):
+            return self
+        key = entry_id(self.shown)
+        path = self.path.with_name(self.path.name.replace(self.id, key))
+        return ArchiveFile.parse(self.place, path, masks.remask(old).replace(self.id, key).encode())
 
     @staticmethod
     def render(store: Store, entry: str, details: Mapping[str, str]) -> bytes:
@@ -7119,9 +7357,8 @@ class ArchiveFile(NamedTuple):
         return sorted((a for a in found if a.store in stores), key=lambda a: a.time)[::-1]
 
     @staticmethod
-    def index_page(place: Place) -> str:
+    def index_page(place: Place, found: Sequence[ArchiveFile], damage: Report) -> str:
         """Return the text of archive-index.md."""
-        found = ArchiveFile.all_in(place, MEMORIES, damage := Report())
         named = place.profile.name_in_commands
         promote = next_step(place.chat_prefix, named, "promote STORE ID", ARCHIVE_PROGRAM)
         sections = [
@@ -7436,8 +7673,8 @@ class Committer:
             return read_vault_file(path) == old
 
         self.unfinished.add(path)
-        self.place.profile.save_masks()
         if new is not None:
+            self.place.vault.let_in(path, old, new)
             return write_file(path, new, unchanged=unchanged)
         if done := unchanged():
             path.unlink(missing_ok=True)
@@ -7506,7 +7743,7 @@ class Backlog:
             if entries != previous:
                 now, masks = timestamp(time.time()), comparison.snapshot.masks
                 data = store.render_note(comparison.note, entries, name, (), now, masks)
-                place.profile.save_masks()
+                place.vault.let_in(path, comparison.snapshot.note_data, data)
                 summary = f"{store} {tally(store.changes(previous, entries))}".strip()
                 commit_text(
                     repo, path, data, commit_subject(place, "agent", {path: summary}), "agent"
@@ -7581,6 +7818,7 @@ class PageWriter:
             decisions=unique(decisions),
             links={label: relative(paths) for label, paths in pages.items()},
             skills=place.records.pages().skills,
+            feed=place.records.pages().changes,
         )
 
     def update_overview(self, stores: Mapping[Store, Comparison]) -> None:
@@ -7594,26 +7832,35 @@ class PageWriter:
             self.records.put_pages(fullness=days)
             return overview.body(
                 {store: self.records.agent_wrote(store) for store in MEMORIES},
-                [change for change in record.changes if month_ago < change.day <= today],
+                [change for change in overview.feed if month_ago < change.day <= today],
                 {day: days[day] for day in days if year_ago < day <= today},
             )
 
         self.refresh(OVERVIEW, overview.fingerprint(), body, overview.properties())
 
-    def update_archive_index(self) -> None:
-        """Bring the archive's index up to date, if it or a file of the archive has changed."""
-        place, record, masks = self.place, self.records.pages(), self.place.profile.masks
-        names, chat = list_folder(place.archive_dir), place.chat_prefix
-        files = stat_signature(f"{place.archive_dir}/{name}" for name in names)
+    def update_archive(self) -> None:
+        """Bring the archive's marks and its index up to date, if anything has changed for them."""
+        place, record = self.place, self.records.pages()
 
         def signature() -> str:
-            index = stat_signature([f"{place.profile_dir}/{ARCHIVE_INDEX}"])
-            return digest([__version__, masks.is_on, len(masks.values), files, index, chat])
+            names = [ARCHIVE_INDEX, *(f"archive/{n}" for n in list_folder(place.archive_dir))]
+            files = stat_signature(f"{place.profile_dir}/{name}" for name in names)
+            return digest([__version__, place.profile.masks_signature(), files, place.chat_prefix])
 
-        if (names or record.archive) and signature() != record.archive_files:
-            body = ArchiveFile.index_page(place)
+        if (
+            record.archive or list_folder(place.archive_dir)
+        ) and signature() != record.archive_files:
+            found = list(map(self.remask, ArchiveFile.all_in(place, MEMORIES, damage := Report())))
+            body = ArchiveFile.index_page(place, found, damage)
             if self.refresh(ARCHIVE_INDEX, f"s{digest(body)}", lambda: body):
                 self.records.put_pages(archive_files=signature())
+
+    def remask(self, old: ArchiveFile) -> ArchiveFile:
+        new, replace = old.remasked(), self.committer.replace
+        is_written = new is not old and replace(new.path, read_vault_file(new.path), new.data)
+        if is_written and new.path != old.path:
+            replace(old.path, old.data, None)
+        return new
 
     def refresh(
         self,
@@ -7739,7 +7986,7 @@ class SkillCopier:
         self.installed, self.masks = InstalledSkills(self.place.profile), self.place.profile.masks
         self.record = self.place.records.pages()
         self.ours = {name for name in self.record.generated if name.startswith("skills/")}
-        self.masked_by = __version__ if self.masks.is_on else ""
+        self.masked_by = RULES if self.masks.is_on else ""
 
     def update(self) -> None:
         installed, limits = self.installed, self.limits()
@@ -7766,7 +8013,7 @@ class SkillCopier:
         """Return what changes whenever there may be work, without reading any skill or copy."""
         generated = [SKILLS_INDEX, *sorted(set(self.place.records.pages().generated) - set(PAGES))]
         in_vault = stat_signature(f"{self.place.profile_dir}/{name}" for name in generated)
-        return digest([__version__, self.masked_by, len(self.masks.values), facts, in_vault])
+        return digest([__version__, self.place.profile.masks_signature(), facts, in_vault])
 
     def earlier(self) -> SkillsIndex:
         """Return what the index lists. We replace a damaged one only if we have written it."""
@@ -7855,21 +8102,38 @@ class SkillCopier:
         self, skills: list[Skill], earlier: SkillsIndex
     ) -> tuple[list[SkillRow], dict[str, bytes]]:
         """Return the skills as the index is to list them, and the masked text of each copy."""
-        copies = earlier.name_copies(skills, set() if self.installed.unseen else self.ours)
+        known, redact = len(self.masks.values), self.masks.redact
+        shown = [s._replace(name=redact(s.name), category=redact(s.category)) for s in skills]
+        copies = earlier.name_copies(shown, set() if self.installed.unseen else self.ours)
         before = {skill.copy: skill for skill in earlier.skills}
         listed, texts = [], dict[str, bytes]()
-        for skill in skills:
-            row = SkillRow(skill.name, skill.category, skill.description, skill.origin)
+        for skill in shown:
+            row = SkillRow(skill.name, skill.category, redact(skill.description), skill.origin)
             if skill in copies:
                 row, data = self.read(skill, row._replace(copy=copies[skill]), before)
                 texts |= {copy: data[name] for name, copy in row.copies().items() if name in data}
             listed.append(row)
-        for name, text in texts.items():  # Finding them is slow, so only in a text that is new.
-            is_searched = self.masked_by == self.record.masked_by
-            if not (is_searched and self.is_copied(name, self.masked(text))):
-                self.masks.learn([bytes_as_text(text)])
-        listed = [row._replace(description=self.masks.redact(row.description)) for row in listed]
-        return listed, {name: self.masked(text) for name, text in texts.items()}
+        texts = {name: self.to_copy(name, text) for name, text in texts.items()}
+        if len(self.masks.values) > known:  # A name or an earlier file may have the new value.
+            return self.gather(skills, earlier)
+        return listed, texts
+
+    def to_copy(self, name: str, data: bytes) -> bytes:
+        """Return a file with marks. If that would turn a mark into its value, the copy stays."""
+        masks, text, old = self.masks, bytes_as_text(data), b""
+        if self.masked_by == self.record.masked_by and self.is_copied(name, self.masked(data)):
+            return self.masked(data)  # Finding credentials is slow, so only in a text that is new.
+        masks.learn([text])
+        with suppress(SyncError, OSError):  # Writing the copy reports that.
+            old = self.place.vault.read(name) or b""
+        marked = [line for line in bytes_as_text(old).splitlines() if "⟦" in line and masks.is_on]
+        masks.learn_marks(marked, set(text.splitlines()))
+        if not masks.any_unresolved(map(masks.reveal, marked), [text]):
+            return self.masked(data)
+        cause = "stays as it is, because this home does not know what a mark in it stands for"
+        remedy = "If the skill no longer has that credential, delete this copy."
+        self.installed.unseen.append(SyncError(self.place.profile_dir / name, cause, remedy))
+        return old
 
     def masked(self, data: bytes) -> bytes:
         return text_as_bytes(self.masks.mask(bytes_as_text(data)))
@@ -7882,7 +8146,7 @@ class SkillCopier:
     ) -> tuple[SkillRow, dict[str, bytes]]:
         """Return a custom skill's row, and its files. One that cannot be read keeps its copy."""
         is_nested = skill.folder != str(self.installed.tops[skill.folder])
-        names = dict(self.installed.support_files(skill.folder)) if is_nested else {}
+        names = self.other_files(skill.folder) if is_nested else {}
         data = {SKILL_FILE: skill.data}
         if self.cannot_be_masked(skill.data):
             data[SKILL_FILE] = decode_leniently(skill.data).encode()
@@ -7903,14 +8167,26 @@ class SkillCopier:
             old = before.get(row.copy, row)
             for now, then in ((files, old.files), (runs, old.executable), (crlf, old.crlf)):
                 now.extend(file for file in then if Path(file).is_relative_to(name))
-        folder = os.path.basename(skill.folder) if is_nested else row.stem
+        folder = os.path.relpath(skill.folder, self.installed.tops[skill.folder])
         return row._replace(
-            folder=f"{skill.category}/{folder}".lstrip("/"),
+            folder=self.masks.mask(folder.replace(os.sep, "/")) if is_nested else row.stem,
             files=files,
             executable=runs,
             crlf=crlf,
-            left_out={name: why for name, why in names.items() if why and name not in files},
+            left_out={self.masks.redact(n): why for n, why in names.items() if n not in files},
         ), data
+
+    def other_files(self, folder: str) -> dict[str, str]:
+        """Return the name of each other file of a skill, with why it gets no copy, or ""."""
+        names = dict(self.installed.support_files(folder))
+        has_rules = any(os.path.basename(name) == ".gitignore" for name in names)
+        ignored = set(map(Path, ignored_files(folder) if has_rules else ()))
+        for name in (name for name, why in names.items() if not why):
+            if not ignored.isdisjoint([Path(name), *Path(name).parents]):
+                names[name] = "the skill's .gitignore covers it"
+            elif self.masks.redact(name) != name:
+                names[name] = "its name has a credential"
+        return names
 
     def cannot_be_masked(self, data: bytes) -> bool:
         """Tell whether a binary or UTF-16 file has a credential. A mark would break it."""
@@ -8014,8 +8290,8 @@ class Transaction:
 
     def archive(self, store: Store, details: Mapping[str, Mapping[str, str]]) -> dict[str, Path]:
         """Give each entry a file with its details, unless an interrupted run has left that."""
-        place, masks = self.place, self.place.profile.masks
-        masks.learn(details)
+        place = self.place
+        place.profile.masks.learn(details)  # One entry may have the label for another's value.
         present = ArchiveFile.all_in(place, [store], Report())
         files = {a.text: a for a in present if a.is_unedited and a.details == details.get(a.text)}
         for entry in details:
@@ -8024,6 +8300,7 @@ class Transaction:
         return {entry: files[entry].path for entry in details}
 
     def add_to_archive(self, file: ArchiveFile) -> None:
+        file = file.remasked()
         if repo := self.committer.repo:
             self.place.vault.require_encryption(repo, ARCHIVE_FILES)
         if read_vault_file(file.path) != file.data and not self.replace(file.path, None, file.data):
@@ -8052,7 +8329,7 @@ class Transaction:
             with self.report.guard():
                 SkillCopier(self.pages).update()
         with self.report.guard():
-            self.pages.update_archive_index()
+            self.pages.update_archive()
         with self.report.guard():
             if self.attempted and len(stores) == len(STORES):
                 self.pages.update_overview(self.stores)
@@ -8390,12 +8667,17 @@ class Sharing:
 
 
 def erase_records(
-    change: Transaction, store: Store, texts: Collection[str], quotes: Callable[[str], bool]
+    change: Transaction,
+    store: Store,
+    texts: Collection[str],
+    reword: Callable[[str], str],
+    quotes: Callable[[str], bool],
 ) -> None:
-    """Take entries out of all our records and the ledger. `quotes` recognises an excerpt."""
+    """Take entries out of all our records and the ledger, as in `PlaceRecords.erase`."""
     Sharing(change.place).forget(change.pages, store, texts)
-    change.place.records.erase(store, texts, quotes)
+    change.place.records.erase(store, reword, quotes)
     UndoRecords(change.place).erase(store, texts)
+    change.place.profile.masks.plain.difference_update(texts)
 
 
 # ==================================================================================================
@@ -8457,7 +8739,7 @@ class SkillVersion(NamedTuple):
     def files(self, report: Report) -> dict[str, bytes]:
         """Return each file's bytes, with the credentials that we know."""
         masks, folder, files = self.place.profile.masks, self.place.profile_dir, {}
-        self.require_safe(self.listed.folder)
+        self.require_safe(masks.reveal(self.listed.folder))
         for name, copy in self.listed.copies().items():
             self.require_safe(name, is_file=True)
             if (data := self.read(copy)) is not None:
@@ -8494,7 +8776,7 @@ class SkillRestore:
         self.installed, self.skills, self.files = installed, skills, version.files(report)
         self.label = self.place.label(f"skill {self.listed.name}")
         self.backups = self.place.profile.skill_backups / self.listed.stem
-        self.folder = installed.own / self.listed.folder
+        self.folder = installed.own / place.profile.masks.reveal(self.listed.folder)
         same = filter(self.listed.is_same, skills)
         if str(self.folder) not in installed.tops:  # Hermes may have it in another of its folders.
             self.folder = next((Path(skill.folder) for skill in same), self.folder)
@@ -8509,7 +8791,9 @@ class SkillRestore:
         for name, why in self.installed.support_files(str(self.folder)):
             path = inside / name
             is_own = not why and not has_link(path.parent)
-            is_listed = name in listed.files or name in listed.left_out
+            is_listed = (
+                name in listed.files or self.place.profile.masks.redact(name) in listed.left_out
+            )
             if is_own and not is_listed and path.stat().st_size <= MAX_SKILL_FILE:
                 yield name
 
@@ -8585,7 +8869,7 @@ class SkillRestore:
 
     def mode(self, name: str) -> int:
         """Return a file's mode: as it was or, for a new file with a credential, private."""
-        credentials = self.place.profile.masks.values_in(bytes_as_text(self.files[name]))
+        credentials = self.place.profile.masks.known_in(bytes_as_text(self.files[name]))
         mode = 0o600 if credentials else 0o644
         if self.old[name] is not None:
             mode = (self.folder / name).stat().st_mode & 0o666
@@ -9060,7 +9344,7 @@ class Joining:
             is_current = not (repo and pull and repo.remote())
             if repo and not is_current:
                 with suppress(SyncError, OSError):  # The sync reports that.
-                    Pull(repo.require_remote(), [place.tool_dir]).run()
+                    pull_for([place], repo.require_remote()).run()
                     is_current = True
             own = self.choose(is_current)
             make_folder(own.machine_dir)
@@ -9212,12 +9496,19 @@ class Sync:
             notices = {p: [n for n in notices[p] if n.kind is not Kind.FULL] for p in notices}
         due = report.each(notices, lambda place: self.alerts(place, notices[place], bool(errors)))
         alerts, report = Alerts.condense([*report.notices, *chain(*due)]), Report()
-        report.add(*alerts)
+        report.add(*(self.masked(alert, chain(*by_vault.values())) for alert in alerts))
         return report
+
+    @staticmethod
+    def masked(alert: Notice, places: Iterable[Place]) -> Notice:
+        """Return an alert for a chat. A file's name or a program's error may have a credential."""
+        for redact in (place.profile.masks.redact for place in places):
+            alert = alert._replace(subject=redact(alert.subject), problem=redact(alert.problem))
+        return alert
 
     def sync_vault(self, places: list[Place]) -> None:
         """Sync the places of one vault. Trouble with the remote never stops the local part."""
-        options, folders = self.options, {place.tool_dir for place in places}
+        options = self.options
         with open_vault(places, options.commit) as vault:
             repo = vault.repo
             if repo and (options.whole_vault or options.pull or options.push):
@@ -9229,7 +9520,7 @@ class Sync:
                 self.sync_place(place, vault)
             if repo and options.push and may_push:
                 with self.closing.guard():
-                    self.push(repo.require_remote(), folders)
+                    self.push(repo.require_remote(), places)
 
     @staticmethod
     def keep_versions(place: Place) -> None:
@@ -9239,16 +9530,16 @@ class Sync:
                 for store in STORES:
                     Backlog(place).add(store)
 
-    def push(self, remote: Remote, folders: set[Path]) -> None:
+    def push(self, remote: Remote, places: list[Place]) -> None:
         for tries_left in reversed(range(PUSHES if self.options.pull else 1)):
             try:
-                if remote.push(folders):
+                if remote.push(masks_by_folder(places)):
                     self.closing.info(f"Pushed to {remote.name}.")
                 return
             except RemoteAhead:
                 if not tries_left:
                     raise
-            Pull(remote, folders).run()  # Somebody has pushed since we fetched.
+            pull_for(places, remote).run()  # Somebody has pushed since we fetched.
 
     def commit_rest(self, repo: Repo, places: list[Place]) -> None:
         """Commit the owner's edits to other machines' files, and the whole vault if asked."""
@@ -9283,7 +9574,7 @@ class Sync:
                 pass  # Its end commits the owner's edits.
         with self.opening.guard():
             remote = repo.require_remote()
-            if Pull(remote, {place.tool_dir for place in places}).run():
+            if pull_for(places, remote).run():
                 self.opening.info(f"Pulled from {remote.name}.")
             return True
         return False
@@ -10698,13 +10989,13 @@ class Doctor:
         if repo := self.place.vault.find_repo():
             ours = [self.place.profile_dir / name for name in list_folder(self.place.profile_dir)]
             ours = list(filter(self.place.owns, {*ours, self.place.archive_dir}))
-            known = [value for value in self.profile.masks.values.values() if not value.isalpha()]
-            exposed = repo.history.with_credentials(repo.history.versions(ours, "-m"), known)
-            forget = self.place.command("forget", "OLD_VALUE", program=ARCHIVE_PROGRAM)
-            for path, version in {version.path: version for version in exposed}.items():
+            versions, history = repo.history.versions(ours, "-m"), repo.history
+            exposed = {v.path: v for v in history.with_credentials(versions, self.profile.masks)}
+            words = "forget", "OLD_VALUE", "--rewrite-history"
+            forget = self.place.command(*words, program=ARCHIVE_PROGRAM)
+            for path, version in exposed.items():
                 problem = f"Git's history still has a credential: {path}, commit {version.commit}."
-                purge = "see docs/privacy.md" if "/skills/" in path else f"run: {forget}"
-                yield warning(problem, f"Replace the credential. To take it out of git, {purge}")
+                yield warning(problem, f"Replace the credential. Then run: {forget}")
 
     def check_repository(self) -> Iterator[Notice]:
         repo = self.place.vault.require_repo()

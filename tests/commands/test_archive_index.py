@@ -5,7 +5,7 @@ import time
 import pytest
 from support.chats import chatting
 from support.pages import inline_tokens, linked_files
-from support.programs import needs, run_recipe, shell
+from support.programs import needs, rewrite, shell
 from support.world import snapshot
 
 
@@ -77,7 +77,7 @@ def test_forget_clears_it_and_its_history(synced, index):
     synced.archive("archive", "USER", "coffee")
     output = synced.archive("forget", "chess", "--yes").stdout
     assert b"chess" not in b"".join(snapshot(synced.home, synced.folder).values())
-    run_recipe(synced, output)
+    rewrite(synced, output)
     assert b"chess" not in synced.git_objects()
     assert "coffee" in synced.git("show", "@~:_hermes/archive-index.md")
 

@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 from support.chats import chatting
-from support.programs import ARCHIVE, git, needs, run_recipe, shell
+from support.programs import ARCHIVE, git, needs, rewrite, shell
 from support.world import FOUR, add_skill, backups, snapshot
 
 import hermes_memory_sync as engine
@@ -54,7 +54,7 @@ def test_after_the_recipe_no_trace_is_left_and_the_diary_has_its_history(world, 
     assert FIRST in output and "sessions" in output and "A remote (origin)" in output
     assert world.memory() == [*FOUR, CAT] and traces(world) == ([] if encrypted else ["git"])
     (world.vault / "Diary.md").write_text("Not committed")
-    run_recipe(world, output)
+    rewrite(world, output)
     git(remote, "gc", "--prune=now")
     assert traces(world) == [] and "Zelda" not in world.git("log", "-p", "--all")
     assert b"Zelda" not in world.but(vault=remote.name).git_objects()
@@ -79,7 +79,7 @@ def test_the_recipe_keeps_the_history_of_all_else_even_for_two_entries_at_once(s
     synced.run("sync")
     events = [(e["source"], e["old"], e["new"]) for e in synced.json("log")["events"]]
     synced.archive("forget", "coffee", "--yes")
-    run_recipe(synced, synced.archive("forget", "chess", "--yes").stdout)
+    rewrite(synced, synced.archive("forget", "chess", "--yes").stdout)
     assert not re.search(b"coffee|Plays chess", synced.git_objects())
     assert b"Who plays chess" in synced.git_objects()
     left = [(e["source"], e["old"], e["new"]) for e in synced.json("log")["events"]]
@@ -92,15 +92,15 @@ def test_the_recipe_stops_if_the_remote_has_work_that_the_vault_lacks(synced, la
     laptop.publish()
     synced.git("fetch")
     output, head = synced.archive("forget", "chess", "--yes").stdout, synced.head()
-    assert "has moved on" in run_recipe(synced, output, code=1).stdout and synced.head() == head
+    assert "has moved on" in rewrite(synced, output, code=1).stdout and synced.head() == head
     synced.run("sync", "--pull")
-    run_recipe(synced, synced.archive("forget", "chess", "--yes").stdout)
+    rewrite(synced, synced.archive("forget", "chess", "--yes").stdout)
     assert traces(synced, b"chess") == [] and (synced.vault / "Diary.md").exists()
 
 
 @needs("git-filter-repo")
 def test_the_old_history_is_never_pulled_back(synced, laptop):
-    run_recipe(synced, synced.archive("forget", "chess", "--yes").stdout)
+    rewrite(synced, synced.archive("forget", "chess", "--yes").stdout)
     laptop.git("push", "--force")
     assert "before an entry was" in synced.run("sync", "--pull", "--two-way", code=1).stderr
     assert synced.memory() == synced.entries() == FOUR[:3]
@@ -120,7 +120,7 @@ def test_the_old_history_is_never_pulled_back(synced, laptop):
 )
 def test_work_that_was_fetched_before_a_forget_is_pulled_as_usual(synced, laptop, earlier_rewrite):
     if earlier_rewrite:
-        run_recipe(synced, synced.archive("forget", "coffee", "--yes").stdout)
+        rewrite(synced, synced.archive("forget", "coffee", "--yes").stdout)
         laptop.git("pull", "--rebase")
     laptop.edit("Surabaya", "Bandung")
     laptop.publish()
@@ -157,7 +157,7 @@ def test_an_entry_goes_though_one_that_stays_is_its_start(synced, end, beside):
     else:
         synced.revise("Zelda", HOME)
         synced.run("sync")
-    run_recipe(synced, synced.archive("forget", "Zelda", "--yes").stdout)
+    rewrite(synced, synced.archive("forget", "Zelda", "--yes").stdout)
     assert traces(synced) == [] and synced.memory() == [*FOUR, HOME]
     synced.learn(CAT)
     synced.run("sync")
@@ -172,7 +172,7 @@ def test_half_of_a_split_takes_the_wording_from_before_it_along(synced):
     synced.revise("zelda", first)
     synced.learn(second)
     synced.run("sync")
-    run_recipe(synced, synced.archive("forget", engine.entry_id(second), "--yes").stdout)
+    rewrite(synced, synced.archive("forget", engine.entry_id(second), "--yes").stdout)
     assert traces(synced) == [] and synced.memory() == [*FOUR, first]
 
 
@@ -180,7 +180,7 @@ def test_half_of_a_split_takes_the_wording_from_before_it_along(synced):
 def test_a_clone_that_is_pulled_by_hand_follows_with_rebase(synced, laptop):
     (laptop.vault / "Diary.md").write_text("Not pushed")
     laptop.commit_all()
-    run_recipe(synced, synced.archive("forget", "chess", "--yes").stdout)
+    rewrite(synced, synced.archive("forget", "chess", "--yes").stdout)
     laptop.git("pull", "--rebase")
     assert "chess" not in laptop.git("log", "-p") and (laptop.vault / "Diary.md").exists()
 
@@ -266,7 +266,7 @@ def test_an_old_password_goes_and_the_entry_with_the_new_one_stays(synced):
     synced.revise("wifi", new := "wifi password: walrus3000")
     synced.run("sync")
     assert "history still has" in synced.run("doctor", code=3).stdout
-    run_recipe(synced, synced.archive("forget", "hunter2000", "--yes").stdout)
+    rewrite(synced, synced.archive("forget", "hunter2000", "--yes").stdout)
     assert traces(synced, b"hunter") == [] and synced.memory() == [*FOUR, new]
     assert "history still has" not in synced.run("doctor", code=3).stdout
     synced.assert_idle()

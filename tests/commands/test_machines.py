@@ -5,7 +5,7 @@ import shutil
 import pytest
 from support.depth import slow
 from support.machines import Machine, machines, memories, settle
-from support.programs import SYNC, call, git, needs, printed_command, run_recipe, shell
+from support.programs import SYNC, call, git, needs, printed_command, rewrite, shell
 from support.world import FOUR, add_skill, snapshot
 
 import hermes_memory_sync as engine
@@ -269,7 +269,7 @@ def test_forget_clears_the_ledger_and_the_entry_leaves_every_machine(trio):
     assert settle(*trio) == "" and memories(*trio) == [set(FOUR)] * 3
     desk.archive("forget", "Zelda", "--yes")
     output = server.archive("forget", "Zelda", "--yes").stdout
-    run_recipe(server, output)
+    rewrite(server, output)
     files = snapshot(server.vault, *(machine.home for machine in trio))
     assert b"Zelda" not in b"".join([*files.values(), server.git_objects()])
     assert settle(*trio) == ""
@@ -299,7 +299,7 @@ def test_a_job_never_pushes_back_what_another_machine_took_out_of_history(world,
     for machine in (server, laptop) if forgets_too else (server,):
         machine.archive("forget", "chess", "--yes", code=None)
         settle(server, laptop, options=job)
-    run_recipe(server, server.archive("forget", "chess", "--yes", code=None).stdout)
+    rewrite(server, server.archive("forget", "chess", "--yes", code=None).stdout)
     theirs = server.vault / laptop.note().relative_to(laptop.vault)
     theirs.write_text(f"{theirs.read_text()}\n## Entry\nTyped on the server\n")
     server.share(*job)

@@ -73,7 +73,7 @@ def test_copies_follow_every_change_and_log_tells(world, skill):
 
 
 def test_a_skills_git_files_mean_nothing_to_the_vaults_git(world, skill):
-    (skill / ".gitignore").write_text("*")
+    (skill / ".gitignore").write_text("deploy*\n*.md\n!api.md")
     (skill / ".gitattributes").write_text("* filter=none")
     (skill / "aux.txt").write_text("A device on Windows")
     (skill / "a: b?").write_text("No name there either")

@@ -80,7 +80,7 @@ def test_placeholders_paths_and_code_are_none(text):
 
 
 def masks_for(*texts, salt="one"):
-    masks = Masks({}, set(), is_on=True, salt=salt)
+    masks = Masks({}, set(), set(), is_on=True, salt=salt)
     masks.learn(texts)
     return masks
 

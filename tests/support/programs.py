@@ -95,9 +95,9 @@ def printed_command(output, label):
     return re.search(rf"{label}:? *\n? *(\S*hermes-memory-.*)", output)[1]
 
 
-def run_recipe(world, output, code=0):
-    (world.root / ".gitconfig").write_text("[user]\nname = Me\nemail = me@example.invalid\n")
-    return shell("sh", "-c", re.search(r"(?ms)^  cd .*?--prune=now$", output)[0], code=code)
+def rewrite(world, output, code=0):
+    """Run the command for git's history that `forget` or a stopped pull has printed."""
+    return shell("sh", "-c", f"{printed_command(output, 'run')} --yes", code=code).stdout
 
 
 def script(path, text):
