@@ -3236,7 +3236,7 @@ class Eraser:
         staying = {form for each in self.traces.staying_with.values() for form in each}
         kept = [f for f in (*staying, *(forms if keep_entries else ())) if f in text]
         kept = [form for form in kept if not any(form in e for e in forms) or form in forms]
-        ways = {}
+        ways: dict[str, str] = {}
         for form in [] if keep_entries else map(re.escape, forms):
             entry = rf"^#+ Entry.*\n(?:`+verbatim\n)?{form}(?:\n`+)?(?:\n\n---\n\n|\n*\Z)"
             ways |= {entry: "", rf"^{form}(?=[ \t]*(?:$|\^|%%))": ""}
@@ -3320,7 +3320,7 @@ class Version(NamedTuple):
 
 def files_below(folder: Path) -> list[Path]:
     """Return every file in a folder, at any depth, less any repository's own."""
-    found = []
+    found: list[Path] = []
     for top, folders, names in os.walk(folder):
         folders[:] = (name for name in folders if name != ".git")
         found += (Path(top, name) for name in names)
@@ -3438,12 +3438,12 @@ class Holdings:
     def __init__(self, place: Place, repo: Repo | None) -> None:
         self.place, self.repo = place, repo
         self.on_disk = present_versions(place)
-        self.committed = committed_versions(place, repo, "--all")
+        self.committed = committed_versions(place, repo, "--all", "--reflog")
         versions = [*self.on_disk, *self.committed]
-        self.stores = {store: AllCopies(place, store, versions) for store in MEMORIES}
+        self.stores: dict[Store, AllCopies] = {s: AllCopies(place, s, versions) for s in MEMORIES}
 
     def selected(self, stores: Iterable[Store], selector: str) -> dict[Store, list[str]]:
-        """Return the texts that are meant, for each store that has any. They must be one entry's."""
+        """Return the texts that are meant, by their store. They must be one entry's."""
         everywhere = [self.stores[store] for store in stores]
         found = {copies: copies.matching(selector) for copies in everywhere}
         left = {c: [text for text in found[c] if text not in c.forgotten] for c in everywhere}
@@ -3661,7 +3661,7 @@ class Forgetting:
 
     def clear_backups(self) -> None:
         profile = self.profile
-        for store, path in ((store, path) for store in STORES for path in profile.backups(store)):
+        for store, path in ((s, backup) for s in STORES for backup in profile.backups(s)):
             entries = store.parse_leniently(read_file(path))
             if (
                 kept := [*filter(None, (self.eraser.reword(store, e) for e in entries))]
@@ -3739,7 +3739,9 @@ import json, os
 if "our_plan" not in globals():
     globals()["our_plan"] = json.load(open("plan.json"))
 blobs, twins = our_plan
-commit.parents = [twins[p.decode()].encode() if isinstance(p, bytes) and p.decode() in twins else p for p in commit.parents]
+for index, parent in enumerate(commit.parents):
+    if isinstance(parent, bytes):
+        commit.parents[index] = twins.get(parent.decode(), parent.decode()).encode()
 for change in [c for c in commit.file_changes if c.blob_id]:
     old = change.blob_id.decode()
     change.blob_id = blobs.get(old + os.fsdecode(change.filename), old).encode()
@@ -3885,6 +3887,8 @@ class HistoryRewrite:
                 new = self.rewritten({*ours.values(), *theirs.values()}, twins, forgettings, guard)
                 is_pushed = self.push({ref: (key, new[key]) for ref, key in theirs.items()})
                 self.move({ref: (key, new[key]) for ref, key in ours.items()})
+            if any(new[key] != key for key in ours.values()):
+                report.info(f"Rewrote the history of {repo.top}.")
             if self.remote and is_pushed:
                 report.info(f"Rewrote the history of {self.remote.name}.")
                 with suppress(SyncError):  # The next sync --push says what keeps newer commits.
@@ -3976,10 +3980,11 @@ class HistoryRewrite:
             rb"(?m)^\+\t", result.output
         ):  # The search names the rest.
             why = re.search(r"(?m)^!.*\((.*)\)", decode_leniently(result.output))
-            cause = f"refused the new history ({why[1] if why else result.complaint}), so none was changed"
-            raise SyncError(
-                self.remote.name, cause, "Let it take a rewritten branch, and run again."
+            cause = (
+                f"refused the push ({why[1] if why else result.complaint}), {NO_HISTORY_CHANGED}"
             )
+            remedy = "If it protects a branch, lift that for now. Then run again."
+            raise SyncError(self.remote.name, cause, remedy)
         return True
 
     def move(self, refs: Mapping[str, tuple[str, str]]) -> None:
@@ -4308,20 +4313,10 @@ class Forget:
         self.search_files(search)
         for vault, rewrite in self.rewrites.items():
             search.in_git(rewrite.repo, self.vaults[vault][0])
-        for forgetting in done:
+        for forgetting in search.forgettings:
             self.name_others(forgetting, found)
-        if found.troubles:
-            report.info("It was taken out, but not everywhere:")
-        elif self.options.rewrite_history and not report.errors:
-            remotes = [
-                name for r in self.rewrites.values() for name in r.repo.ask("remote").split()
-            ]
-            refs = f", or in what the refs of {' and '.join(remotes)} lead to" if remotes else ""
-            report.info(
-                f"It is gone. A search finds it in no memory, record, note or object of git{refs}."
-            )
-        elif not report.errors:
-            report.info("Forgotten.")
+        if not report.errors:
+            report.info(self.outcome(done) if not found.troubles else "Some copies remain:")
         report.add(*found.notices)
         report.info("Start a new session (/new): a running one still knows it.", ALWAYS_REMAINS)
         if old := sum(len(each.old_versions()) for each in done if not self.rewrites):
@@ -4330,18 +4325,28 @@ class Forget:
                 f"out with git-filter-repo, run: {self.again('--rewrite-history')}"
             )
 
+    def outcome(self, done: Sequence[Forgetting]) -> str:
+        """Return what may be said after a search that has found nothing."""
+        if not self.options.rewrite_history:
+            return "Forgotten."
+        if not (done or self.selector):
+            return "Git has no entry that was forgotten. To search it for other words, give them."
+        remotes = [
+            name for each in self.rewrites.values() for name in each.repo.ask("remote").split()
+        ]
+        refs = f", nor under any ref of {' or '.join(unique(remotes))}" if remotes else ""
+        return f"It is gone: it is in no memory, record or note, and in no object of git{refs}."
+
     def name_others(self, forgetting: Forgetting, report: Report) -> None:
         """Name the services, machines and vaults that we cannot search."""
         place, is_final = forgetting.place, self.options.rewrite_history
-        say = report.point_out if is_final else lambda *parts: report.info(" ".join(parts))
+        say: Callable[[str], None] = report.point_out if is_final else report.info
         if self.options.hindsight is False and (banks := forgetting.copies("hindsight")):
             say(f"Hindsight still has it, in the bank {', '.join(b for _, b in banks)}.")
-        folders = {v.file.path for v in forgetting.old_versions()}
-        peers = [p for p in place.machines.peers() if any(map(p.is_on_machine, folders))]
-        if peers and not self.dropped.get(place.vault_dir):
-            step = "Unless you have done so, run this command on each too:"
-            names = ", ".join(peer.machine for peer in peers)
-            say(f"Other machines have had it, and keep copies of their own. {step} {names}")
+        if names := ", ".join(peer.machine for peer in place.machines.peers()):
+            step = "Unless you have done so, run this command on each that is still in use"
+            is_news = forgetting.old_versions() and not self.dropped.get(place.vault_dir)
+            (say if is_news else report.info)(f"Other machines keep copies. {step}: {names}")
         if place.records.others():
             report.info(
                 "Other vaults drop it from their notes at their next sync. "
