@@ -3131,6 +3131,12 @@ def any_spelling(text: str) -> str:
     return rf"{WORD_EDGE}(?i:{re.escape(text)}|{words}){WORD_EDGE}"
 
 
+def forms_of(entry: str, masks: Masks) -> set[str]:
+    """Return an entry with its credentials, with marks, and as cut for a skill's description."""
+    cut = (excerpt(text, 60) for text in (entry, masks.redact(entry)) if len(text) > 60)
+    return {entry, masks.mask(entry), *cut}
+
+
 def readable(path: Path, data: bytes) -> str:
     """Return what a file says, without the escapes of JSON or of our pages."""
     text = re.sub(f"(?x){OUR_MARKUP}", "|", unescaped(path, data))
@@ -3152,7 +3158,7 @@ class Traces:
         longest_first = sorted(words, key=len, reverse=True)
         spellings = (re.escape(w) if masks.find(w) else any_spelling(w) for w in longest_first)
         self.words, self.pattern = words, "|".join(spellings) or "(?!)"
-        self.texts = {form for text in texts for form in (text, masks.mask(text))}
+        self.texts = {form for text in texts for form in forms_of(text, masks)}
         self.whole = set(map(as_words, self.texts)) - {"  "}
         shown = [form for text in texts for form in (text, masks.redact(text))]
         self.starts = {self.start(form, width) for form in shown for width in self.WIDTHS} - {"  "}
@@ -3203,9 +3209,9 @@ class Eraser:
         return "" if is_gone else re.sub(self.traces.pattern, FORGOTTEN, entry)
 
     def forms(self, stores: Iterable[Store]) -> list[str]:
-        """Return the entries that go from these stores, with their credentials and with marks."""
-        entries = [entry for store in stores for entry in self.entries.get(store, ())]
-        forms = {*entries, *map(self.place.profile.masks.mask, entries)}
+        """Return every form of the entries that go from these stores, the longest first."""
+        entries = (entry for store in stores for entry in self.entries.get(store, ()))
+        forms = {form for entry in entries for form in forms_of(entry, self.place.profile.masks)}
         return sorted(forms, key=len, reverse=True)
 
     def cleaned(self, path: Path, data: bytes, keep_entries: bool = False) -> bytes | None:
@@ -3528,7 +3534,7 @@ class Forgetting:
         self.traces = Traces(self.texts, sought, others, masks)
         self.eraser = Eraser(self.place, self.entries, self.traces)
         is_text = selector and not any(selector.lower() in ids_of(t, masks) for t in self.texts)
-        self.as_typed = Traces([selector] if is_text else [], (), others, masks)
+        self.as_typed = Traces([selector] if is_text else [], (), others, Masks({}, set(), set()))
 
     def unused(self, credentials: set[str]) -> set[str]:
         """Return those credentials that no entry which stays has, and no skill."""
@@ -3963,7 +3969,8 @@ class HistoryRewrite:
                 break
             blob, data = later, text
         cleaned = forgetting.eraser.cleaned(path, data)
-        if cleaned is None:
+        is_skill = version.file.name.startswith("skills")  # It may be binary.
+        if cleaned is None or (is_skill and forgetting.traces.are_in_file(path, cleaned)):
             return "-"
         return blob if cleaned == data else repo.store(path, cleaned)
 

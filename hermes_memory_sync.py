@@ -574,7 +574,7 @@ CODE_OR_PATH = r"""(?x) ^ (?:
 SECRET_SETTING = rf"""(?xim) (?=[_akpst])
     (?: (?P<password> passw(?:or)?d | passphrase | _pass | _pwd | secret )
       | (?<!public_)key | token | authorization ) (?:_\d+)? ["']?
-    (?: [ \t]*=[ \t]* | [ \t]*: (?:[ ][>|]-?)? \s{{0,99}} (?![\w-]+:\s) (?P<yaml>) )
+    (?: [ \t]*=[ \t]* | [ \t]*: (?:[ ][>|]-?)? \s{{0,99}} (?!\s|[\w-]+:\s) (?P<yaml>) )
     (?P<value> {Yaml.QUOTED} | (?(yaml) (?:(?![,}}]\s|[,}}]$).)+ | .+ ) )
 """
 RULES = "2"  # Raise it with any of these patterns, to have the vault's copies searched again.

@@ -33,6 +33,20 @@ WORST = {  # Each line, and each entry, has its cost.
     "100,000 entries": (["a"], [f"{number:x}" for number in range(100_000)]),
     "800,000 lines of comments": (["a"], ["b" + "\n%%%%" * 800_000]),
 }
+# Each of these, over and over, starts a match of some pattern for credentials.
+NEAR_KEYS = (
+    "a1",
+    "sk-",
+    "ab_ ",
+    "ab.",
+    "password ",
+    "password:",
+    "PIN 1 ",
+    "eyJ",
+    "://a:",
+    "curl ",
+)
+NEAR_KEYS += ("mysql ", "token a ", 'key="', "api:", "-----BEGIN PRIVATE KEY----- ", "⟦credential-")
 rng = random.Random(0)
 WORDS = ["".join(rng.choices("abdegiklmnoprstu", k=rng.randrange(3, 9))) for _ in range(3000)]
 
@@ -286,6 +300,17 @@ def row(name, measured, reference, unit, target):
     print(f"| {name} | {measured / reference:.1f} times {unit} ({times}) | {target} |", flush=True)
 
 
+def credential_row():
+    """Print the time of the slowest search for credentials in one line of 4 MiB."""
+    times = {}
+    for piece in NEAR_KEYS:
+        line, start = piece * (engine.MAX_FILE // len(piece)), time.perf_counter()
+        engine.find_credentials(line), list(engine.credentials_in_settings(line))
+        times[piece] = time.perf_counter() - start
+    slowest = max(times, key=times.get)
+    print(f"| Credentials in 4 MiB of `{slowest}` | {times[slowest]:.1f} s | a few seconds |")
+
+
 def main(root):
     shell(sys.executable, "-m", "venv", "--without-pip", root / "bare")
     os.environ["PATH"] = f"{root}/bare/bin:{Path(sys.executable).parent}:{os.environ['PATH']}"
@@ -325,6 +350,7 @@ def main(root):
         "`search`, 10,000 entries", *seconds([ARCHIVE, "search", WORDS[0]], runs=5), "the floor", 60
     )
     conversation_rows(root)
+    credential_row()
     for number, (name, (held, typed)) in enumerate({**awkward(3_000_000), **WORST}.items()):
         os.environ["HOME"] = str(root / f"awkward{number}")
         world = World(root / f"awkward{number}")

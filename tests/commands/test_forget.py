@@ -1,147 +1,17 @@
-"""`forget`, and the recipe that it prints for git."""
+"""What `forget` takes, and which copies it names."""
 
 import os
 import pty
-import re
 import shutil
 
 import pytest
-from support.chats import chatting
-from support.programs import ARCHIVE, git, needs, rewrite, shell
+from support.chats import chatting, replace
+from support.forgetting import CAT, FIRST, SECRET, for_good, spread, traces
+from support.machines import settle
+from support.programs import ARCHIVE, needs, rewrite, shell
 from support.world import FOUR, add_skill, backups, snapshot
 
 import hermes_memory_sync as engine
-
-FIRST = "Meets Zelda_Quist in Malmö *secretly*"
-SECRET = f"{FIRST} on Fridays, " + "and has told nobody " * 5 + "yet"
-CAT = "Owns a cat"
-
-
-def traces(world, word=b"zelda"):
-    files = snapshot(world.home, world.vault) | {"git": world.git_objects()}
-    return [str(path) for path, data in files.items() if word in data.lower()]
-
-
-def spread(world):
-    """Put the entry, in two wordings, wherever we keep text. The owner keeps a diary meanwhile."""
-    world.learn(*FOUR)
-    for day, step in enumerate([
-        lambda: world.learn(FIRST),
-        lambda: world.revise("Zelda", SECRET),
-        lambda: world.archive("archive", "USER", "Zelda", "--to-skill", "people"),
-        lambda: world.archive("promote", "USER", "Zelda"),
-        lambda: (world.learn(CAT), world.run("export")),
-        lambda: world.edit("Entry 5", "Entry 5 #pin"),
-    ]):  # fmt: skip
-        world.run("sync", "--whole-vault")
-        (world.vault / "Diary.md").write_text(f"Day {day}")
-        step()
-    world.run("sync", "--whole-vault")
-
-
-@needs("git-filter-repo")
-@pytest.mark.parametrize("encrypted", [False, pytest.param(True, marks=needs("git-crypt"))])
-def test_after_the_recipe_no_trace_is_left_and_the_diary_has_its_history(world, encrypted):
-    world.git("init")
-    if encrypted:
-        shell("git-crypt", "init", cwd=world.vault)
-        (world.vault / ".gitattributes").write_text("_hermes/** filter=git-crypt diff=git-crypt\n")
-    spread(world)
-    remote, old_copy = world.add_remote(), world.text()
-    world.run("sync", "--push")
-    world.edit("Surabaya", "Bandung")
-    output = world.archive("forget", "fridays", "--yes").stdout
-    assert FIRST in output and "sessions" in output and "A remote (origin)" in output
-    assert world.memory() == [*FOUR, CAT] and traces(world) == ([] if encrypted else ["git"])
-    (world.vault / "Diary.md").write_text("Not committed")
-    rewrite(world, output)
-    git(remote, "gc", "--prune=now")
-    assert traces(world) == [] and "Zelda" not in world.git("log", "-p", "--all")
-    assert b"Zelda" not in world.but(vault=remote.name).git_objects()
-    assert world.git("log", "--format=%s", "--", "Diary.md").count("Vault") == 7
-    assert (world.vault / "Diary.md").read_text() == "Not committed"
-    assert "is in no entry" in world.archive("forget", "Zelda", code=1).stderr
-    world.run("sync", "--pull", "--two-way", "--push")
-    assert world.memory() == [FOUR[0], "Lives in Bandung", *FOUR[2:], CAT] and traces(world) == []
-    world.note().write_text(old_copy.replace("chess", "go"))  # From a phone that was offline.
-    world.run("sync", "--two-way", code=None)
-    assert "Zelda" not in world.text() + "".join(world.memory()) and "Plays go" in world.memory()
-
-
-@needs("git-filter-repo")
-def test_the_recipe_keeps_the_history_of_all_else_even_for_two_entries_at_once(synced):
-    own = synced.folder / "Mine.md"
-    own.write_text("Who plays chess here?")
-    synced.learn(CAT)
-    synced.run("sync")
-    own.write_text("Nobody")
-    synced.forget(CAT)
-    synced.run("sync")
-    events = [(e["source"], e["old"], e["new"]) for e in synced.json("log")["events"]]
-    synced.archive("forget", "coffee", "--yes")
-    rewrite(synced, synced.archive("forget", "chess", "--yes").stdout)
-    assert not re.search(b"coffee|Plays chess", synced.git_objects())
-    assert b"Who plays chess" in synced.git_objects()
-    left = [(e["source"], e["old"], e["new"]) for e in synced.json("log")["events"]]
-    assert left == [event for event in events if not set(event[2]) & set(FOUR[2:])]
-
-
-@needs("git-filter-repo")
-def test_the_recipe_stops_if_the_remote_has_work_that_the_vault_lacks(synced, laptop):
-    (laptop.vault / "Diary.md").write_text("From the laptop")
-    laptop.publish()
-    synced.git("fetch")
-    output, head = synced.archive("forget", "chess", "--yes").stdout, synced.head()
-    assert "has moved on" in rewrite(synced, output, code=1).stdout and synced.head() == head
-    synced.run("sync", "--pull")
-    rewrite(synced, synced.archive("forget", "chess", "--yes").stdout)
-    assert traces(synced, b"chess") == [] and (synced.vault / "Diary.md").exists()
-
-
-@needs("git-filter-repo")
-def test_the_old_history_is_never_pulled_back(synced, laptop):
-    rewrite(synced, synced.archive("forget", "chess", "--yes").stdout)
-    laptop.git("push", "--force")
-    assert "before an entry was" in synced.run("sync", "--pull", "--two-way", code=1).stderr
-    assert synced.memory() == synced.entries() == FOUR[:3]
-    synced.archive("forget", "coffee", "--yes")  # Its recipe is not run.
-    refusal = synced.run("sync", "--pull", "--two-way", code=1).stderr
-    assert "before an entry was" in refusal and synced.memory() == synced.entries() == FOUR[:2]
-    remedy = refusal[refusal.index("git -C") :]
-    laptop.publish()  # The remedy must not delete what arrives after it was printed.
-    assert "stale info" in shell("sh", "-c", remedy, code=1).stderr
-    refusal = synced.run("sync", "--pull", code=1).stderr
-    shell("sh", "-c", refusal[refusal.index("git -C") :])
-    synced.run("sync", "--pull", "--push")
-
-
-@pytest.mark.parametrize(
-    "earlier_rewrite", [False, pytest.param(True, marks=needs("git-filter-repo"))]
-)
-def test_work_that_was_fetched_before_a_forget_is_pulled_as_usual(synced, laptop, earlier_rewrite):
-    if earlier_rewrite:
-        rewrite(synced, synced.archive("forget", "coffee", "--yes").stdout)
-        laptop.git("pull", "--rebase")
-    laptop.edit("Surabaya", "Bandung")
-    laptop.publish()
-    synced.git("fetch")
-    synced.archive("forget", "chess", "--yes")
-    assert synced.run("sync", "--pull", "--two-way", "--push", "--quiet").stdout == ""
-    laptop.git("pull")
-    kept = [FOUR[0], "Lives in Bandung", *([] if earlier_rewrite else [FOUR[2]])]
-    assert synced.memory() == laptop.entries() == kept
-
-
-def test_a_push_that_has_dropped_the_owners_work_is_merged(synced, laptop):
-    (synced.vault / "Thesis.md").write_text("Chapter one")
-    synced.learn(CAT)
-    synced.run("sync", "--whole-vault", "--push")
-    laptop.commit_all()
-    laptop.git("push", "--force")
-    synced.run("sync", "--pull", "--push")
-    laptop.git("pull")
-    assert (laptop.vault / "Thesis.md").exists() and CAT in laptop.entries()
-
 
 HOME = "Lives with her family in a rented house in north Surabaya"
 
@@ -174,25 +44,6 @@ def test_half_of_a_split_takes_the_wording_from_before_it_along(synced):
     synced.run("sync")
     rewrite(synced, synced.archive("forget", engine.entry_id(second), "--yes").stdout)
     assert traces(synced) == [] and synced.memory() == [*FOUR, first]
-
-
-@needs("git-filter-repo")
-def test_a_clone_that_is_pulled_by_hand_follows_with_rebase(synced, laptop):
-    (laptop.vault / "Diary.md").write_text("Not pushed")
-    laptop.commit_all()
-    rewrite(synced, synced.archive("forget", "chess", "--yes").stdout)
-    laptop.git("pull", "--rebase")
-    assert "chess" not in laptop.git("log", "-p") and (laptop.vault / "Diary.md").exists()
-
-
-def test_a_rewrite_that_keeps_every_version_of_ours_is_merged(synced, laptop):
-    (laptop.vault / "Diary.md").write_text("Monday")
-    laptop.edit("Surabaya", "Bandung")
-    laptop.publish()
-    synced.run("sync", "--pull")
-    laptop.git("commit", "--amend", "-m", "Better words")
-    laptop.git("push", "--force")
-    assert "Pulled" in synced.run("sync", "--pull", "--push").stdout
 
 
 def test_another_fact_in_the_same_place_is_no_earlier_wording(synced):
@@ -325,3 +176,116 @@ def test_copies_that_are_not_ours_are_named(synced):
     assert [line.split(": ")[0] for line in output.splitlines() if "same words" in line] == sorted(
         map(str, copies)
     )
+
+
+def test_of_a_merged_entry_only_the_original_with_the_words_goes(synced):
+    synced.archive(
+        "archive", "USER", "coffee", "chess", "--add", "Drinks black coffee, plays chess"
+    )
+    synced.archive("forget", "black coffee", "--yes")
+    assert (synced.memory(), synced.archived()) == (FOUR[:2], [FOUR[3]])
+    assert traces(synced, b"coffee") == ["git"]
+
+
+def test_an_entry_that_was_forgotten_makes_no_second_match(synced):
+    synced.learn("Plays chess with Sari")
+    synced.archive("forget", "Sari", "--yes")
+    synced.archive("forget", "chess", "--yes")
+    assert synced.memory() == FOUR[:3]
+
+
+def test_a_refused_fact_goes_before_any_rescue(synced):
+    synced.set_limits(USER=synced.used())
+    with chatting(synced) as chat:
+        chat.turn(FIRST)
+    synced.archive("forget", "Zelda", "--yes")
+    synced.archive("rescue")
+    assert synced.archived() == []
+
+
+def type_into_soul(world, text):
+    world.memory_file("SOUL").write_text("Be kind.\n\nBe brief.\n")
+    world.run("sync")
+    world.edit("Be kind.", f"Be kind. {text}", "SOUL")
+
+
+def into_an_old_skill(world, text):
+    skill = add_skill(world.home / "skills", "people", body=text)
+    world.run("sync", env={"HERMES_SYNC_SECRETS": "keep"})
+    skill.write_text("Nothing")
+
+
+OUTSIDE_ENTRIES = {
+    "SOUL's note": type_into_soul,
+    "SOUL itself": lambda w, text: (type_into_soul(w, text), w.run("import")),
+    "a comment": lambda w, text: w.edit("Plays chess", f"Plays chess\n%%{text}%%"),
+    "a title": lambda w, text: w.edit("Entry 4", f"Entry 4: {text}"),
+    "an old skill": into_an_old_skill,
+    "a reason": lambda w, text: (
+        w.learn(CAT),
+        w.archive("archive", "USER", CAT, "--reason", text, env={"HERMES_SYNC_SECRETS": "keep"}),
+    ),
+}
+
+
+@needs("git-filter-repo")
+@pytest.mark.parametrize("text", ["Ask Zelda9 first", "The password is Zelda9"])
+@pytest.mark.parametrize("way", OUTSIDE_ENTRIES)
+def test_words_that_are_in_no_entry_go_and_the_pushes_go_on(synced, remote, way, text):
+    OUTSIDE_ENTRIES[way](synced, text)
+    refused = synced.run("sync", "--push", "--quiet", code=None).returncode
+    assert refused == ("password" in text)
+    assert "⟦forgotten⟧" in for_good(synced, "Zelda9")
+    assert "credential" not in synced.run("sync", "--two-way", "--push", "--quiet").stdout
+    assert traces(synced) == [] and b"Zelda" not in synced.but(vault=remote.name).git_objects()
+    assert synced.memory() == FOUR and text[:3] in synced.git("log", "-p")
+    assert "SOUL" not in way or "⟦forgotten⟧" in synced.text("SOUL")
+    synced.assert_idle()
+
+
+@pytest.mark.parametrize("words", ["Entry", "hermes-agent", "nowhere"])
+def test_the_markup_of_a_note_is_never_taken(synced, words):
+    synced.archive("forget", words, "--yes", code=None)
+    assert synced.entries() == FOUR and "⟦" not in synced.text()
+    synced.assert_idle()
+
+
+def test_the_typed_words_are_only_named_where_an_entry_has_them_too(synced):
+    synced.memory_file("SOUL").write_text(soul := "Never suggest chess.\n")
+    skill = add_skill(synced.home / "skills", "games", body="Open with chess")
+    output = synced.archive("forget", "chess", "--yes", code=3).stdout
+    assert f"{skill}: has the same" in output and "SOUL.md: has the same" in output
+    assert synced.memory_file("SOUL").read_text() == soul and "Forgotten" not in output
+
+
+@needs("git-filter-repo")
+def test_a_credential_typed_into_another_machines_note_goes(trio):
+    server, laptop, _ = trio
+    remote = server.add_remote()
+    laptop.append("wifi password: Zelda2000")
+    assert "holds a credential" in server.run("sync", "--share", "--push", code=1).stderr
+    assert "desk, laptop" in for_good(server, "Zelda2000", code=3)
+    assert settle(*trio, options=["--push"]) == "" and laptop.entries() == FOUR
+    assert traces(server) == [] and b"Zelda" not in server.but(vault=remote.name).git_objects()
+
+
+def test_another_profile_is_named_with_a_command_that_clears_it(synced):
+    work = synced.but(profile="work")
+    work.learn("Coaches the office chess club", CAT)
+    synced.run("sync", "--all-profiles")
+    output = synced.archive("forget", "chess", "--yes", code=3).stdout
+    assert output.count("The profile work") == 1 and "memory provider" in output
+    rewrite(synced, output)
+    assert work.memory() == [CAT] and traces(synced, b"chess") == ["git"]
+
+
+def test_a_write_that_awaits_approval_is_named(synced):
+    synced.set_limits(more="  write_approval: true\n")
+    with chatting(synced) as chat:
+        key = chat.turn(replace("chess", "Plays chess daily"))["pending_id"]
+    assert f"/memory reject {key}" in synced.archive("forget", "chess", "--yes", code=3).stdout
+
+
+def test_words_that_are_nowhere_are_an_error_and_no_all_clear(synced):
+    errors = synced.archive("forget", "kayak", "--yes", code=1).stderr
+    assert "in none of our files" in errors and "--rewrite-history" in errors

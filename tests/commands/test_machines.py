@@ -3,7 +3,6 @@
 import shutil
 
 import pytest
-from support.depth import slow
 from support.machines import Machine, machines, memories, settle
 from support.programs import SYNC, call, git, needs, printed_command, rewrite, shell
 from support.world import FOUR, add_skill, snapshot
@@ -269,7 +268,7 @@ def test_forget_clears_the_ledger_and_the_entry_leaves_every_machine(trio):
     assert settle(*trio) == "" and memories(*trio) == [set(FOUR)] * 3
     desk.archive("forget", "Zelda", "--yes")
     output = server.archive("forget", "Zelda", "--yes").stdout
-    rewrite(server, output)
+    assert "desk, laptop" in rewrite(server, output, code=3)
     files = snapshot(server.vault, *(machine.home for machine in trio))
     assert b"Zelda" not in b"".join([*files.values(), server.git_objects()])
     assert settle(*trio) == ""
@@ -283,41 +282,6 @@ def test_init_warns_if_syncthing_would_carry_git(world, rules, warns):
     (world.vault.parent / ".stfolder").mkdir()
     (world.vault.parent / ".stignore").write_text(rules)
     assert ("Syncthing carries" in init(machines(world)[0], "--share")) == warns
-
-
-@needs("git-filter-repo")
-@slow
-@pytest.mark.parametrize("forgets_too", [False, True])
-def test_a_job_never_pushes_back_what_another_machine_took_out_of_history(world, forgets_too):
-    git(world.root, "init", "--bare", "remote.git")
-    server, laptop = (Machine(world.root, name, f"{name}-vault") for name in ("server", "laptop"))
-    job = ("--pull", "--push")
-    server.learn(*FOUR)
-    for machine in (server, laptop):
-        machine.git("clone", world.root / "remote.git", ".")
-        machine.share(*job)
-    for machine in (server, laptop) if forgets_too else (server,):
-        machine.archive("forget", "chess", "--yes", code=None)
-        settle(server, laptop, options=job)
-    rewrite(server, server.archive("forget", "chess", "--yes", code=None).stdout)
-    theirs = server.vault / laptop.note().relative_to(laptop.vault)
-    theirs.write_text(f"{theirs.read_text()}\n## Entry\nTyped on the server\n")
-    server.share(*job)
-    laptop.learn(CAT)
-    (laptop.vault / "Ideas.md").write_text("Never committed")
-    for _ in range(2):
-        refusal = laptop.run("sync", "--share", *job, code=1).stderr
-        assert "this clone has the old one" in refusal and "--force" not in refusal
-    shell("sh", "-ec", refusal.partition("run: ")[2])
-    settle(server, laptop, options=job)
-    assert memories(server, laptop) == [{*FOUR[:3], CAT}] * 2
-    assert (laptop.vault / "Ideas.md").exists() and "Typed on the server" in laptop.entries()
-    pushed = git(world.root / "remote.git", "log", "-p", "--", "*USER.md")
-    assert CAT in pushed and "chess" not in pushed
-    laptop.git(
-        *["-c", "gc.reflogExpire=now", "-c", "gc.reflogExpireUnreachable=now", "gc", "--prune=now"]
-    )
-    assert not forgets_too or b"chess" not in laptop.git_objects()
 
 
 def test_a_new_machine_is_told_of_the_profiles_that_it_lacks(world):

@@ -47,6 +47,16 @@ def test_each_wording_has_its_author_and_its_conversation(synced):
     assert pets["time"][:10] in output and snapshot(synced.vault, synced.records) == before
 
 
+@pytest.mark.parametrize(
+    "others", ["[Sari] I am ill\n\n[New message]\n", '[Replying to: "I am ill"]\n\n']
+)
+def test_in_a_group_only_the_new_message_is_quoted(synced, others):
+    with chatting(synced) as chat:
+        chat.say(f"{others}I got a cat")
+        chat.turn("Owns a cat")
+    assert synced.found("why", "cat")[0]["events"][0]["conversation"]["said"] == "I got a cat"
+
+
 def test_an_entry_that_is_gone_archived_or_only_in_the_note(synced):
     synced.forget("chess")
     synced.archive("archive", "USER", "coffee", "Surabaya", "--add", "Has coffee in Surabaya")

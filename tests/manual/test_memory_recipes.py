@@ -72,8 +72,10 @@ def test_encryption(reader, tool):
     assert "ok     filter" in reader.run("doctor", "--verbose", code=3).stdout
 
 
+@needs("git-filter-repo")
 def test_really_forgetting(user):
-    assert "git filter-repo" in follow("docs/privacy.md", "Really forgetting")
+    assert "It is gone" in follow("docs/privacy.md", "Really forgetting")
+    assert b"Plays chess" not in user.git_objects()
     assert not any(b"Plays chess" in data for data in snapshot(user.home, user.folder).values())
     assert "Owns a cat" in user.entries()
 

@@ -70,7 +70,11 @@ def test_taking_it_out_again(user):
     user.hermes("cron", "remove", user.jobs()[0]["name"])
     names = ("hermes-memory-backup.py", "hermes-memory-sync-personal.py")
     mine = {script(user.home / "scripts" / name, "echo mine") for name in names}
+    user.but(profile="work").learn("wifi password: hunter2000")
+    shell(SYNC, "sync", "--all-profiles")
+    assert list(user.home.rglob("secrets.json"))
     follow(START, "Take it out again")
+    assert not list(user.home.rglob("secrets.json"))
     assert user.jobs() == [] and set(snapshot(user.home / "scripts", user.records)) == mine
     assert user.entries() == FOUR
 

@@ -12,7 +12,7 @@ from support.chats import chatting
 from support.depth import sample
 from support.faults import KILLED, count_fault_points, run_with_fault
 from support.machines import memories
-from support.programs import ARCHIVE, SYNC, call
+from support.programs import ARCHIVE, SYNC, call, needs
 from support.pulls import JOB, check_recovery, prepare_pull
 from support.tidy import archive, propose, reword, to_skill
 from support.world import FOUR, add_skill, add_whole_skill, backups, snapshot, tree
@@ -191,6 +191,26 @@ def test_forget_loses_no_other_entry_and_finishes_when_run_again(shared, at_ever
         call(*command)
         assert world.memory() == AGENTS and set(world.entries()) == set(MERGED)
         assert not any(b"Dutch" in data for data in snapshot(world.home, world.folder).values())
+
+    at_every_fault(command, check)
+
+
+@needs("git-filter-repo")
+def test_a_rewrite_loses_no_work_and_finishes_when_run_again(synced, laptop, at_every_fault):
+    (laptop.vault / "Phone.md").write_text("Only on the remote")
+    laptop.publish()
+    (synced.vault / "Diary.md").write_text("Monday")
+    synced.commit_all()
+    (synced.vault / "Diary.md").write_text("Not committed")
+    command = [ARCHIVE, "forget", "chess", "--rewrite-history", "--yes"]
+
+    def check():
+        assert "It is gone" in call(*command).stdout
+        synced.run("sync", "--pull", "--two-way", "--push")
+        assert synced.memory() == synced.entries() == FOUR[:3]
+        assert b"chess" not in synced.git_objects() + synced.but(vault="remote.git").git_objects()
+        assert (synced.vault / "Diary.md").read_text() == "Not committed"
+        assert (synced.vault / "Phone.md").exists() and synced.subjects().count("vault backup") == 2
 
     at_every_fault(command, check)
 

@@ -1,9 +1,16 @@
 """What counts as a credential, and the marks that stand for them."""
 
+import random
+import re
+import string
+
 import pytest
 from support.credentials import ENTRIES, KINDS
+from support.programs import PROJECT
 
-from hermes_memory_sync import Masks, find_credentials
+from hermes_memory_sync import Masks, credentials_in_settings, find_credentials
+
+LOOK_ALIKES = (PROJECT / "tests/samples/look-alikes.txt").read_text().splitlines()
 
 
 @pytest.mark.parametrize(("text", "value"), KINDS, ids=[text for text, _ in KINDS])
@@ -77,6 +84,53 @@ def test_other_ways_to_write_one(text, value):
 )
 def test_placeholders_paths_and_code_are_none(text):
     assert find_credentials(text) == set()
+
+
+@pytest.mark.parametrize("text", LOOK_ALIKES)
+def test_hashes_ids_and_names_stay_plain(text):
+    assert find_credentials(text) == set()
+
+
+def test_a_random_key_is_found_whole_after_each_prefix_that_hermes_knows():
+    from agent.redact import _PREFIX_PATTERNS
+
+    rng, starts = random.Random(0), (re.match(r"[\w-]+", each)[0] for each in _PREFIX_PATTERNS)
+    prefixes = [start for start in starts if start[-1] in "_-"]
+    tails = ["".join(rng.choices(string.ascii_letters + string.digits, k=32)) for _ in range(100)]
+    keys = [prefix + tail for prefix in prefixes for tail in tails]
+    assert len(prefixes) > 30
+    assert [key for key in keys if find_credentials(f"Use {key}.") != {key}] == []
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "NAS_TOKEN={}",
+        "export NAS_API_KEY_2 = '{}'  # The new one",
+        'SUDO_PASSWORD="{}"\nOTHER=1',
+        "# OLD_SECRET={} # Revoked",
+        "model:\n  api_key: {} # Ours\n",
+        "model: {{api_key: {}, default: small}}",
+        "providers:\n- name: local\n  apiKey: '{}'\n",
+        "mail:\n  password: >-\n    {}\n",
+        "headers:\n  Authorization: Bearer {}\n",
+    ],
+)
+def test_a_setting_that_is_named_like_a_credential_is_one(text):
+    assert list(credentials_in_settings(text.format("zq81kkd02ma"))) == ["zq81kkd02ma"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "api_key: ollama\nrecord_key: ctrl+b\nmax_tokens: 10000000\napi_key: no-key-required",
+        "api_key:\n  base_url: http://127.0.0.1:11434/v1\npassword: ''\nsecret: # Nothing yet",
+        "SSH_KEY=~/.ssh/id_ed25519\nSIGNING_KEY=/etc/keys/2026.pem\nAPI_KEY=${OTHER_KEY_2}",
+        "STRIPE_PUBLIC_KEY=pk2026abcdef\nAPI_KEY=\nNEXT=value12345\ntoken_env: BOT_TOKEN_2",
+    ],
+)
+def test_other_settings_are_none(text):
+    assert list(credentials_in_settings(text)) == []
 
 
 def masks_for(*texts, salt="one"):

@@ -46,6 +46,13 @@ KINDS = [  # A text, and the value that goes into it.
     ("Authorization: Bearer {}", "z1y2x3w4v5u6t7s8r9q0p1o2"),
     ("Authorization: Basic {}", "bWU6aHVudGVyMjAwMA=="),
     ("https://api.invalid/v1?token={}&page=2", noise(24)),
+    *(("Uses {} now", start + noise(32)) for start in ("fw_", "xapp-", "pypi-", "bb_live_")),
+    ("Droplets with {}", "dop_v1_" + noise(66, "0123456789abcdef")[:64]),
+    ("Mail goes through {}.", f"SG.{noise(22)}.{noise(43)}"),
+    ("In {}.json", f"sk-{noise(24)}.{noise(8)}.{noise(20)}"),
+    ("The bot has {}", f"MT{noise(24)}.{noise(6)}.{noise(38)}"),
+    ("read API: {}", "QX7RM2KD94TBWZ6H"),
+    ("PIN mobile banking {}", "481516"),
 ]
 ENTRIES = [text.format(value) for text, value in KINDS]
 

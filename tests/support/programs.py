@@ -36,7 +36,7 @@ def needs(program):
 def checked(done, code):
     """Return a finished run. `code` is the exit code that it must have, or None for any."""
     assert "Traceback" not in done.stderr and "stopped by" not in done.stderr, done.stderr
-    assert code in (None, done.returncode), done
+    assert code in (None, done.returncode), f"{done.args}\n{done.stdout}{done.stderr}"
     return done
 
 
