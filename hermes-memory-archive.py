@@ -92,6 +92,7 @@ from hermes_memory_sync import (
     Profile,
     Program,
     RecordFile,
+    Remote,
     Repo,
     Report,
     Selection,
@@ -3131,12 +3132,6 @@ def any_spelling(text: str) -> str:
     return rf"{WORD_EDGE}(?i:{re.escape(text)}|{words}){WORD_EDGE}"
 
 
-def forms_of(entry: str, masks: Masks) -> set[str]:
-    """Return an entry with its credentials, with marks, and as cut for a skill's description."""
-    cut = (excerpt(text, 60) for text in (entry, masks.redact(entry)) if len(text) > 60)
-    return {entry, masks.mask(entry), *cut}
-
-
 def readable(path: Path, data: bytes) -> str:
     """Return what a file says, without the escapes of JSON or of our pages."""
     text = re.sub(f"(?x){OUR_MARKUP}", "|", unescaped(path, data))
@@ -3156,11 +3151,13 @@ class Traces:
     ) -> None:
         """Prepare a search. `words` count anywhere, and `texts` only outside the `others`."""
         longest_first = sorted(words, key=len, reverse=True)
-        spellings = (re.escape(w) if masks.find(w) else any_spelling(w) for w in longest_first)
-        self.words, self.pattern = words, "|".join(spellings) or "(?!)"
-        self.texts = {form for text in texts for form in forms_of(text, masks)}
-        self.whole = set(map(as_words, self.texts)) - {"  "}
         shown = [form for text in texts for form in (text, masks.redact(text))]
+        spellings = [re.escape(w) if masks.find(w) else any_spelling(w) for w in longest_first]
+        descriptions = (excerpt(form, 60)[:-3] for form in shown if len(form) > 60)  # Of skills.
+        spellings += (rf"{any_spelling(start.strip())}\W{{0,3}}\.\.\." for start in descriptions)
+        self.words, self.pattern = words, "|".join(spellings) or "(?!)"
+        self.texts = {form for text in texts for form in (text, masks.mask(text))}
+        self.whole = set(map(as_words, self.texts)) - {"  "}
         self.starts = {self.start(form, width) for form in shown for width in self.WIDTHS} - {"  "}
         # An entry that stays may contain one that goes, or start like it.
         forms = (f for o in others for f in (o, masks.mask(o), excerpt(masks.redact(o))))
@@ -3181,7 +3178,7 @@ class Traces:
         likely = [each for each in sought if all(word in folded for word in each.split())]
         words = as_words(folded) if likely else ""
         is_found = any(each in self.without_staying(words, each) for each in likely)
-        return is_found or bool(self.words and re.search(self.pattern, text))
+        return is_found or bool((self.words or "..." in text) and re.search(self.pattern, text))
 
     def are_in_file(self, path: Path, data: bytes) -> bool:
         if (
@@ -3211,7 +3208,9 @@ class Eraser:
     def forms(self, stores: Iterable[Store]) -> list[str]:
         """Return every form of the entries that go from these stores, the longest first."""
         entries = (entry for store in stores for entry in self.entries.get(store, ()))
-        forms = {form for entry in entries for form in forms_of(entry, self.place.profile.masks)}
+        forms = {
+            form for entry in entries for form in (entry, self.place.profile.masks.mask(entry))
+        }
         return sorted(forms, key=len, reverse=True)
 
     def cleaned(self, path: Path, data: bytes, keep_entries: bool = False) -> bytes | None:
@@ -3231,11 +3230,20 @@ class Eraser:
         else:
             named = [store for store in STORES if re.search(rf"\b{store}\b", path.name)]
             text = self.cleaned_text(text, self.forms(named or STORES), keep_entries)
-        if text == old:
+        if text == old or not self.spares_other_entries(path, old, text):
             return data
         if path.parent.name == "archive" and not re.search(r"(?m)^## Entry.*\n+\S", text):
             return None
         return PageStamp.renewed(data, text) if has_excerpts(path) else text_as_bytes(text)
+
+    def spares_other_entries(self, path: Path, old: str, new: str) -> bool:
+        """Tell whether a note still reads, with every entry that has no trace."""
+        store = Store.named(path.stem, MEMORIES)
+        if not store or not (before := store.old_note(old.encode())):
+            return True
+        after = store.old_note(new.encode())
+        others = {entry for entry in before.entries if not self.traces.are_in(entry)}
+        return bool(after and others <= set(after.entries))
 
     def cleaned_text(self, text: str, forms: Sequence[str], keep_entries: bool) -> str:
         """Take out each entry with its heading, or else as a line, or else word by word."""
@@ -3897,8 +3905,7 @@ class HistoryRewrite:
                 report.info(f"Rewrote the history of {repo.top}.")
             if self.remote and is_pushed:
                 report.info(f"Rewrote the history of {self.remote.name}.")
-                with suppress(SyncError):  # The next sync --push says what keeps newer commits.
-                    self.remote.push(masks_by_folder(self.places))
+                self.push_new_commits(self.remote, report)
             with GitWriteGuard(repo).on_refs():
                 prune(repo)
 
@@ -3993,6 +4000,13 @@ class HistoryRewrite:
             remedy = "If it protects a branch, lift that for now. Then run again."
             raise SyncError(self.remote.name, cause, remedy)
         return True
+
+    def push_new_commits(self, remote: Remote, report: Report) -> None:
+        """Push what the remote has never had, as a sync would. That may well have to wait."""
+        try:
+            remote.push(masks_by_folder(self.places))
+        except SyncError as error:
+            report.info(f"The newest commits wait for sync --pull --push ({error.cause}).")
 
     def move(self, refs: Mapping[str, tuple[str, str]]) -> None:
         """Point our refs at the new history. Files change only where another clone cleaned them."""

@@ -127,7 +127,7 @@ ARCHIVE_INTERFACE = (
     *("changing", "Transaction", "Patch", "Note", "screen"),
     # To forget
     *("erase_records", "Ledger", "PageStamp", "open_vault", "GitWriteGuard", "commit_files"),
-    *("pull_for", "masks_by_folder", "ENCRYPTED", "is_word"),
+    *("Remote", "pull_for", "masks_by_folder", "ENCRYPTED", "is_word"),
     # To answer a chat
     *("SYNC", "import_command", "last_undo_records", "UndoRecord", "Event", "Job", "Backlog"),
     *("Notice", "Kind", "HoldKind", "FILLING", "CHAT_STEPS", "for_chat"),

@@ -71,7 +71,7 @@ def test_taking_it_out_again(user):
     names = ("hermes-memory-backup.py", "hermes-memory-sync-personal.py")
     mine = {script(user.home / "scripts" / name, "echo mine") for name in names}
     user.but(profile="work").learn("wifi password: hunter2000")
-    shell(SYNC, "sync", "--all-profiles")
+    shell(SYNC, "sync", "--profile", "work")
     assert list(user.home.rglob("secrets.json"))
     follow(START, "Take it out again")
     assert not list(user.home.rglob("secrets.json"))
