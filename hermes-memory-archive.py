@@ -3153,8 +3153,8 @@ class Traces:
         longest_first = sorted(words, key=len, reverse=True)
         shown = [form for text in texts for form in (text, masks.redact(text))]
         spellings = [re.escape(w) if masks.find(w) else any_spelling(w) for w in longest_first]
-        descriptions = (excerpt(form, 60)[:-3] for form in shown if len(form) > 60)  # Of skills.
-        spellings += (rf"{any_spelling(start.strip())}\W{{0,3}}\.\.\." for start in descriptions)
+        cuts = (any_spelling(form[:57].strip()) for f in shown if len(form := excerpt(f, 999)) > 60)
+        self.descriptions = [rf"{cut}\W{{0,3}}\.\.\." for cut in cuts]  # As --to-skill makes them.
         self.words, self.pattern = words, "|".join(spellings) or "(?!)"
         self.texts = {form for text in texts for form in (text, masks.mask(text))}
         self.whole = set(map(as_words, self.texts)) - {"  "}
@@ -3178,7 +3178,8 @@ class Traces:
         likely = [each for each in sought if all(word in folded for word in each.split())]
         words = as_words(folded) if likely else ""
         is_found = any(each in self.without_staying(words, each) for each in likely)
-        return is_found or bool((self.words or "..." in text) and re.search(self.pattern, text))
+        patterns = [self.pattern] * bool(self.words) + self.descriptions * ("..." in text)
+        return is_found or any(re.search(pattern, text) for pattern in patterns)
 
     def are_in_file(self, path: Path, data: bytes) -> bool:
         if (
@@ -3254,7 +3255,7 @@ class Eraser:
         for form in [] if keep_entries else map(re.escape, forms):
             entry = rf"^#+ Entry.*\n(?:`+verbatim\n)?{form}(?:\n`+)?(?:\n\n---\n\n|\n*\Z)"
             ways |= {entry: "", rf"^{form}(?=[ \t]*(?:$|\^|%%))": ""}
-        ways |= dict.fromkeys(map(any_spelling, forms), FORGOTTEN)
+        ways |= dict.fromkeys([*self.traces.descriptions, *map(any_spelling, forms)], FORGOTTEN)
         whole_lines = [rf"^{re.escape(form)}" for form in sorted(kept, key=len, reverse=True)]
         for pattern, replacement in ways.items():
             text = self.replace(pattern, replacement, text, whole_lines)
@@ -3542,7 +3543,7 @@ class Forgetting:
         self.traces = Traces(self.texts, sought, others, masks)
         self.eraser = Eraser(self.place, self.entries, self.traces)
         is_text = selector and not any(selector.lower() in ids_of(t, masks) for t in self.texts)
-        self.as_typed = Traces([selector] if is_text else [], (), others, Masks({}, set(), set()))
+        self.as_typed = Traces([selector] if is_text else [], (), others, Masks({}, set(), {}))
 
     def unused(self, credentials: set[str]) -> set[str]:
         """Return those credentials that no entry which stays has, and no skill."""
@@ -4516,7 +4517,9 @@ class Reply:
 
     def finished(self) -> list[str]:
         """Return the lines, with no credential and no id that is made from one."""
-        lines = (spelled_out(self.masks.redact(line)) for line in self.lines)
+        lines = (
+            spelled_out(self.masks.redact(line, but=self.masks.harmless)) for line in self.lines
+        )
         return [
             re.sub(r"\b[0-9a-f]{8}\b", lambda key: self.safe_ids.get(key[0], key[0]), line)
             for line in lines

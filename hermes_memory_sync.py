@@ -489,16 +489,17 @@ class Dotenv:
 # ==================================================================================================
 
 # The rest of a key, which may have dots in it. A mere word after a dot is no part of it.
-KEY_END = r"[\w-]* (?: \.(?![a-z_]+\b) [\w-]+ ){0,9}"
+KEY_END = r"[\w-]* (?: \.(?![a-z_]+(?![\w-])) [\w-]+ ){0,9}"
 # What may be a key: a short prefix and a long tail, or long parts with dots. `is_key` decides.
 KEY_SHAPE = rf"""(?xa) (?<![\w./-]) (
-    (?: ( [a-z][a-z\d]{{1,9}}[_-] (?:[a-z][a-z\d]{{1,6}}[_-]){{0,2}} | [A-Za-z][A-Za-z\d]{{1,3}}\. )
-        (?=[\w.-]{{24}}) | (?=[\w-]{{20,99}}\.[\w-]{{6}}) ) ({KEY_END}) )
+    (?: ( (?: [a-z][a-z\d]{{1,9}} | [A-Z]{{2,9}} ) [_-] (?:[a-z][a-z\d]{{1,6}}[_-]){{0,2}}
+        | [A-Za-z][A-Za-z\d]{{1,3}}\. ) (?=[\w.+/-]{{24}}) | (?=[\w-]{{20,99}}\.[\w-]{{6}}) )
+    ( {KEY_END} (?: (?<=\w{{9}}) (?:[+/]+(?![a-z_]+\b)\w+){{1,30}} =* )? ) )  # As in base64
 """
 # The prefixes of ids and hashes. Before hex digits, any longer word is one too.
-ID_PREFIX = r"""(?x) (?: \w*id | sha\d* | md5 | rev | git | tag | doc | page | file | chat\w*
+ID_PREFIX = r"""(?xi) (?: \w*id | sha\d* | md5 | rev | git | tag | doc | page | file | chat\w*
     | o[cumn] | user | org | proj | acct | asst | thread | run | job | msg | re[qs]\w* | call
-    | toolu | price | prod | sub | evt | dpl | prj ) [_.-]"""
+    | toolu | price | prod | sub | evt | dpl | prj | pi | pk | vs | team | agent ) [_.-]"""
 # The keys that lack that shape, or whose tail may be short or regular.
 KEY_FORMAT = rf"""(?xa) (?=[\dAeghrswx]) (?:
     (?<![A-Za-z\d]) (?:
@@ -527,15 +528,20 @@ USUAL_LOGIN = r"""(?x)
         (?: pass(?:word|wd)? | pwd | secret | (?:api_?)? (?:key|token)     # A word for one
           | postgres | root | test | admin | guest ) )                     # A default
 """
-# A label, what it is for, a sign or a word for "is", and the value, which may be in quotes.
-LABELLED = r"""(?xi) (?=[abckmpst密口授пパ비令秘т])
+LABEL = r"""(?xi) (?=[abckmpst密口授пパ비令秘т])
     (?: (?P<password> passw(?:or[dt]|d)(?:nya)? | passphrase | passcode | (?-i:(?<=_)PASS|\bPIN)
             | (?<=[,;/][ ])pass(?=:) | (?<=db_)pass | (?<![a-z]) (?: pwd? | senha ) | contraseña
             | (?: kata[ ] | (?<![a-z]) (?<![a-z][ ]) ) sandi(?:nya)? | mot[ ]de[ ]passe
             | 密[码碼] | 口令 | 授权码 | пароль | パスワード | 비밀번호 )
       | (?: api | secret | access | private ) [ _-]? key | secret | token(?:nya)? | kunci[ ]api
       | (?-i: (?<=_)(?<!PUBLIC_)KEY ) | (?<=[?&])key | key(?=\uff1a) | 令牌 | [密秘]钥 | токен
-      | bearer(?=[ ]) | basic(?<=authorization:[ ]basic) | (?P<api> \bapi(?=:) ) )
+      | bearer(?=[ ]) | basic(?<=authorization:[ ]basic)
+      | (?P<vague> \bapi(?=:) | (?<!public[ _])(?<!public)key(?=[:=]) ) )
+"""
+# A label, what it is for, a sign or a word for "is", and the value, which may be in quotes.
+LABELLED = (
+    LABEL
+    + r"""
     (?= (?P<purpose> (?: [ ]\(? \w[\w.@'-]{0,30} \)? | \uff08\w{1,9}\uff09 ){0,5}? )
         \\?["'*`]{0,3} \]? (?: :[ ]str )?
         (?P<sign> [ \t]{0,20} (?: :?=>? | (?: [:\uff1a是为為は] | 已?[改设][为成] ) (?:\r?\n)? )
@@ -547,6 +553,7 @@ LABELLED = r"""(?xi) (?=[abckmpst密口授пパ비令秘т])
                        | (?: (?![;&,]\w{2,30}= | \\["n] | </)
                              (?!["'`]) [!-~\xa1-\u052f\u2022\u2026] ){6,4000} ) ) )
 """
+)
 # After these, a label names a subject and not a credential.
 NO_PURPOSE = r"""(?xi) \b (?: manager | vault | hash | encrypt | polic | length | field | file
     | path | name | type | format | algorithm | reset | rotat | expir | changed | limit | count
@@ -577,6 +584,7 @@ SECRET_SETTING = rf"""(?xim) (?=[_akpst])
     (?: [ \t]*=[ \t]* | [ \t]*: (?:[ ][>|]-?)? \s{{0,99}} (?!\s|[\w-]+:\s) (?P<yaml>) )
     (?P<value> {Yaml.QUOTED} | (?(yaml) (?:(?![,}}]\s|[,}}]$).)+ | .+ ) )
 """
+MAY_BE_VALUE = r"(?<!\S)(?=\S{6})\S*?(?:\d|[!@#$%^&*]\S)"  # A word that could be a password.
 RULES = "2"  # Raise it with any of these patterns, to have the vault's copies searched again.
 MASK = "⟦credential{}⟧"
 # One that has lost a part to an edit still counts, so that it is held.
@@ -619,7 +627,8 @@ def labelled_value(found: re.Match[str]) -> str:
     it harder.
     """
     value, is_direct = found["value"].rstrip(".,;:)]}>*|"), not found["purpose"]
-    is_stated = bool(found["sign"].strip()) or (found["password"] == "PIN" and value.isdigit())
+    is_pin = found["password"] == "PIN" and found["purpose"] != " code"  # That is India's postcode.
+    is_stated = bool(found["sign"].strip()) or (is_pin and value.isdigit())
     if re.search(NO_PURPOSE, found["purpose"]) or not (is_direct or is_stated):
         return ""
     if re.search(CODE_OR_PATH, value) or any(
@@ -630,10 +639,15 @@ def labelled_value(found: re.Match[str]) -> str:
         is_mixed = re.search(r"[^\W\d_]", value) and re.search(r"\d|[!@#$%^&*].", value)
         is_secret = len(value) >= (6 if is_stated else 8) and is_mixed
         return value if is_secret or (is_stated and re.fullmatch(r"\d{6,}", value)) else ""
-    if found["api"]:  # Mostly, a name follows.
-        return value if value.isalnum() and is_random(value) else ""
+    if found["vague"]:  # Mostly, a name follows.
+        return value if re.fullmatch(r"[\w+/=]+", value) and is_random(value) else ""
     runs = re.findall(rf"[A-Za-z\d+/]{{{8 if is_direct and is_stated else 12},}}", value)
     return value if any(re.search(r"\d[A-Za-z]|[A-Za-z]\d", run) for run in runs) else ""
+
+
+def passwords_in_logins(text: str) -> list[str]:
+    logins = (login for pattern in LOGINS for login in re.findall(pattern, text))
+    return [key for user, key in logins if key != user and not re.fullmatch(USUAL_LOGIN, key)]
 
 
 @lru_cache(maxsize=256)
@@ -641,8 +655,7 @@ def find_credentials(text: str) -> frozenset[str]:
     """Return the credentials in a text. Placeholders, paths and code are not taken for any."""
     keys = [key for key, prefix, tail in re.findall(KEY_SHAPE, text) if is_key(prefix, tail)]
     keys += re.findall(KEY_FORMAT, text)
-    logins = (login for pattern in LOGINS for login in re.findall(pattern, text))
-    keys += [key for user, key in logins if key != user and not re.fullmatch(USUAL_LOGIN, key)]
+    keys += passwords_in_logins(text)
     values = {key for key in keys if not re.search(PLACEHOLDER, key)}
     values.update(re.findall(PRIVATE_KEY, text) if "PRIVATE KEY" in text else ())
     return frozenset(values).union(map(labelled_value, labels_in(text))) - {""}
@@ -651,12 +664,18 @@ def find_credentials(text: str) -> frozenset[str]:
 def credentials_in_settings(text: str) -> Iterator[str]:
     """Yield the credentials that a `.env` or config.yaml sets. `api_key: ollama` is none."""
     for found in re.finditer(SECRET_SETTING, text) if text else ():
-        raw = found["value"]
-        value = Dotenv.unquote(raw) if found["yaml"] is None else Yaml(raw).text()
-        value = value.removeprefix("Bearer ")
-        least = 6 if found["password"] else 8 if re.search(r"\d", value) else 16
-        if len(value) >= least and not re.search(r"^(~|\.?)/\w+/|^~/|^[#<]|\$\{", value):
+        raw, is_yaml = found["value"], found["yaml"] is not None
+        value = (Yaml(raw).text() if is_yaml else Dotenv.unquote(raw)).removeprefix("Bearer ")
+        is_prose = " " in value and raw[0] not in "\"'" and (is_yaml or raw[0] == "#")
+        if is_prose or re.fullmatch(r".{0,5}|\$[A-Z_\d]+|.*\$\{.*|<.*>", value):
+            continue
+        is_name = re.search(CODE_OR_PATH, value) or re.search(r"^\$\w+/|^ctrl|^[A-Z]+\d?$| ", value)
+        is_long = len(value) >= (8 if re.search(r"\d", value) else 16)
+        is_token = is_long and not is_name and not re.search(PLACEHOLDER, value)
+        if found["password"] or is_token or is_random(value):
             yield value
+    urls = passwords_in_logins(text) if "@" in text else ()
+    yield from (password for password in urls if not re.search(PLACEHOLDER, password))
 
 
 def is_word(value: str) -> bool:
@@ -672,7 +691,7 @@ class Masks(NamedTuple):
 
     values: dict[str, str]  # By their marks. Another home may have given one a second.
     revealed: set[str]  # The texts in which this run has put values back.
-    plain: set[str]  # The entries that have #no-secret, or had it when they left.
+    plain: dict[str, list[str]]  # For each entry with #no-secret, the values that it may show.
     is_on: bool = False
     salt: str = ""  # For new marks. It is random and never stored.
     settings: Collection[str] = ()  # The profile's keys. One is stored only once it needs a mark.
@@ -689,44 +708,53 @@ class Masks(NamedTuple):
         for value in chain.from_iterable(map(self.find, texts)) if self.is_on else ():
             self.mark(value)
 
+    def exempt(self, entry: str, earlier: Iterable[str] = ()) -> None:
+        """Let an entry show the values that its `earlier` wordings could, or else all its own."""
+        inherited = [self.plain[text] for text in earlier if text in self.plain]
+        values = set(chain(*inherited)) if inherited else self.find(entry)
+        self.plain.setdefault(entry, sorted(values.difference(self.settings)))
+
+    @property
+    def harmless(self) -> set[str]:
+        """Return the values that some entry may show. A text made of entries may have them."""
+        return set(chain(*self.plain.values())).difference(self.settings)
+
     @staticmethod
-    def pattern(values: Iterable[str]) -> str:
-        """Return what matches every mark and these values. A short value has to stand alone."""
+    def replace(text: str, values: Iterable[str], mark: Callable[[str], str]) -> str:
+        """Replace these values and every mark. A short value or a word has to stand alone."""
         patterns = [ANY_MASK]
         for value in sorted(values, key=len, reverse=True):
             alone = len(value) < 8 or is_word(value) or value.isdigit()
-            pattern = r"(?<![A-Za-z\d]){}(?![A-Za-z\d])" if alone else "{}"
+            pattern = r"(?<![A-Za-z\d])(?<!/\.){}(?![A-Za-z\d])" if alone else "{}"
             patterns.append(pattern.format(re.escape(value)))
-        return "|".join(patterns)
-
-    def parts(self, text: str) -> list[str]:
-        """Split a text at each entry that has #no-secret. Those are at the odd indexes."""
-        inside = [e for e in self.plain if e in text and not any(v in e for v in self.settings)]
-        inside = [e for e in inside if self._replace(plain=set()).find(e)]  # Not a mere label.
-        entries = "|".join(map(re.escape, sorted(inside, key=len, reverse=True)))
-        return re.split(rf"(?<!\S)({entries})(?!\S)", text) if inside else [text]
-
-    def replace(self, text: str, values: Iterable[str], mark: Callable[[str], str]) -> str:
-        """Replace these values and every mark."""
-        parts, pattern = self.parts(text), self.pattern(values)
-        parts[::2] = (re.sub(pattern, lambda found: mark(found[0]), part) for part in parts[::2])
-        return "".join(parts)
+        return re.sub("|".join(patterns), lambda found: mark(found[0]), text)
 
     def known_in(self, text: str) -> set[str]:
         """Return the credentials in a text that have a mark, or that the settings hold.
 
-        One that is a plain word counts only after a label, or where the vault had a mark for it.
+        A plain word counts only on a line with a label, or where the vault had a mark for it.
         """
         values = {value for value in (*self.values.values(), *self.settings) if value in text}
-        rest = "\n".join(self.parts(text)[::2]) if values else ""
-        if any(map(is_word, values)) and text not in self.revealed:
-            labelled = (found["value"].rstrip(".,;") for found in labels_in(rest))
-            values -= set(filter(is_word, values)).difference(labelled, find_credentials(rest))
-        return values.intersection(re.findall(self.pattern(values), rest)) if values else values
+        values = {
+            v for v in values if self.replace(text, [v], lambda _: "").count(v) < text.count(v)
+        }
+        for word in [] if text in self.revealed else list(filter(is_word, values)):
+            lines = "\n".join(line for line in text.split("\n") if word in line)
+            if not (re.search(f"{LABEL}|sudo", lines) or word in find_credentials(lines)):
+                values.remove(word)
+        return values - self.shown_by(text)
+
+    def shown_by(self, entry: str) -> set[str]:
+        return set(self.plain.get(entry, ())).difference(self.settings)
 
     def find(self, text: str) -> set[str]:
         """Return all the credentials in a text, known or not."""
-        return self.known_in(text).union(*map(find_credentials, self.parts(text)[::2]))
+        return self.known_in(text) | (find_credentials(text) - self.shown_by(text))
+
+    def exposed_in(self, file: str) -> set[str]:
+        """Return the known credentials in a whole file, less any that could be words of ours."""
+        values = self.known_in(file) - self.harmless
+        return {value for value in values if re.search(r"\d", value) and not value.isdigit()}
 
     def mask(self, text: str) -> str:
         """Return a text with marks for its known credentials, ready for the vault.
@@ -759,9 +787,10 @@ class Masks(NamedTuple):
         marks = re.findall(ANY_MASK, "\n".join(revealed))
         return bool(marks) and not set(marks) <= set(re.findall(ANY_MASK, "\n".join(hermes)))
 
-    def redact(self, text: str) -> str:
+    def redact(self, text: str, but: AbstractSet[str] = frozenset()) -> str:
         """Return a text for display, with one anonymous mark for every credential."""
-        return self.replace(text, self.find(text) if self.is_on else (), lambda _: MASK.format(""))
+        values = self.find(text) - but if self.is_on else ()
+        return self.replace(text, values, lambda _: MASK.format(""))
 
     def learn_marks(self, shown: Iterable[str], entries: Collection[str]) -> None:
         """Work out what unknown marks stand for, by matching the vault's texts with Hermes's.
@@ -781,7 +810,7 @@ class Masks(NamedTuple):
             around = words(re.sub(ANY_MASK, " ", text))
             for entry in (e for e in entries if len(same) != 1 and alike(around, words(e))):
                 for word in re.findall(r"(?<!\S)[^\s⟦]{6,}(?<![.,;])(?!⟦)", self.mask(entry)):
-                    if word not in text and re.search(r"\d|[!@#$%^&*].", word):
+                    if word not in text and re.search(MAY_BE_VALUE, word):
                         self.mark(word)
 
 
@@ -2317,7 +2346,7 @@ class Snapshot(NamedTuple):
     revision: Revision | None = None  # The note's, or the last one if the note names none.
     last: LastSync = LastSync()
     last_revision: Revision | None = None
-    masks: Masks = Masks({}, set(), set())
+    masks: Masks = Masks({}, set(), {})
     forgotten: AbstractSet[str] = frozenset()  # Digests of what `forget` took since the note.
     local: Sequence[str] = ()  # The texts that have had #local, and that the owner has not freed.
 
@@ -2518,9 +2547,7 @@ class ParsedNote(NamedTuple):
         masks.learn_marks(shown.entries, synced)
         note = shown.revealed(masks)
         state = NoteState.of(snapshot, note)
-        if state is NoteState.CURRENT:  # There, a missing tag was taken off.
-            masks.plain.difference_update(note.entries)
-        ParsedNote.take_masks_off(note.tagged(NO_SECRET), note.entries, hermes, masks)
+        ParsedNote.take_masks_off(snapshot, note, state, hermes)
         if snapshot.forgotten:
             gone = {e for e in note.entries if digest(e) in snapshot.forgotten}.difference(hermes)
             note = note.reworded(lambda entry: "" if entry in gone else entry)
@@ -2532,14 +2559,17 @@ class ParsedNote(NamedTuple):
         return ParsedNote(note, state, hinted, cut_off)
 
     @staticmethod
-    def take_masks_off(tagged: set[str], note: list[str], hermes: list[str], masks: Masks) -> None:
-        """Exempt the entries that have #no-secret, and those edits of them that add no value."""
-        for old, new in find_changes(note, hermes) if tagged else ():
-            harmless = "\n".join(tagged.intersection(old))
-            masks.plain.update(
-                e for e in new if harmless and all(v in harmless for v in masks.find(e))
-            )
-        masks.plain.update(tagged)
+    def take_masks_off(snapshot: Snapshot, note: Note, state: NoteState, hermes: list[str]) -> None:
+        """Exempt the entries that have #no-secret, and the agent's edits that add no value."""
+        masks, tagged = snapshot.masks, note.tagged(NO_SECRET)
+        for entry in set(note.entries) - tagged if state is NoteState.CURRENT else ():
+            masks.plain.pop(entry, None)  # There, a missing tag was taken off.
+        typed = find_changes(snapshot.last.entries, note.entries) if tagged else []
+        for entry in tagged:
+            masks.exempt(entry, chain(*(old for old, new in typed if entry in new)))
+        for old, new in find_changes(note.entries, hermes) if tagged else ():
+            shown = set[str]().union(*map(masks.shown_by, tagged.intersection(old)))
+            masks.plain.update({e: sorted(shown) for e in new if shown and masks.find(e) <= shown})
 
     @staticmethod
     def require_read(snapshot: Snapshot, note: Note) -> None:
@@ -2992,7 +3022,7 @@ class Planner(NamedTuple):
             note = note.with_remarks_of(request.returning)
         for tag, due, tagged in (
             (LOCAL, before.local, note.tagged_among(merged.entries, LOCAL)),
-            (NO_SECRET, before.snapshot.masks.plain, note.tagged(NO_SECRET)),
+            (NO_SECRET, set(before.snapshot.masks.plain), note.tagged(NO_SECRET)),
         ):
             untagged = sorted(due.intersection(merged.entries) - tagged)
             note = note.with_remarks_of(Note([], [Block(entry, f" {tag}") for entry in untagged]))
@@ -3415,7 +3445,7 @@ class Overview(NamedTuple):
             sides = (list(map(self.masks.redact, side)) for side in (each.hermes, each.merged))
             stores.append([each.snapshot.revision_name, *sides])
         facts = [stores, self.properties(), list(self.callouts()), self.links, self.skills]
-        found_since = self.masks.known_in("\n".join(row.gist for row in self.feed))
+        found_since = self.masks.exposed_in("\n".join(row.gist for row in self.feed))
         return f"s{digest(facts + [True] * len(found_since))}"
 
     def properties(self) -> dict[str, object]:
@@ -3472,7 +3502,7 @@ class Overview(NamedTuple):
 
     def quote(self, line: str) -> str:
         """Return a line as plain text, redacted anew in case a credential was found since."""
-        return as_text(self.masks.redact(line))
+        return as_text(self.masks.redact(line, but=self.masks.harmless))
 
     # What needs the owner
 
@@ -3742,8 +3772,9 @@ class Exchange:
         self.offered = {e: was for _, other in self.others for e, was in other.entries.items()}
         self.pins, self.masks = comparison.pins, comparison.snapshot.masks
         plain = {key for _, other in self.others for key in other.plain}
-        arriving = self.offered.keys() - comparison.hermes if plain else ()
-        self.masks.plain.update(entry for entry in arriving if entry_key(entry) in plain)
+        for entry in self.offered.keys() - comparison.hermes if plain else ():
+            if entry_key(entry) in plain:
+                self.masks.exempt(entry)
         self.ledger = self.count()
         self.changes = self.find_arrivals()
         total = min(len(last.entries or self.shared), len(self.shared))  # Additions dilute nothing.
@@ -4455,7 +4486,7 @@ class ConfigFile:
 
 class SecretsRecord(NamedTuple):
     values: Mapping[str, str] = {}  # The credential for each mark.
-    plain: Sequence[str] = []  # As in `Masks`.
+    plain: Mapping[str, list[str]] = {}  # As in `Masks`.
 
 
 class ForgottenRecord(NamedTuple):
@@ -4610,12 +4641,11 @@ class Profile:
         saved = file.get(SecretsRecord)
         self.saved_masks = saved if file or not self.secrets.exists() else None
         texts = (decode_leniently(read_file(path)) for path in self.settings_files())
-        known = set(chain(*map(credentials_in_settings, texts)))
-        staged = (text for write in self.staged for change in write.changes for text in change.new)
-        known.update(*map(find_credentials, staged))
-        return Masks(
-            dict(saved.values), set(), set(saved.plain), is_on, os.urandom(16).hex(), known
-        )
+        staged = (text for write in self.staged for c in write.changes for text in c.old + c.new)
+        known = set(chain(*map(find_credentials, staged))).difference(*saved.plain.values())
+        known.update(*map(credentials_in_settings, texts))
+        salt = os.urandom(16).hex()
+        return Masks(dict(saved.values), set(), dict(saved.plain), is_on, salt, known)
 
     def settings_files(self) -> list[Path]:
         """Return the files whose keys the profile's agent can know: its own, and the root's."""
@@ -4636,7 +4666,7 @@ class Profile:
         return [*memory.parent.glob(f"{memory.name}.bak.*T*"), *backlog]  # Hermes's own have no T.
 
     def unsaved_masks(self) -> SecretsRecord | None:
-        record = SecretsRecord(dict(self.masks.values), sorted(self.masks.plain))
+        record = SecretsRecord(dict(self.masks.values), dict(self.masks.plain))
         return None if record == self.saved_masks else record
 
     def save_masks(self) -> None:
@@ -5450,8 +5480,9 @@ class History:
         """Yield the versions that add a credential in plain text, if only in a file's name."""
 
         def credentials(path: str, blob: str) -> set[str]:
-            name = masks.known_in(path) if blob else set()
-            return name | masks.find(unescaped(Path(path), self.loaded[blob]))
+            text = unescaped(Path(path), self.loaded[blob])
+            known = masks.exposed_in(f"{path.partition('/skills/')[2]}\n{text}" if blob else "")
+            return known | (find_credentials(text) - masks.harmless)
 
         for version in self.unencrypted(versions):
             found = credentials(version.path, version.new)
@@ -6258,9 +6289,12 @@ class VaultSide:
 
         Every write to the vault passes here, so no slip elsewhere can add a known credential.
         """
-        masks, name = self.place.profile.masks, path.relative_to(self.place.tool_dir).as_posix()
-        added = masks.known_in(f"{name}\n{unescaped(path, new)}") if masks.is_on else ()
-        if any(not is_word(value) and value not in unescaped(path, old) for value in added):
+        place, masks = self.place, self.place.profile.masks
+        added = masks.exposed_in(f"{path.name}\n{unescaped(path, new)}") if masks.is_on else set()
+        if added:  # A password may be the name of a profile or a machine too.
+            added -= {each.name for each in place.profile.all_profiles()}
+            added -= {each.machine for each in (place, *place.machines.all())}
+        if any(value not in unescaped(path, old) for value in added):
             cause = "was not written, because it would show a credential"
             raise SyncError(masks.redact(str(path)), cause, "Please report this.")
         self.place.profile.save_masks()
@@ -6877,7 +6911,7 @@ class StoreNotices:
         """Report unmasked credentials: masking is off, or the owner has typed them."""
         masks = self.comparison.snapshot.masks
         for number, entry in enumerate(self.comparison.merged, 1):
-            if credentials := masks.find(masks.mask(entry)):
+            if credentials := masks.find(masks.mask(entry)) - masks.shown_by(entry):
                 problem = f"entry {number} seems to hold a credential, which git will keep."
                 remedy = (
                     f"Replace it, and first edit it out of the note. Then: {self.import_line()}"
@@ -6890,8 +6924,9 @@ class StoreNotices:
 
         Only those that the owner typed raise an alert.
         """
-        masks, shown = self.comparison.snapshot.masks, "\n".join(self.comparison.note.shown)
-        if masks.is_on and (values := masks.known_in(shown)):
+        masks, shown = self.comparison.snapshot.masks, self.comparison.note.shown
+        values = {value for e in shown for value in masks.known_in(masks.reveal(e)) if value in e}
+        if masks.is_on and values:
             is_news = not all(value in "\n".join(self.comparison.base) for value in values)
             problem = "a credential in the note now has a mark in its place."
             remedy = "Git's history still has the value, so replace the credential."
@@ -7301,13 +7336,18 @@ class ArchiveFile(NamedTuple):
 
         It then gets a new id and name, as a value could be guessed from the old ones.
         """
-        masks, old = self.place.profile.masks, decode(self.data, self.path)
+        masks, text = self.place.profile.masks, decode(self.data, self.path)
         masks.learn([self.text])
-        if not (masks.is_on and masks.known_in(old)):
+        known, shown = masks.known_in(self.text) | masks.known_in(self.reason), self.note.shown
+        values = [value for value in known if any(value in each for each in (*shown, self.reason))]
+        if not (masks.is_on and values):
             return self
         key = entry_id(self.shown)
+        text = masks.replace(
+            text, values, lambda found: masks.mark(found) if found in known else found
+        )
         path = self.path.with_name(self.path.name.replace(self.id, key))
-        return ArchiveFile.parse(self.place, path, masks.remask(old).replace(self.id, key).encode())
+        return ArchiveFile.parse(self.place, path, text.replace(self.id, key).encode())
 
     @staticmethod
     def render(store: Store, entry: str, details: Mapping[str, str]) -> bytes:
@@ -8003,6 +8043,10 @@ class SkillCopier:
             notice = Notice.of(error)._replace(level=Level.ADVICE, key=error.where)
             self.report.add(notice._replace(subject=f"Skills: {error.where}"))
 
+    def learn(self) -> None:
+        """Give a mark to each credential in a skill, as a new entry may have it with no label."""
+        self.gather(self.installed.read(), self.earlier())
+
     def limits(self) -> dict[str, int] | None:
         with suppress(SyncError):  # The store has reported that.
             config = self.place.profile.config
@@ -8557,6 +8601,11 @@ def changing(
         transaction = (DryRun if dry_run else Transaction)(place, vault, report, found)
         if not memory_only:
             stack.callback(transaction.finish)
+        if any(
+            re.search(MAY_BE_VALUE, e) for c in found for e in set(c.hermes) - set(c.note.entries)
+        ):
+            with suppress(SyncError, OSError):  # The end of the transaction reports that.
+                SkillCopier(transaction.pages).learn()
         report.each(stores, partial(transaction.sync, request=sync_as))
         yield transaction
 
@@ -8677,7 +8726,8 @@ def erase_records(
     Sharing(change.place).forget(change.pages, store, texts)
     change.place.records.erase(store, reword, quotes)
     UndoRecords(change.place).erase(store, texts)
-    change.place.profile.masks.plain.difference_update(texts)
+    for text in texts:
+        change.place.profile.masks.plain.pop(text, None)
 
 
 # ==================================================================================================
@@ -10107,7 +10157,8 @@ class Log:
                 change = "added" if main.new else "removed"
             if change == "removed" or not self.options.removed:
                 when, source = timestamp(version.seconds), version.source or "vault"
-                events.append(SkillEvent(commit, when, source, skill, change, list(files)))
+                name, *names = map(self.place.profile.masks.redact, (skill, *files))
+                events.append(SkillEvent(commit, when, source, name, change, names))
         return events[: self.options.n]
 
     def row(self, commit: str, when: str, what: Store | str, source: str, *lines: str) -> LogRow:

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from support.chats import chatting, replace
 from support.machines import memories, settle
 from support.phone import send
 from support.world import FOUR, snapshot
@@ -47,7 +48,30 @@ def test_another_entry_with_the_same_value_and_a_key_from_the_settings_stay_mask
     tag(tagged, "Drives|The NAS")
     tagged.run("sync")
     assert tagged.text().count("hunter2000") == 1 and "zq81" not in tagged.text()
+    (tagged.home / ".env").write_text("NAS_TOKEN=another1234")
+    tagged.learn("Drives a hunter2000 bike to work")
+    tagged.run("sync")
+    assert tagged.text().count("hunter2000") == 1 and "zq81" not in tagged.text()
     tagged.assert_idle()
+
+
+def test_a_credential_that_is_typed_into_the_entry_later_stops_the_push(tagged, remote):
+    tagged.edit(RULE, f"{RULE}; door password: walrus3000")
+    assert "holds a credential" in tagged.run("sync", "--two-way", "--push", code=1).stderr
+    assert RULE in tagged.text() and "walrus" not in tagged.text()
+
+
+def test_a_long_entry_can_be_archived_and_have_a_staged_edit(chat_home):
+    chat_home.learn(entry := f"{RULE}\n- at the bank" + ", and so on" * 20)
+    chat_home.run("sync")
+    tag(chat_home)
+    chat_home.run("sync")
+    chat_home.set_limits(more="  write_approval: true\n")
+    with chatting(chat_home) as chat:
+        chat.turn(replace("bank", f"{RULE} everywhere"))
+    assert "credential" not in chat_home.run("sync").stdout and entry in chat_home.text()
+    chat_home.archive("archive", "USER", "bank")
+    chat_home.assert_idle()
 
 
 def test_it_follows_an_edit_that_adds_no_credential(tagged):

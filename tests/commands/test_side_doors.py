@@ -44,10 +44,28 @@ def test_a_value_from_the_settings_needs_no_label(world, file, text, profile):
 def test_a_short_word_from_the_settings_is_masked_only_after_a_label(chat_home):
     with open(chat_home.home / ".env", "a") as settings:
         settings.write("SUDO_PASSWORD=raspberry\nNAS_PASSWORD=correcthorsebattery\n")
-    chat_home.learn("Makes raspberry jam", "The sudo password is raspberry", "correcthorsebattery")
+    chat_home.learn("Makes raspberry jam", "(Password: **raspberry**!)", "correcthorsebattery")
     chat_home.run("sync")
     for shown in (chat_home.text(), send(chat_home, "show")):
         assert shown.count("raspberry") == 1 and "raspberry jam" in shown and "horse" not in shown
+
+
+@pytest.mark.parametrize("password", ["hermes-agent", "homeassistant", "agent007"])
+def test_a_password_that_our_own_text_has_stops_nothing(world, password):
+    (world.home / ".env").write_text(f"MQTT_PASSWORD={password}\n")
+    for each in (world, world.but(profile=password)):
+        each.learn(f"The broker wants {password}", *FOUR)
+    world.run("sync", "--all-profiles")
+    world.archive("archive", "USER", "broker")
+    assert world.run("sync", "--all-profiles", "--quiet").stdout == ""
+    assert not shows(world, f"wants {password}")
+
+
+def test_a_label_in_a_new_skill_counts_for_a_new_entry(synced):
+    synced.learn("The TV joins with hunter2000")
+    add_skill(synced.home / "skills", "net", body=WIFI)
+    synced.run("sync")
+    assert not shows(synced, "hunter")
 
 
 def test_a_value_that_is_recognised_later_leaves_every_file(synced):
@@ -80,6 +98,7 @@ def test_an_undo_does_not_bring_back_an_archive_file_from_before_the_value_was_k
         [replace("hunter20", "wifi password: ask Sari")],
         [remove("password: hunt")],
         [{"operations": [replace("coffee", "pwd=hunter3000"), replace("chess", "Use hunter3000")]}],
+        [replace("password: hunter3000", "The TV wants hunter3000")],
         ["The door wants hunter3000", "door password: hunter3000"],
     ],
 )

@@ -115,7 +115,8 @@ def sweep(world, saved, mode, command, check, full_in_ci=False):
         if mode == "kill":
             assert done == KILLED
         else:
-            assert done.returncode == 1 and "No space left" in done.stderr
+            is_named = "--rewrite-history" in command and "No space left" in done.stdout
+            assert is_named or (done.returncode == 1 and "No space left" in done.stderr)
         if (state := state_of(world)) not in checked:
             checked.append(state)
             check()

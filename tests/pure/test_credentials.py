@@ -113,6 +113,7 @@ def test_a_random_key_is_found_whole_after_each_prefix_that_hermes_knows():
         "model: {{api_key: {}, default: small}}",
         "providers:\n- name: local\n  apiKey: '{}'\n",
         "mail:\n  password: >-\n    {}\n",
+        "DATABASE_URL=postgres://app:{}@db/shop",
         "headers:\n  Authorization: Bearer {}\n",
     ],
 )
@@ -127,14 +128,22 @@ def test_a_setting_that_is_named_like_a_credential_is_one(text):
         "api_key:\n  base_url: http://127.0.0.1:11434/v1\npassword: ''\nsecret: # Nothing yet",
         "SSH_KEY=~/.ssh/id_ed25519\nSIGNING_KEY=/etc/keys/2026.pem\nAPI_KEY=${OTHER_KEY_2}",
         "STRIPE_PUBLIC_KEY=pk2026abcdef\nAPI_KEY=\nNEXT=value12345\ntoken_env: BOT_TOKEN_2",
+        "JIRA_KEY=PLATFORM2\n# Get your key: https://host.invalid/keys\nA_KEY=$OTHER_API_KEY",
+        "A_KEY=ntn_your_key_here\nB_KEY=$HOME/.ssh/id_ed25519\nC_KEY=service-account.json",
+        "record_key: ctrl+alt+f12\nstyle: |\n  Secret: keep every answer short",
     ],
 )
 def test_other_settings_are_none(text):
     assert list(credentials_in_settings(text)) == []
 
 
+@pytest.mark.parametrize("value", ["/wJalr7XUtnFEMI/K7MDENGbPxRfiCYq9zLmKEY12", "#Hash9start"])
+def test_a_setting_may_start_like_a_path_or_a_comment(value):
+    assert list(credentials_in_settings(f'ACCESS_KEY="{value}"')) == [value]
+
+
 def masks_for(*texts, salt="one"):
-    masks = Masks({}, set(), set(), is_on=True, salt=salt)
+    masks = Masks({}, set(), {}, is_on=True, salt=salt)
     masks.learn(texts)
     return masks
 

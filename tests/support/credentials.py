@@ -51,6 +51,10 @@ KINDS = [  # A text, and the value that goes into it.
     ("Mail goes through {}.", f"SG.{noise(22)}.{noise(43)}"),
     ("In {}.json", f"sk-{noise(24)}.{noise(8)}.{noise(20)}"),
     ("The bot has {}", f"MT{noise(24)}.{noise(6)}.{noise(38)}"),
+    ("Mail too with {}", f"SG.{noise(22)}.dioyq-{noise(37)}"),
+    ("OAuth with {}", "GOCSPX-" + noise(28)),
+    ("Grafana {}", f"glc_{noise(30)}/{noise(9)}+{noise(20)}=="),
+    ("Mistral key: {}", noise(32)),
     ("read API: {}", "QX7RM2KD94TBWZ6H"),
     ("PIN mobile banking {}", "481516"),
 ]
