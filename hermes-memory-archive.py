@@ -3182,10 +3182,9 @@ class Traces:
         return is_found or any(re.search(pattern, text) for pattern in patterns)
 
     def are_in_file(self, path: Path, data: bytes) -> bool:
-        if (
-            b"\0" in data[:8000] and path.suffix != ".md" and len(data) > 2**20
-        ):  # Large, and binary.
-            return any(text_as_bytes(text) in data for text in (*self.texts, *self.words))
+        """Tell whether a file has a trace. A binary one may have a short word by chance."""
+        if b"\0" in data[:8000] and data[:2] not in (b"\xff\xfe", b"\xfe\xff"):
+            return any(text_as_bytes(t) in data for t in (*self.texts, *self.words) if len(t) > 5)
         return self.are_in(readable(path, data), has_excerpts(path))
 
     def without_staying(self, words: str, sought: str) -> str:
@@ -3422,9 +3421,13 @@ class AllCopies(EntryHistory):
                 last.append(stray)
         return last
 
+    def life_of(self, entry: str) -> list[str]:
+        last = self.last_wording(entry)
+        return [text for text in self.states if self.last_wording(text) == last]
+
     def wordings(self, last: str, selected: Collection[str]) -> list[str]:
         """Return all wordings of an entry. If it lives on in others, only the selected ones."""
-        own = [text for text in self.states if self.last_wording(text) == last]
+        own = self.life_of(last)
         if self.present.intersection(own) and self.present.isdisjoint(selected):
             return list(selected)
         for old, new in (step.change for step in reversed(self.steps)):
@@ -3491,7 +3494,9 @@ class Holdings:
         words = set(words_replaced(old, new))
         for store in MEMORIES if dropped else ():
             had, has = ({e for v in side for e in v.entries(place, store)} for side in (old, new))
-            entries[store] += sorted(e for e in had - has if not any(w in e for w in words))
+            for entry in sorted(e for e in had - has if not any(word in e for word in words)):
+                life = self.stores[store].life_of(entry)  # The agent here may have edited it.
+                entries[store] += [entry, *(life if has.isdisjoint(life) else ())]
         return entries, words
 
 
@@ -3515,6 +3520,14 @@ def words_replaced(old: Iterable[Version], new: Iterable[Version]) -> Iterator[s
 # ==================================================================================================
 
 
+def as_selector(words: str) -> str:
+    """Return the text under which we record that some words have selected an entry.
+
+    Its digest is too short to confirm a guess.
+    """
+    return f"selected by {digest(as_words(words), 4)}"
+
+
 def custom_skill_files(profile: Profile) -> list[Path]:
     skills = (skill for skill in InstalledSkills(profile).read() if skill.origin == "custom")
     return [path for skill in skills for path in files_below(Path(skill.folder))]
@@ -3532,14 +3545,13 @@ class Forgetting:
     ) -> None:
         self.holdings, self.place, self.profile = holdings, holdings.place, holdings.place.profile
         self.entries = {store: unique(texts) for store, texts in entries.items() if texts}
-        self.texts, masks = [*chain(*self.entries.values())], masks_always_on(self.profile)
-        masks.learn(self.texts)
+        self.texts, masks = [*chain(*self.entries.values())], self.profile.masks
+        masks_always_on(self.profile).learn(self.texts)
         credentials = masks.find("\n\n".join([*self.texts, *words]))
-        self.words = {*words, *credentials.intersection([selector])}
+        self.selector, self.words = selector, {*words, *credentials.intersection([selector])}
         self.credentials = self.unused(credentials)
         sought = self.words.union(value for value in self.credentials if not is_word(value))
         others = {text for c in holdings.stores.values() for text in c.states} - set(self.texts)
-        masks = self.profile.masks
         self.traces = Traces(self.texts, sought, others, masks)
         self.eraser = Eraser(self.place, self.entries, self.traces)
         is_text = selector and not any(selector.lower() in ids_of(t, masks) for t in self.texts)
@@ -3583,6 +3595,7 @@ class Forgetting:
     def has_it_in_name(self, file: OurFile) -> bool:
         return file.name.startswith("skills/") and self.traces.are_in(file.name[len("skills/") :])
 
+    @cached_property
     def old_versions(self) -> list[Version]:
         """Return the committed versions that have a trace."""
         return [v for v in self.holdings.committed if self.is_in(v)]
@@ -3597,7 +3610,8 @@ class Forgetting:
         files = [*own, *map(self.profile.memory_file, STORES), *files_below(self.profile.state_dir)]
         return (
             bool(self.entries)
-            or any(map(self.is_in, [*self.holdings.on_disk, *self.holdings.committed]))
+            or any(map(self.is_in, self.holdings.on_disk))
+            or bool(self.old_versions)
             or any(self.traces.are_in_file(p, p.read_bytes()) for p in files if p.exists())
         )
 
@@ -3613,7 +3627,14 @@ class Forgetting:
             yield f"{self.place.label('Words')} to be replaced by {FORGOTTEN}, with no undo:"
             yield from (f"  - {redact(word)}" for word in sorted(self.words))
         yield "It is removed from Hermes's memory, its notes, our backups and our records."
-        places = [redact(str(version.file.path)) for version in self.edits(self.holdings.on_disk)]
+        files = [version.file.path for version in self.edits(self.holdings.on_disk)]
+        for store in STORES:
+            if any(
+                self.eraser.reword(store, e) not in ("", e)
+                for e in entries_now(self.profile, store)
+            ):
+                files.append(self.profile.memory_file(store))
+        places = [redact(str(path)) for path in files]
         places += [*(f"the skill {name}" for _, name in self.copies("skill")), *map(str, servers)]
         yield from (f"  And from {each}" for each in places)
 
@@ -3627,6 +3648,8 @@ class Forgetting:
             for store, texts in self.entries.items():  # Or `rescue` or an old note brings it back.
                 self.place.records.block_return(store, self.eraser.forms([store]))
                 never_rescue(self.profile, store, texts)
+                if not self.words:
+                    self.place.records.block_return(store, [as_selector(self.selector)])
             report.each((name for _, name in self.copies("skill")), self.clear_skill)
             self.clear_backups()  # Or the backlog would bring it into git.
             self.clear_vault(change)
@@ -3646,7 +3669,7 @@ class Forgetting:
         )
         for version, data in edits.items():
             change.replace(version.file.path, version.data, data)
-        theirs = {v.file.path for v in self.old_versions() if not place.is_on_machine(v.file.path)}
+        theirs = {v.file.path for v in self.old_versions if not place.is_on_machine(v.file.path)}
         changed = repo.changed(place.tool_dir) if repo and theirs else {}
         if repo and (files := {path: changed[path] for path in theirs & changed.keys()}):
             commit_files(repo, files, "Forget: other machines' files", "forget")
@@ -3821,6 +3844,62 @@ commit.file_changes = [c for c in commit.file_changes if c.blob_id != b"-"]
         return dict(zip(tips, git_lines(aside, "rev-parse", *refs)))
 
 
+class Twins:
+    """Pairs each commit of a clone's old history with what another clone's rewrite made of it."""
+
+    def __init__(self, remote: Remote, dropped: str, place: Place) -> None:
+        """Pair them. Raises if the remote's history is not what a `forget` makes of the old one."""
+        self.repo, self.remote, self.dropped, self.place = remote.repo, remote, dropped, place
+        self.commits: dict[str, str] = {}
+        new = defaultdict(list)
+        for commit, stamp, parents in self.walk(remote.upstream):
+            new[(stamp, *parents)].append(commit)
+        for commit, stamp, parents in self.walk(dropped, "--not", remote.upstream):
+            parents = list(filter(None, (self.commits.get(parent, parent) for parent in parents)))
+            same = new[(stamp, *parents)] or parents[:1] or [""]  # 1.1.0 left out empty commits.
+            self.commits[commit] = self.closest(commit, same)
+        self.require_rewrite(is_paired=bool(new[(stamp, *parents)]))
+
+    def walk(self, *commits: str) -> Iterator[tuple[str, str, list[str]]]:
+        """Yield each commit, what a rewrite keeps of it, and its parents, the oldest first."""
+        log = self.repo.history.log("%H %P|%at %ct %s", "--topo-order", "--reverse", *commits)
+        for ids, _, stamp in (line.partition("|") for line in log.split("\n")[:-1]):
+            commit, *parents = ids.split()
+            yield commit, stamp, parents
+
+    def closest(self, old: str, candidates: Sequence[str]) -> str:
+        if len(candidates) == 1:
+            return candidates[0]
+        return min(candidates, key=lambda commit: len(self.repo.diff(old, commit)))
+
+    def require_rewrite(self, is_paired: bool) -> None:
+        """Raise unless the last commit has a twin that differs only in our files.
+
+        A forced push that has merely dropped commits must not count as forgetting their entries.
+        """
+        repo, new = self.repo, self.commits[self.dropped]
+        differences = repo.diff(self.dropped, new) if new else {}
+        is_ours = all(OurFile.at(self.place, repo.top / name) for name in differences)
+        deleted = (name for name, file in differences.items() if file.new.startswith("0"))
+        if not (is_paired and is_ours) or any(name.endswith("/USER.md") for name in deleted):
+            onto = "--onto", self.remote.upstream, self.dropped
+            rebase = command_line("git", "-C", repo.top, "rebase", "--autostash", *onto)
+            cause = f"has a new history that forget cannot follow, {NO_HISTORY_CHANGED} here"
+            remedy = "If that was a mistake, run git pull --no-rebase in the vault. "
+            remedy += f"If it is meant, move this clone's own commits onto it: {rebase}"
+            raise SyncError(self.remote.name, cause, remedy)
+
+    def blobs(self) -> dict[str, str]:
+        """Return each blob that the rewrite has taken, with the one in its place, or "-"."""
+        versions = partial(self.repo.history.versions, [self.place.tool_dir], "--no-merges")
+        new = {(v.commit, v.path): v.new for v in versions(self.remote.upstream)}
+        twins, kept = {old[:8]: twin[:8] for old, twin in self.commits.items()}, {"", *new.values()}
+        old = (
+            v for v in versions(self.dropped, "--not", self.remote.upstream) if v.new not in kept
+        )
+        return {v.new: new.get((twins[v.commit], v.path)) or "-" for v in old}
+
+
 class HistoryRewrite:
     """Takes what was forgotten out of every branch and tag, in one vault and on its remote.
 
@@ -3841,63 +3920,27 @@ class HistoryRewrite:
         refs = fetch_refs(self.repo, self.remote.name) if self.remote else {}
         return {ref: refs[ref] for ref in refs if ref.startswith(("refs/heads/", "refs/tags/"))}
 
-    def dropped_commit(self) -> str:
-        """Return the end of this clone's old history, if another clone has rewritten the remote."""
-        theirs = self.remote and self.repo.resolve(self.remote.upstream)
-        return (
-            pull_for(self.places, self.remote).dropped_commit(theirs)
-            if self.remote and theirs
-            else ""
-        )
-
-    def twins(self, dropped: str) -> dict[str, str]:
-        """Return the commit that each one of the old history has become on the remote."""
-        repo, upstream = self.repo, self.repo.require_remote().upstream
-
-        def commits(tip: str, other: str) -> Iterator[tuple[str, str, list[str]]]:
-            order = "--topo-order", "--reverse", tip, "--not", other
-            for line in repo.history.log("%H %P|%at %ct %s", *order).split("\n")[:-1]:
-                (commit, *parents), stamp = line.partition("|")[0].split(), line.partition("|")[2]
-                yield commit, stamp, parents
-
-        new, twins = defaultdict(list), dict[str, str]()
-        for commit, stamp, parents in commits(upstream, dropped):
-            new[(stamp, *parents)].append(commit)
-        for commit, stamp, parents in commits(dropped, upstream):
-            parents = list(filter(None, (twins.get(parent, parent) for parent in parents)))
-            same = new[(stamp, *parents)] or parents[:1] or [""]  # 1.1.0 left out empty commits.
-            twins[commit] = (
-                same[0] if len(same) == 1 else min(same, key=lambda c: len(repo.diff(commit, c)))
-            )
-        self.require_same_vault(dropped, twins[dropped])
-        return twins
-
-    def require_same_vault(self, old: str, new: str) -> None:
-        """Raise unless two commits differ as they do after a `forget`, and in no other way."""
-        repo, names = self.repo, self.repo.diff(old, new) if new else {}
-        files = {name: OurFile.at(self.places[0], repo.top / name) for name in names}
-        gone = (file for name, file in files.items() if file and names[name].new.startswith("0"))
-        if not new or not all(files.values()) or any(file.name == "USER.md" for file in gone):
-            onto = "--onto", repo.require_remote().upstream, old
-            rebase = command_line("git", "-C", repo.top, "rebase", "--autostash", *onto)
-            cause = f"was not rewritten by forget, {NO_HISTORY_CHANGED} here"
-            remedy = f"To move this clone's own commits onto the new history, run: {rebase}"
-            raise SyncError(repo.require_remote().name, cause, remedy)
+    def twins(self) -> Twins | None:
+        """Return what has become of this clone's history, if another has rewritten the remote."""
+        if not (self.remote and (theirs := self.repo.resolve(self.remote.upstream))):
+            return None
+        pull = pull_for(self.places, self.remote)
+        dropped = "" if pull.has_forgotten(theirs) else pull.dropped_commit(theirs)
+        return Twins(self.remote, dropped, self.places[0]) if dropped else None
 
     def local_refs(self) -> dict[str, str]:
         """Return our branches and tags, less a branch that another work tree has checked out."""
         form = "--format=%(refname) %(objectname) %(symref) %(worktreepath)"
-        lines = git_lines(
-            self.repo, "for-each-ref", form, "refs/heads", "refs/tags", "refs/remotes"
-        )
+        kinds = "refs/heads", "refs/tags", "refs/remotes"
+        lines = git_lines(self.repo, "for-each-ref", form, *kinds)
         rows, own = (line.split(" ", 3) for line in lines), f"refs/heads/{self.repo.branch}"
         return {ref: key for ref, key, link, tree in rows if ref == own or not (link or tree)}
 
     def run(self, forgettings: Sequence[Forgetting], report: Report) -> None:
         repo = self.repo
         with open_vault(self.places):
-            theirs, dropped = self.fetch(), self.dropped_commit()
-            ours, twins = self.local_refs(), self.twins(dropped) if dropped else {}
+            theirs, ours, twins = self.fetch(), self.local_refs(), self.twins()
+            self.listed |= twins.blobs() if twins else {}
             with GitWriteGuard(repo).on_index() as guard:
                 new = self.rewritten({*ours.values(), *theirs.values()}, twins, forgettings, guard)
                 is_pushed = self.push({ref: (key, new[key]) for ref, key in theirs.items()})
@@ -3913,7 +3956,7 @@ class HistoryRewrite:
     def rewritten(
         self,
         objects: Collection[str],
-        twins: Mapping[str, str],
+        twins: Twins | None,
         forgettings: Sequence[Forgetting],
         guard: GitWriteGuard,
     ) -> dict[str, str]:
@@ -3922,7 +3965,7 @@ class HistoryRewrite:
         asked = (f"{key}^{{commit}}" for key in objects)
         peeled = git_lines(repo, "cat-file", "--batch-check=%(objectname)", stdin=asked)
         tips = {key: commit for key, commit in zip(objects, peeled) if " " not in commit}
-        moved = filter_repo.run(set(tips.values()), {}, twins, ())
+        moved = filter_repo.run(set(tips.values()), {}, twins.commits if twins else {}, ())
         blobs = self.replacements(forgettings, set(moved.values())) if moved else {}
         changes = repo.history.versions(self.folders, "-m", *moved.values()) if blobs else []
         first = {change.commit for change in changes if change.new + change.path in blobs}
@@ -3938,11 +3981,8 @@ class HistoryRewrite:
             return new if key == old else key
         tag = self.repo.git("cat-file", "tag", key).replace(old.encode(), new.encode(), 1)
         unsigned = re.split(rb"(?m)^-----BEGIN \w+ SIGNATURE", tag)[0]
-        return (
-            self.repo.git("hash-object", "-w", "-t", "tag", "--stdin", stdin=unsigned)
-            .decode()
-            .strip()
-        )
+        stored = self.repo.git("hash-object", "-w", "-t", "tag", "--stdin", stdin=unsigned)
+        return stored.decode().strip()
 
     def replacements(
         self, forgettings: Sequence[Forgetting], tips: Collection[str]
@@ -3959,7 +3999,7 @@ class HistoryRewrite:
                     blobs[key] = "-"
                 elif (new := self.replacement(forgetting, version)) != version.blob:
                     blobs[key] = self.listed[version.blob] = new
-        if blobs:
+        if self.listed != repo.history.forgotten_blobs():
             lines = "".join(f"{old} {new}\n" for old, new in self.listed.items())
             write_file(repo.history.forgotten_list, lines.encode())
         return blobs
@@ -3970,7 +4010,9 @@ class HistoryRewrite:
         It starts from an earlier run's, so both sides get the same commits even under age.
         """
         repo, path, (_, blob, data) = self.repo, version.file.path, version
-        while (later := self.listed.get(blob, blob)) != blob:
+        seen = {blob}
+        while (later := self.listed.get(blob, blob)) not in seen:
+            seen.add(later)
             if later == "-":
                 return later
             if not (text := repo.history.text(repo.relative(path), later)):
@@ -3989,16 +4031,12 @@ class HistoryRewrite:
             return False
         leases = [f"--force-with-lease={ref}:{old}" for ref, (old, _) in refs.items()]
         targets = [f"{new}:{ref}" for ref, (_, new) in refs.items()]
-        options = "--porcelain", "--no-follow-tags", *leases, self.remote.name
+        options = "--porcelain", "--atomic", "--no-follow-tags", *leases, self.remote.name
         result = self.repo.attempt("push", *options, *targets, slow=True)
-        if result.code and not re.search(
-            rb"(?m)^\+\t", result.output
-        ):  # The search names the rest.
-            why = re.search(r"(?m)^!.*\((.*)\)", decode_leniently(result.output))
-            cause = (
-                f"refused the push ({why[1] if why else result.complaint}), {NO_HISTORY_CHANGED}"
-            )
-            remedy = "If it protects a branch, lift that for now. Then run again."
+        if result.code:
+            reasons = re.findall(r"(?m)^!.*\((?!atomic)(.*)\)", decode_leniently(result.output))
+            cause = f"refused the push ({[*reasons, result.complaint][0]}), {NO_HISTORY_CHANGED}"
+            remedy = "If it protects a branch or a tag, lift that for now. Then run again."
             raise SyncError(self.remote.name, cause, remedy)
         return True
 
@@ -4025,17 +4063,16 @@ class HistoryRewrite:
 # What remains
 # ==================================================================================================
 
+BY_HAND = "If that is a copy, take it out by hand."
 BATCH_SIZE = 2**25  # The bytes of git's objects that are read at once.
 
 
 class Search:
     """Looks for what was forgotten, and names each place that still has it."""
 
-    def __init__(
-        self, forgettings: Sequence[Forgetting], again: Callable[..., str], report: Report
-    ):
+    def __init__(self, forgettings: Sequence[Forgetting], again: Callable[..., str]) -> None:
         """Prepare it. `again` gives this command line, with some more options."""
-        self.forgettings, self.again, self.report = forgettings, again, report
+        self.forgettings, self.again, self.report = forgettings, again, Report()
         self.places = [forgetting.place for forgetting in forgettings]
         self.profiles = {place.profile.name for place in self.places}
 
@@ -4050,34 +4087,39 @@ class Search:
         self.report.point_out(problem, remedy, str(subject))
 
     def name_profile(self, name: str) -> None:
-        self.name(
-            f"The profile {name}", f"To forget it there too, run: {self.again('--all-profiles')}"
-        )
+        remedy = f"If they are about the same thing, run: {self.again('--all-profiles')}"
+        self.name(f"The profile {name}", remedy)
 
-    def in_files(self, paths: Iterable[Path], is_generated: bool = False) -> Iterator[Path]:
-        """Yield the files that have it. One that cannot be read is named."""
-        for path in paths:
+    def name_our_file(self, subject: object, file: OurFile) -> None:
+        if file.profile not in self.profiles:
+            self.name_profile(file.profile)
+        elif file.is_conflict_copy or any(each.words for each in self.forgettings):
+            self.name(subject, f"{BY_HAND} Then run this again.")
+        else:
+            self.name(subject, f"If they should go there too, run: {self.again('--everywhere')}")
+
+
+class FileSearch(Search):
+    """The search of every profile's home, and of a vault's files."""
+
+    def among(self, paths: Iterable[Path], is_generated: bool = False) -> Iterator[Path]:
+        """Yield the files that have it, if only in their name. One that cannot be read is named."""
+        for path in filter(Path.is_file, paths):
             try:
-                data = b"\n".join([path.read_bytes()] if path.exists() else [])
-                if self.has_it(path, data, is_generated) or self.has_it(
-                    Path(), os.fsencode(path.name), True
-                ):
+                is_in_name = self.has_it(Path(), os.fsencode(path.name), is_generated=True)
+                if is_in_name or self.has_it(path, path.read_bytes(), is_generated):
                     yield path
             except OSError as error:
                 self.name(path, "Look into it yourself.", f"cannot be searched ({error.strerror}).")
 
-    def in_profile(self, profile: Profile) -> Iterator[tuple[Path, str]]:
-        """Yield each file of a Hermes home that has it, with what to do."""
-        by_hand, home = "If that is a copy, take it out by hand.", profile.home
-        own = [
-            *files_below(home / "memories"),
-            *home.glob("SOUL.md*"),
-            *custom_skill_files(profile),
-        ]
+    def in_home(self, profile: Profile) -> Iterator[tuple[Path, str]]:
+        """Yield each file of one profile that has it, with what to do."""
+        home, skills = profile.home, custom_skill_files(profile)
+        texts = [*files_below(home / "memories"), *home.glob("SOUL.md*"), *skills]
         written = [*files_below(profile.state_dir), home / ".env", *home.glob("config.yaml*")]
-        yield from ((path, by_hand) for path in self.in_files(own))
-        yield from ((path, by_hand) for path in self.in_files(written, is_generated=True))
-        for path in self.in_files(files_below(home / "pending")):
+        for path in [*self.among(texts), *self.among(written, is_generated=True)]:
+            yield path, BY_HAND
+        for path in self.among(files_below(home / "pending")):
             yield (
                 path,
                 f"It awaits approval. Send /{path.parent.name} reject {path.stem} in a chat.",
@@ -4085,117 +4127,115 @@ class Search:
 
     def in_homes(self) -> None:
         for profile in self.places[0].profile.all_profiles():
-            found = list(self.in_profile(profile))
-            if profile.name in self.profiles:
-                for path, remedy in found:
+            for path, remedy in self.in_home(profile):
+                if profile.name in self.profiles:
                     self.name(path, remedy)
-            elif found:
-                self.name_profile(profile.name)
+                else:
+                    self.name_profile(profile.name)
 
     def in_vault(self, place: Place, whole: bool) -> None:
-        """Search our folder and, if the `whole` vault is asked for, the owner's notes too."""
-        paths = set(files_below(place.tool_dir))
-        paths.update(p for p in files_below(place.vault_dir) if whole and p.suffix == ".md")
-        paths.difference_update(*(each.skill_copies() for each in self.places))  # Skills are named.
-        for path in self.in_files(sorted(paths)):
-            if (file := OurFile.at(place, path)) and file.profile not in self.profiles:
-                self.name_profile(file.profile)
+        """Search our folder, or the `whole` vault. A skill is named, and not its copy."""
+        paths = set(files_below(place.vault_dir if whole else place.tool_dir))
+        paths.difference_update(*(each.skill_copies() for each in self.places))
+        for path in self.among(sorted(paths)):
+            if file := OurFile.at(place, path):
+                self.name_our_file(path, file)
             else:
-                self.name(path, "If that is a copy, take it out by hand.")
+                self.name(path, BY_HAND)
 
-    def in_git(self, repo: Repo, place: Place) -> None:
-        """Search all of git's objects, with those that any remote's refs lead to."""
-        stashes = repo.ask("stash", "list", "--format=%gd").split()
+
+def objects_in(repo: Repo, *tips: str) -> dict[str, str]:
+    """Return every object that some commits lead to, with a path at which it stands."""
+    lines = git_lines(repo, "rev-list", "--objects", "--stdin", stdin=tips)
+    return {key: path for key, _, path in (line.partition(" ") for line in lines)}
+
+
+class GitSearch(Search):
+    """The search of all of git's objects, with those that any remote's refs lead to."""
+
+    def in_repository(self, repo: Repo, place: Place) -> None:
+        keepers = self.keepers(repo)
+        paths = objects_in(repo, *keepers.values())
+        if found := set(self.objects_with_it(repo, paths)):
+            in_branch = found.intersection(objects_in(repo, "HEAD"))
+            for name in sorted({paths[key] or "its messages or names" for key in in_branch}):
+                self.name_history(name, OurFile.at(place, repo.top / name))
+            for keeper, tip in keepers.items():
+                if found.intersection(objects_in(repo, tip)) - in_branch:
+                    self.name_keeper(keeper)
+        if found - paths.keys():
+            remedy = "Git's index or another work tree keeps it. Clear that, then run this again."
+            self.name(f"The object {min(found - paths.keys())}", remedy)
+        if remote := repo.remote():
+            self.prune_remote(repo, remote.name)
+
+    def keepers(self, repo: Repo) -> dict[str, str]:
+        """Return every stash and ref, here and on the remotes, with the object that it names."""
+        stashes = git_lines(repo, "stash", "list", "--format=%gd")
         refs = git_lines(repo, "for-each-ref", "--format=%(refname)")
         keepers = {name: name for name in (*stashes, *refs) if name != "refs/stash"}
         for remote in repo.ask("remote").split():
             try:
-                keepers |= {
-                    f"{ref} on {remote}": key for ref, key in fetch_refs(repo, remote).items()
-                }
+                theirs = fetch_refs(repo, remote)
+                keepers |= {f"{ref} on {remote}": key for ref, key in theirs.items()}
             except SyncError as error:
                 self.name(remote, "Mend that, then run again.", f"was not searched: {error.cause}.")
-        paths = objects_in(repo, *keepers.values())
-        found = left = set(self.objects_with_it(repo, paths))
-        for keeper, tip in {"": "HEAD", **keepers}.items() if found else ():
-            if kept := found.intersection(objects_in(repo, tip, *(["^HEAD"] if keeper else []))):
-                self.name_keeper(
-                    place, repo, keeper, {paths[key] or f"commit {key[:8]}" for key in kept}
-                )
-                left = left - kept
-        for key in sorted(left)[:1]:
-            self.name(
-                f"Git's object {key}",
-                "The index or another work tree has it. Clear that, then run again.",
-            )
-        self.in_remote_folder(repo)
+        return keepers
 
     def objects_with_it(self, repo: Repo, paths: Mapping[str, str]) -> Iterator[str]:
-        rows = [
-            row.split()
-            for row in git_lines(repo, "cat-file", "--batch-all-objects", "--batch-check")
-        ]
+        rows = list(
+            map(str.split, git_lines(repo, "cat-file", "--batch-all-objects", "--batch-check"))
+        )
         batches = defaultdict(list)
-        for row, total in zip(rows, accumulate(int(size) for _, _, size in rows)):
-            batches[total // BATCH_SIZE].append(row)
+        for (key, kind, _), total in zip(rows, accumulate(int(size) for _, _, size in rows)):
+            batches[total // BATCH_SIZE].append((key, kind))
         for batch in batches.values():
-            repo.history.load(key for key, _, _ in batch)
-            for key, kind, _ in batch:
-                name, data = paths.get(key, ""), repo.history.loaded[key]
-                if kind == "tree":
-                    data = b"\n|\n".join(re.findall(rb"(?s)\d+ ([^\0]*)\0.{20}", data))
-                elif kind != "blob":
-                    data = data.partition(b"\n\n")[2]
-                elif name and data.startswith(ENCRYPTED):
-                    data = repo.history.text(name, key)
-                del repo.history.loaded[key]
-                is_ours = kind == "tree" or (kind == "commit" and b"\nHermes-Sync-" in data)
-                if self.has_it(Path(name if kind == "blob" else ""), data, is_ours):
+            repo.history.load(key for key, _ in batch)
+            for key, kind in batch:
+                if self.is_in_object(repo, key, kind, paths.get(key, "")):
                     yield key
+                del repo.history.loaded[key]
 
-    def name_keeper(self, place: Place, repo: Repo, keeper: str, names: Collection[str]) -> None:
-        """Say what to do about a stash, a ref or, for "", the present branch that has it."""
+    def is_in_object(self, repo: Repo, key: str, kind: str, name: str) -> bool:
+        data = repo.history.loaded[key]
+        if kind == "tree":
+            names = b"\n|\n".join(re.findall(rb"(?s)\d+ ([^\0]*)\0.{20}", data))
+            return self.has_it(Path(), names, is_generated=True)
+        if kind != "blob":
+            message = data.partition(b"\n\n")[2]
+            return self.has_it(Path(), message, is_generated=b"\nHermes-Sync-" in message)
+        is_encrypted = name and data.startswith(ENCRYPTED)
+        return self.has_it(Path(name), repo.history.text(name, key) if is_encrypted else data)
+
+    def name_history(self, name: str, file: OurFile | None) -> None:
+        subject = f"Git's history of {name}"
+        if file:
+            self.name_our_file(subject, file)
+        else:
+            self.name(subject, "That is yours, so it was left alone: see git filter-repo --help.")
+
+    def name_keeper(self, keeper: str) -> None:
+        remedy = "Delete that ref if you can spare it, or the whole remote"
         if keeper.startswith("stash"):
-            self.name(keeper, "Apply it with git stash pop, or drop it. Then run this again.")
-        elif keeper:
-            self.name(keeper, "Delete that ref, or the remote that has it. Then run this again.")
-        for name in () if keeper else sorted(names):
-            file, subject = OurFile.at(place, repo.top / name), f"Git's history of {name}"
-            if not file:
-                self.name(
-                    subject, "That is your own, so it was left alone: see git filter-repo --help."
-                )
-            elif file.profile not in self.profiles:
-                self.name_profile(file.profile)
-            else:
-                self.name(subject, "Once no file has the words, run this again to take them out.")
+            remedy = "Apply it with git stash pop, or drop it"
+        elif keeper.startswith("refs/heads/") and " on " not in keeper:
+            remedy = "In any other work tree that has this branch, run git switch --detach"
+        self.name(keeper, f"{remedy}. Then run this again.")
 
-    def in_remote_folder(self, repo: Repo) -> None:
-        """Have a remote that is a bare repository on this disk delete the old history too."""
-        if not (remote := repo.remote()):
-            return
-        url = repo.ask("remote", "get-url", remote.name)
-        folder = repo.top / url.removeprefix("file://")
+    def prune_remote(self, repo: Repo, remote: str) -> None:
+        """Have a bare repository on this disk delete the old history. Of any other, say so."""
+        folder = repo.top / repo.ask("remote", "get-url", remote).removeprefix("file://")
         if not (folder / "objects").is_dir():
             self.report.info(
-                f"The host of {remote.name} keeps the old commits, which no ref leads to, until it "
+                f"The host of {remote} keeps the old commits, which no ref leads to, until it "
                 "prunes them. To be sure, delete the repository there, make it anew and push."
             )
             return
         bare = Repo(folder, GIT_DIR=str(folder))
         bare.git_dir, bare.slow_limit = folder, REWRITE_LIMIT
         prune(bare)
-        if any(self.objects_with_it(bare, {})) and not self.report.troubles:
+        if not self.report.troubles and any(self.objects_with_it(bare, {})):
             self.name(folder, "Delete that repository, make it anew and push.")
-
-
-def objects_in(repo: Repo, *tips: str) -> dict[str, str]:
-    """Return every object that some commits lead to, with a path at which it stands."""
-    rows = (
-        row.partition(" ")
-        for row in git_lines(repo, "rev-list", "--objects", "--stdin", stdin=tips)
-    )
-    return {key: path for key, _, path in rows}
 
 
 # ==================================================================================================
@@ -4242,18 +4282,15 @@ class Forget:
         """Fetch the remote, and return the end of the old history if it has a new one."""
         if not self.options.dry_run:
             rewrite.fetch()
-        if dropped := rewrite.dropped_commit():
-            rewrite.twins(dropped)  # It raises if that was no `forget`, which took everything.
-        return dropped
+        twins = rewrite.twins()
+        return twins.dropped if twins else ""
 
     def again(self, *more: str) -> str:
         """Return this command with more options, and without --yes."""
         options, words = self.options, [*self.options.words]
-        given = {
-            "--all-profiles": options.all_profiles,
-            "--rewrite-history": options.rewrite_history,
-        }
-        flags = unique([*(flag for flag in given if given[flag]), *more])
+        kept = ("all_profiles", "rewrite_history", "everywhere")
+        given = (f"--{name.replace('_', '-')}" for name in kept if getattr(options, name))
+        flags = unique([*given, *more])
         where = {**self.places[0].options, **({"profile": ""} if "--all-profiles" in flags else {})}
         if any(word.startswith("-") for word in words):
             return f"{command_line(NAME, 'forget', *flags, **where)} {command_line('--', *words)}"
@@ -4263,10 +4300,13 @@ class Forget:
         """Return what each profile is to forget: the entry that has the words, or else those."""
         selector, forgettings = self.selector, []
         everywhere = [Holdings(place, self.repos[place.vault_dir]) for place in self.places]
-        selected = {
-            each: each.selected(self.stores, selector) if selector else {} for each in everywhere
-        }
-        is_loose = selector and self.stores == MEMORIES and not any(selected.values())
+        selected = {h: h.selected(self.stores, selector) if selector else {} for h in everywhere}
+        # A second run must not go on from the entry to the words, which may mean something else.
+        key = digest(as_selector(selector))
+        is_entry = any(selected.values()) or any(key in p.records.forgotten() for p in self.places)
+        is_loose = selector and (
+            self.options.everywhere or self.stores == MEMORIES and not is_entry
+        )
         for holdings, entries in selected.items():
             words = {holdings.place.profile.masks.reveal(selector)} if is_loose else set()
             if (vault := holdings.place.vault_dir) in self.rewrites:
@@ -4285,23 +4325,19 @@ class Forget:
                 f"The history of {rewrite.repo.top} is rewritten{pushed}. Later commits get new "
                 "ids and lose their signatures, and git's reflog is emptied."
             )
+            if rewrite.remote and self.options.dry_run:
+                yield f"A dry run fetches nothing, so {rewrite.remote.name} may have more of it."
 
     def run(self) -> Report:
         options, report, forgettings = self.options, self.report, self.choose()
-        due = {
-            f: f.servers() if options.hindsight is not False else []
-            for f in forgettings
-            if f.is_due()
-        }
-        search = Search(forgettings, self.again, report)
+        with_servers = options.hindsight is not False
+        due = {f: f.servers() if with_servers else [] for f in forgettings if f.is_due()}
         if not (due or options.rewrite_history):
-            self.search_files(search)
-            if not report.troubles:
+            if not (found := self.search(forgettings)).troubles:
+                cause = f"{NO_ENTRY}, and in none of our files"
                 remedy = "Try fewer words. To search all of git too, add --rewrite-history."
-                raise SyncError(
-                    f'"{self.selector}"', f"{NO_ENTRY}, and in none of our files", remedy
-                )
-            return report
+                raise SyncError(f'"{self.selector}"', cause, remedy)
+            return found
         plan = [line for forgetting, servers in due.items() for line in forgetting.plan(servers)]
         if not self.is_wanted([*(plan or ["None of our files has it."]), *self.history_plan()]):
             return report
@@ -4310,7 +4346,7 @@ class Forget:
                 forgetting.run(servers, report)
             for vault, rewrite in self.rewrites.items():
                 rewrite.run([f for f in forgettings if f.place.vault_dir == vault], report)
-            self.conclude(search, list(due))
+            self.conclude(forgettings, list(due))
         return report
 
     def is_wanted(self, plan: list[str]) -> bool:
@@ -4323,25 +4359,27 @@ class Forget:
         self.report.point_out("Nothing was changed.", "" if asks else "To go ahead, add --yes.")
         return False
 
-    def search_files(self, search: Search) -> None:
-        search.in_homes()
+    def search(self, forgettings: Sequence[Forgetting]) -> Report:
+        """Return a notice for each place that has the text."""
+        in_files, in_git = FileSearch(forgettings, self.again), GitSearch(forgettings, self.again)
+        in_files.in_homes()
         for place in {place.tool_dir: place for place in self.places}.values():
-            search.in_vault(place, whole=self.options.rewrite_history)
-
-    def conclude(self, search: Search, done: Sequence[Forgetting]) -> None:
-        """Search for the text, and say where it still is, or that it was found nowhere."""
-        report, found = self.report, Report()
-        search.report = found
-        self.search_files(search)
+            in_files.in_vault(place, whole=self.options.rewrite_history)
         for vault, rewrite in self.rewrites.items():
-            search.in_git(rewrite.repo, self.vaults[vault][0])
-        for forgetting in search.forgettings:
+            in_git.in_repository(rewrite.repo, self.vaults[vault][0])
+        in_files.report.add(*in_git.report.notices)
+        return in_files.report
+
+    def conclude(self, forgettings: Sequence[Forgetting], done: Sequence[Forgetting]) -> None:
+        """Say where the text still is, or that it was found nowhere."""
+        report, found = self.report, self.search(forgettings)
+        for forgetting in forgettings:
             self.name_others(forgetting, found)
         if not report.errors:
             report.info(self.outcome(done) if not found.troubles else "Some copies remain:")
         report.add(*found.notices)
         report.info("Start a new session (/new): a running one still knows it.", ALWAYS_REMAINS)
-        if old := sum(len(each.old_versions()) for each in done if not self.rewrites):
+        if old := sum(len(each.old_versions) for each in done if not self.rewrites):
             report.info(
                 f"Git's history still has it, in {count(old, 'version')} of our files. To take it "
                 f"out with git-filter-repo, run: {self.again('--rewrite-history')}"
@@ -4353,10 +4391,9 @@ class Forget:
             return "Forgotten."
         if not (done or self.selector):
             return "Git has no entry that was forgotten. To search it for other words, give them."
-        remotes = [
-            name for each in self.rewrites.values() for name in each.repo.ask("remote").split()
-        ]
-        refs = f", nor under any ref of {' or '.join(unique(remotes))}" if remotes else ""
+        remotes = chain(*(each.repo.ask("remote").split() for each in self.rewrites.values()))
+        names = " or ".join(unique(remotes))
+        refs = f", nor under any ref of {names}" if names else ""
         return f"It is gone: it is in no memory, record or note, and in no object of git{refs}."
 
     def name_others(self, forgetting: Forgetting, report: Report) -> None:
@@ -4365,9 +4402,11 @@ class Forget:
         say: Callable[[str], None] = report.point_out if is_final else report.info
         if self.options.hindsight is False and (banks := forgetting.copies("hindsight")):
             say(f"Hindsight still has it, in the bank {', '.join(b for _, b in banks)}.")
-        if names := ", ".join(peer.machine for peer in place.machines.peers()):
+        in_history = {version.file.machine for version in forgetting.old_versions}  # Or not pulled.
+        peers = [peer.machine for peer in place.machines.peers()]
+        if names := ", ".join(unique([*peers, *sorted(in_history - {"", place.machine})])):
             step = "Unless you have done so, run this command on each that is still in use"
-            is_news = forgetting.old_versions() and not self.dropped.get(place.vault_dir)
+            is_news = forgetting.old_versions and not self.dropped.get(place.vault_dir)
             (say if is_news else report.info)(f"Other machines keep copies. {step}: {names}")
         if place.records.others():
             report.info(
@@ -5613,6 +5652,9 @@ COMMANDS = {
             Option.value("words", "[STORE] TEXT", "an entry's id, or some words", nargs="*"),
             Option.switch(
                 "--rewrite-history", "take it, and all forgotten before, out of git and the remote"
+            ),
+            Option.switch(
+                "--everywhere", "take the words out of SOUL, comments and old skills too"
             ),
             Option.switch("--yes", "do not ask first"),
             Option.toggle("--hindsight", "delete what we sent to Hindsight too (the default)"),

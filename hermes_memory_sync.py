@@ -5805,7 +5805,9 @@ class Pull:
         theirs = repo.resolve(upstream)
         if not theirs or repo.attempt("merge-base", "--is-ancestor", theirs, "HEAD").code == 0:
             return False
-        self.require_nothing_forgotten(theirs)
+        if self.has_forgotten(theirs):
+            cause = "not pulled: it has the history from before an entry was forgotten"
+            raise SyncError(self.remote.name, cause, f"To clear that again, run: {self.rewrite}")
         if self.dropped_commit(theirs):
             cause = "not pulled: its history was rewritten, and this clone has the old one"
             remedy = "If that was a mistake, run git pull --no-rebase in the vault. "
@@ -5832,21 +5834,18 @@ class Pull:
         """Return the versions of files that these commits have made."""
         return {v.new for v in self.repo.history.versions(folders, "--no-merges", *commits)} - {""}
 
-    def require_nothing_forgotten(self, theirs: str) -> None:
-        """Raise if the remote has a version that a rewrite has replaced here.
+    def has_forgotten(self, theirs: str) -> bool:
+        """Tell whether the remote has a version that a rewrite has replaced here.
 
         A merge would bring the entry back. Having the text is no sign of that, since a phone's edit
         may have it too: our own history must hold what that very version becomes without it.
         """
-        remote, replacements = self.remote, self.repo.history.forgotten_blobs()
-        if not replacements:
-            return
+        if not (replacements := self.repo.history.forgotten_blobs()):
+            return False
         ours = self.blobs(self.folders, "HEAD")
         cleaned = ours.union(replacements.get(blob, blob) for blob in ours) - {"-"}
         incoming = self.blobs(self.folders, theirs, "--not", "HEAD") - ours
-        if any(replacements.get(blob) in cleaned for blob in incoming):
-            cause = "not pulled: it has the history from before an entry was forgotten"
-            raise SyncError(remote.name, cause, f"To clear that again, run: {self.rewrite}")
+        return any(replacements.get(blob) in cleaned for blob in incoming)
 
     def dropped_commit(self, theirs: str) -> str:
         """Return the last commit that the remote has dropped in a rewrite of our files, or "".
@@ -5874,6 +5873,8 @@ class Pull:
         aside = Repo(tree, GIT_DIR=str(self.repo.git_dir), GIT_WORK_TREE=str(tree))
         aside.variables.update(GIT_INDEX_FILE=f"{tree}.index", GIT_ATTR_SOURCE=ours)
         aside.descriptors = self.repo.descriptors
+        # Our driver would find no filters there, and `merge_our_files` does its work.
+        aside.settings.append(f"merge.{SYNC_PROGRAM}.driver=git merge-file %A %O %B || false")
         aside.git("read-tree", ours)
         result = aside.attempt("merge-recursive", *bases, "--", ours, theirs, slow=True)
         if result.code != 1 or not aside.git("ls-files", "--unmerged"):

@@ -29,6 +29,17 @@ def test_diverged_histories_are_merged(synced, laptop):
     assert synced.memory() == ["Prefers brief answers", "Lives in Bandung", *FOUR[2:], "Owns a cat"]
 
 
+def test_our_own_pull_does_without_the_driver_which_would_meet_encrypted_text(synced, laptop):
+    synced.run("merge-driver", "--install", "--vault", synced.vault)
+    synced.git("config", "merge.hermes-memory-sync.driver", "touch ~/driver-ran; exit 255")
+    laptop.edit("Surabaya", "Bandung")
+    laptop.publish()
+    synced.learn("Owns a cat")
+    synced.run("sync")
+    synced.run("sync", "--pull", "--two-way")
+    assert "Lives in Bandung" in synced.memory() and not (synced.root / "driver-ran").exists()
+
+
 def test_a_push_that_is_overtaken_is_tried_once_more(synced, remote, laptop):
     laptop.append("Runs at dawn")
     laptop.git("commit", "-am", "vault backup")

@@ -166,6 +166,23 @@ def test_a_second_run_days_later_takes_another_entry(synced, laptop):
     assert "None of our files has it" in for_good(synced, "coffee")
 
 
+def test_a_second_run_does_not_go_on_to_the_words_unless_asked(synced):
+    synced.memory_file("SOUL").write_text(soul := "Never suggest chess.\n")
+    for _ in range(2):
+        output = for_good(synced, "chess", code=3)
+    assert synced.memory_file("SOUL").read_text() == soul
+    assert f"And from {synced.memory_file('SOUL')}" in rewrite(synced, output)
+    assert traces(synced, b"chess") == []
+
+
+def test_a_file_of_the_owners_and_a_branch_in_another_work_tree_are_named(synced):
+    synced.git("worktree", "add", "-b", "drafts", synced.root / "drafts")
+    (synced.vault / "Plan.canvas").write_text('{"text": "Plays chess"}')
+    output = for_good(synced, "chess", code=3)
+    assert "Plan.canvas: has the same" in output and "refs/heads/drafts: has the same" in output
+    assert git(synced.root / "drafts", "status", "--porcelain") == ""
+
+
 def test_an_entry_that_was_typed_again_is_not_taken_with_the_next(synced):
     synced.archive("forget", "chess", "--yes")
     synced.learn(FOUR[3])
@@ -181,7 +198,7 @@ def test_a_retired_machines_folder_and_an_old_copy_of_a_skill_are_cleared(trio):
     shutil.rmtree(skill.parent)
     shutil.rmtree(desk.folder)
     server.commit_all()
-    assert "still in use: laptop" in for_good(server, "chess", code=3)
+    assert "still in use: laptop, desk" in for_good(server, "chess", code=3)
     assert b"chess" not in b"".join([server.git_objects(), *snapshot(server.folder).values()])
     assert b"Keep this" in server.git_objects() and laptop.entries() == FOUR[:3]
 
@@ -207,10 +224,11 @@ def test_a_second_remote_and_a_ref_that_cannot_change_are_named(synced, remote, 
 
 def test_a_remote_that_refuses_changes_no_history(synced, remote, laptop):
     git(remote, "config", "receive.denyNonFastForwards", "true")
+    git(remote, "tag", "old")
     first = synced.head()
     failed = synced.archive("forget", "chess", "--rewrite-history", "--yes", code=1)
     assert "no history was changed" in failed.stderr and "gone" not in failed.stdout
-    assert first in synced.git("log", "--format=%H")
+    assert first in synced.git("log", "--format=%H") and git(remote, "rev-parse", "old") == first
     synced.run("sync", "--pull", "--push")
 
 

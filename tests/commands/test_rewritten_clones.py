@@ -64,6 +64,39 @@ def test_a_machine_that_was_off_follows_with_its_own_work(pair, word):
     assert "Be kind to" in laptop.memory_file("SOUL").read_text()
 
 
+def test_a_later_wording_on_the_machine_that_follows_goes_too(pair):
+    server, laptop = pair
+    laptop.revise("chess", "Plays chess on Sundays")
+    for_good(server, "chess", code=3)
+    follow_advice(laptop, "--share")
+    settle(server, laptop, options=JOB)
+    assert memories(*pair) == [set(FOUR[:3])] * 2 and traces(laptop, b"chess") == []
+
+
+def test_a_machine_whose_folder_was_never_pulled_is_named(pair):
+    server, _ = pair
+    desk = Machine(server.root, "desk", "desk-vault")
+    desk.git("clone", server.root / "remote.git", ".")
+    desk.learn(CAT)
+    desk.share(*JOB)
+    assert "still in use: laptop, desk" in for_good(server, "a cat", code=3)
+
+
+def test_after_a_phones_plain_pull_both_machines_stop_and_clear_it_again(pair):
+    server, laptop = pair
+    phone = server.but(vault="phone")
+    phone.git("clone", server.root / "remote.git", ".")
+    for_good(server, "chess", code=3)
+    follow_advice(laptop, "--share")
+    (phone.vault / "Phone.md").write_text("New work")
+    phone.commit_all()
+    phone.git("pull", "--no-rebase", "--no-edit", "--allow-unrelated-histories", "-s", "ours")
+    phone.git("push")
+    follow_advice(laptop, "--share")
+    server.share(*JOB)
+    assert (server.vault / "Phone.md").exists() and traces(server, b"chess") == []
+
+
 def test_a_machine_put_back_from_an_older_image_does_not_push_it_back(pair, tmp_path):
     server, laptop = pair
     for folder in (laptop.home, laptop.vault):
@@ -96,12 +129,23 @@ def test_an_old_history_that_is_pushed_back_is_cleared_again_and_its_new_work_ke
     for_good(world, "chess")
     (phone.vault / "Phone.md").write_text("New work")
     phone.commit_all()
+    world.archive("archive", "USER", "coffee")
+    world.run("sync", "--push")
     phone.git("push", "--force")
     assert "It is gone" in follow_advice(world, "--two-way").stdout
     world.run("sync", *JOB, "--two-way")
-    assert world.memory() == world.entries() == FOUR[:3] and (world.vault / "Phone.md").exists()
+    assert world.memory() == world.entries() == FOUR[:2] and (world.vault / "Phone.md").exists()
+    assert world.archived() == [FOUR[2]]
     assert world.git("rev-list", "--max-parents=0", "--count", "HEAD") == "1"
     assert traces(world, b"chess") == []
+
+
+def test_a_forced_push_that_only_drops_commits_is_no_reason_to_forget_their_entries(synced, laptop):
+    synced.learn(CAT)
+    synced.run("sync", "--push")
+    laptop.commit_all()
+    laptop.git("push", "--force")
+    assert "git pull --no-rebase" in follow_advice(synced).stderr and CAT in synced.memory()
 
 
 def test_a_history_that_was_started_again_is_no_reason_to_forget_anything(pair):
