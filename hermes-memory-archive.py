@@ -3116,9 +3116,13 @@ def tidy_command(options: argparse.Namespace) -> Report:
 FORGOTTEN = "⟦forgotten⟧"  # Stands where words were taken out of a text that stays.
 WORD = rf"[{UNSPACED}]|[^\W_{UNSPACED}]+|[\U0001f300-\U0001faff]"
 WORD_EDGE = rf"(?:(?<![^\W{UNSPACED}])|(?![^\W{UNSPACED}]))"  # Not between two letters of a word.
-# The lines that every file of ours has, whatever it is about.
-OUR_MARKUP = r"""(?m:^(?:source:[ ]hermes-agent | type:[ ][\w-]+ | store:[ ][A-Z]+ | entries:[ ]\d+
-    | (?:last_synced|archived):[ ][\dT:+-]+ | \#\#[ ]Entry(?:[ ]\d+)? )(?!\w))"""
+# What our files have, whatever they are about.
+OUR_MARKUP = r"""(?mx: ^source:[ ]hermes-agent | ^(?:type|store|entries):[ ][\w-]+$
+    | ^(?:last_synced|archived):[ ][\dT:+-]+ | ^(?:revision|id|reason|state|checksum):
+    | ^\#\#[ ]Entry(?:[ ]\d+)?\b (?:[ ]\#(?:pin|local|no-secret)\b)* | ^`+verbatim$
+    | ^%%[ ]hermes-memory-sync:.* )"""
+TAG = r"#(?:pin|local|no-secret)\b"
+QUOTING_LINE = r"(?m)^[> ]*- (?!Edit: |Browse: |Other \w+: ).*|^\| (?!Entry \|).*\(\./archive/.*"
 
 
 def as_words(text: str) -> str:
@@ -3134,38 +3138,54 @@ def any_spelling(text: str) -> str:
 
 def readable(path: Path, data: bytes) -> str:
     """Return what a file says, without the escapes of JSON or of our pages."""
-    text = re.sub(f"(?x){OUR_MARKUP}", "|", unescaped(path, data))
+    text = re.sub(OUR_MARKUP, "|", unescaped(path, data))
     with suppress(*MALFORMED):
         if ".json" in path.name:
             return re.sub(r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"', lambda s: json.loads(s[0]), text)
     return text
 
 
+def quotes_entries(path: Path) -> bool:
+    """Tell whether a file is the overview or the archive's index, or a backup of one."""
+    return has_excerpts(path) and "skills" not in path.name
+
+
+class Sought(NamedTuple):
+    """What one `forget` looks for."""
+
+    entries: Collection[str]  # They count except where they are part of an entry that stays.
+    words: Collection[str]  # They count anywhere.
+    selector: str  # The owner's own words. They are taken only out of our pages' quotations.
+
+
 class Traces:
-    """Recognises some texts in a file, however a note, a page or a formatter has spelled them."""
+    """Recognises what is sought in a file, however a note, a page or a formatter has spelled it."""
 
     WIDTHS = (50, 97)  # As much of a text as any page shows, and as a whole `excerpt` does.
 
-    def __init__(
-        self, texts: Collection[str], words: Collection[str], others: Iterable[str], masks: Masks
-    ) -> None:
-        """Prepare a search. `words` count anywhere, and `texts` only outside the `others`."""
-        longest_first = sorted(words, key=len, reverse=True)
-        shown = [form for text in texts for form in (text, masks.redact(text))]
-        spellings = [re.escape(w) if masks.find(w) else any_spelling(w) for w in longest_first]
+    def __init__(self, sought: Sought, others: Iterable[str], masks: Masks) -> None:
+        """Prepare a search. `others` are the entries that stay."""
+        entries, self.words, selector = sought
+        longest_first = sorted(self.words, key=len, reverse=True)
+        spellings = (re.escape(w) if masks.find(w) else any_spelling(w) for w in longest_first)
+        self.pattern = "|".join(spellings) or "(?!)"
+        shown = [form for entry in entries for form in (entry, masks.redact(entry))]
         cuts = (any_spelling(form[:57].strip()) for f in shown if len(form := excerpt(f, 999)) > 60)
         self.descriptions = [rf"{cut}\W{{0,3}}\.\.\." for cut in cuts]  # As --to-skill makes them.
-        self.words, self.pattern = words, "|".join(spellings) or "(?!)"
-        self.texts = {form for text in texts for form in (text, masks.mask(text))}
+        self.texts = {form for entry in entries for form in (entry, masks.mask(entry))}
         self.whole = set(map(as_words, self.texts)) - {"  "}
         self.starts = {self.start(form, width) for form in shown for width in self.WIDTHS} - {"  "}
-        # An entry that stays may contain one that goes, or start like it.
+        # Five letters are seldom part of another word by chance.
+        self.typed = {as_words(selector).strip(" " * (len(selector) > 4))} - {"", "  "}
         forms = (f for o in others for f in (o, masks.mask(o), excerpt(masks.redact(o))))
-        staying = {form: each for form in forms if (each := as_words(form)) not in self.whole}
+        staying = {form: as_words(form) for form in forms if form not in self.texts}
         self.staying_with = {
-            sought: {form: each for form, each in staying.items() if sought in each}
-            for sought in self.whole | self.starts
+            each: {form: words for form, words in staying.items() if each in words}
+            for each in self.whole | self.starts | self.typed
         }
+        self.staying = {form for each in self.whole for form in self.staying_with[each]}
+        # These differ from an entry that stays only in their signs, as A+ does from A-.
+        self.exact = [text for text in self.texts if as_words(text) in staying.values()]
 
     @staticmethod
     def start(text: str, width: int) -> str:
@@ -3173,45 +3193,57 @@ class Traces:
         line = " ".join(text.split())
         return as_words(line) if len(line) <= width else as_words(line[:width]).rstrip()
 
-    def are_in(self, text: str, is_excerpt: bool = False) -> bool:
-        folded, sought = fold(text), self.starts if is_excerpt else self.whole
+    def are_in(self, text: str) -> bool:
+        return self.has_words(text, self.whole) or self.has_characters(text)
+
+    def are_in_excerpt(self, text: str) -> bool:
+        return self.has_words(text, self.starts | self.typed) or self.has_characters(text)
+
+    def are_in_file(self, path: Path, data: bytes, typed: bool = False) -> bool:
+        """Tell whether a file has a trace or, with `typed`, so much as the owner's words."""
+        if b"\0" in data[:8000] and data[:2] not in (b"\xff\xfe", b"\xfe\xff"):
+            long = (text for text in (*self.texts, *self.words) if len(text) > 5)
+            return any(text_as_bytes(text) in data for text in long)  # It is binary.
+        text = readable(path, data)
+        if not has_excerpts(path):
+            return self.are_in(text) or (typed and self.has_words(text, self.typed))
+        quotations = "\n".join(re.findall(QUOTING_LINE, text))
+        is_quoted = self.has_words(text, self.starts) or self.has_words(quotations, self.typed)
+        return is_quoted or self.has_characters(text)
+
+    def has_words(self, text: str, sought: Iterable[str]) -> bool:
+        """Tell whether a text has one of these runs of words, outside the entries that stay."""
+        folded = fold(text)
         likely = [each for each in sought if all(word in folded for word in each.split())]
         words = as_words(folded) if likely else ""
-        is_found = any(each in self.without_staying(words, each) for each in likely)
+        return any(each in without(words, self.staying_with[each].values()) for each in likely)
+
+    def has_characters(self, text: str) -> bool:
+        for exact in (form for form in self.exact if form in text):
+            if exact in without(text, (form for form in self.staying if exact in form)):
+                return True
         patterns = [self.pattern] * bool(self.words) + self.descriptions * ("..." in text)
-        return is_found or any(re.search(pattern, text) for pattern in patterns)
+        return any(re.search(pattern, text) for pattern in patterns)
 
-    def are_in_file(self, path: Path, data: bytes) -> bool:
-        """Tell whether a file has a trace. A binary one may have a short word by chance."""
-        if b"\0" in data[:8000] and data[:2] not in (b"\xff\xfe", b"\xfe\xff"):
-            return any(text_as_bytes(t) in data for t in (*self.texts, *self.words) if len(t) > 5)
-        return self.are_in(readable(path, data), has_excerpts(path))
 
-    def without_staying(self, words: str, sought: str) -> str:
-        """Return the words less the entries that stay, where those contain what is sought."""
-        for other in sorted(self.staying_with[sought].values(), key=len, reverse=True):
-            words = words.replace(other, " | ")
-        return words
+def without(text: str, parts: Iterable[str]) -> str:
+    for part in sorted(parts, key=len, reverse=True):
+        text = text.replace(part, " | ")
+    return text
 
 
 class Eraser:
     """Takes some entries and some words out of a text, or out of any version of a file of ours."""
 
     def __init__(self, place: Place, entries: Mapping[Store, Collection[str]], traces: Traces):
-        self.place, self.entries, self.traces = place, entries, traces
+        self.entries, self.traces, mask = entries, traces, place.profile.masks.mask
+        # Each with its credentials and with marks, which are dropped before git is rewritten.
+        self.forms = {store: {*texts, *map(mask, texts)} for store, texts in entries.items()}
 
     def reword(self, store: Store, entry: str) -> str:
         """Return what becomes of an entry, which is "" for one that goes."""
         is_gone = entry in self.entries.get(store, ())
         return "" if is_gone else re.sub(self.traces.pattern, FORGOTTEN, entry)
-
-    def forms(self, stores: Iterable[Store]) -> list[str]:
-        """Return every form of the entries that go from these stores, the longest first."""
-        entries = (entry for store in stores for entry in self.entries.get(store, ()))
-        forms = {
-            form for entry in entries for form in (entry, self.place.profile.masks.mask(entry))
-        }
-        return sorted(forms, key=len, reverse=True)
 
     def cleaned(self, path: Path, data: bytes, keep_entries: bool = False) -> bytes | None:
         """Return a file without the traces, or None if nothing is left of it.
@@ -3224,12 +3256,13 @@ class Eraser:
             return self.cleaned_ledger(path, data)
         is_markdown = ".md" in path.name
         text = old = decode_leniently(data) if is_markdown else bytes_as_text(data)
-        if has_excerpts(path) and "skills" not in path.name:
+        if quotes_entries(path):
             lines = text.split("\n")
             text = "\n".join(x for x in lines if not self.traces.are_in_file(path, x.encode()))
         else:
             named = [store for store in STORES if re.search(rf"\b{store}\b", path.name)]
-            text = self.cleaned_text(text, self.forms(named or STORES), keep_entries)
+            forms = {form for store in named or STORES for form in self.forms.get(store, ())}
+            text = self.cleaned_text(text, sorted(forms, key=len, reverse=True), keep_entries)
         if text == old or not self.spares_other_entries(path, old, text):
             return data
         if path.parent.name == "archive" and not re.search(r"(?m)^## Entry.*\n+\S", text):
@@ -3247,18 +3280,22 @@ class Eraser:
 
     def cleaned_text(self, text: str, forms: Sequence[str], keep_entries: bool) -> str:
         """Take out each entry with its heading, or else as a line, or else word by word."""
-        staying = {form for each in self.traces.staying_with.values() for form in each}
-        kept = [f for f in (*staying, *(forms if keep_entries else ())) if f in text]
-        kept = [form for form in kept if not any(form in e for e in forms) or form in forms]
+        kept = [f for f in (*self.traces.staying, *(forms if keep_entries else ())) if f in text]
+        line_end = r"(?=[ \t]*(?:$|\^|%%))"  # A block id or a comment may follow an entry.
         ways: dict[str, str] = {}
         for form in [] if keep_entries else map(re.escape, forms):
             entry = rf"^#+ Entry.*\n(?:`+verbatim\n)?{form}(?:\n`+)?(?:\n\n---\n\n|\n*\Z)"
-            ways |= {entry: "", rf"^{form}(?=[ \t]*(?:$|\^|%%))": ""}
+            ways |= {entry: "", f"^{form}{line_end}": ""}
         ways |= dict.fromkeys([*self.traces.descriptions, *map(any_spelling, forms)], FORGOTTEN)
-        whole_lines = [rf"^{re.escape(form)}" for form in sorted(kept, key=len, reverse=True)]
+        whole_lines = [
+            f"^{re.escape(form)}{line_end}" for form in sorted(kept, key=len, reverse=True)
+        ]
         for pattern, replacement in ways.items():
             text = self.replace(pattern, replacement, text, whole_lines)
-        return self.replace(self.traces.pattern, FORGOTTEN, text, [f"(?x:{OUR_MARKUP})"])
+        for_sync = [f"^{re.escape(form)}{line_end}" for form in forms if keep_entries]
+        return self.replace(
+            self.traces.pattern, FORGOTTEN, text, [*for_sync, OUR_MARKUP, TAG, MARK]
+        )
 
     @staticmethod
     def replace(pattern: str, replacement: str, text: str, but: Sequence[str]) -> str:
@@ -3367,6 +3404,7 @@ class AllCopies(EntryHistory):
 
     def __init__(self, place: Place, store: Store, versions: Sequence[Version]) -> None:
         super().__init__(place, store)
+        self.moves = [step for step in self.steps if step.source in ("archive", "tidy")]
         # What replaced an entry in quite other words may be another fact.
         self.steps = [step for step in self.steps if not lost_entries([step.change])]
         self.waiting = [change for change in self.waiting if not lost_entries([change])]
@@ -3415,7 +3453,13 @@ class AllCopies(EntryHistory):
 
     def last_wordings(self, selected: Sequence[str]) -> list[str]:
         """Return one text for each entry that is selected. A stray goes with one that is alike."""
-        last = unique(self.last_wording(text) for text in selected if text not in self.strays)
+        merges = {s.commit for s in self.moves if s.commit and set(s.change.new) & set(selected)}
+        originals = {old for step in self.moves if step.commit in merges for old in step.change.old}
+        originals -= self.present
+        own = [text for text in selected if text not in self.strays]
+        last = unique(
+            map(self.last_wording, [text for text in own if text not in originals] or own)
+        )
         for stray in (text for text in selected if text in self.strays):
             if all(lost_entries([Change((stray,), (entry,))]) for entry in last):
                 last.append(stray)
@@ -3437,16 +3481,14 @@ class AllCopies(EntryHistory):
         return unique([*(text for text in own if text not in merged_in), *selected])
 
     def merged_in(self, selected: set[str]) -> set[str]:
-        """Return the wordings of the other entries that a selected one was merged with."""
+        """Return the wordings of each entry that went into a merge, and is not selected."""
         others = set[str]()
-        for old, _ in (step.change for step in self.steps if len(step.change.old) > 1):
-            lives = [{entry}.union(*(s.change.new for s in self.steps_to(entry))) for entry in old]
-            lives = [
-                life.difference(*(s.change.new for s in self.steps if s.change.old == old))
-                for life in lives
-            ]
-            if any(life & selected for life in lives):
-                others.update(*(life for life in lives if not life & selected))
+        for step in self.steps:
+            old, new = (wording("\n".join(side)).words for side in step.change)
+            is_half_new = step in self.moves and new and 2 * len(old & new) <= len(new)
+            for entry in step.change.old if len(step.change.old) > 1 or is_half_new else ():
+                life = {entry}.union(*(s.change.new for s in self.steps_to(entry) if s != step))
+                others |= life if life.isdisjoint(selected) else set()
         return others
 
 
@@ -3474,6 +3516,13 @@ class Holdings:
             for copies in everywhere
             if last[copies]
         }
+
+    def others(self, going: Collection[str]) -> set[str]:
+        """Return the entries that stay. A formatter's old spelling of one that goes is none."""
+        everywhere, spellings = self.stores.values(), set(map(as_words, going))
+        strays = (text for c in everywhere for text in c.strays if text not in c.in_use)
+        same = (text for text in strays if as_words(text) in spellings)
+        return {text for copies in everywhere for text in copies.states}.difference(going, same)
 
     def taken_by_rewrite(self, dropped: str) -> tuple[dict[Store, list[str]], set[str]]:
         """Return the entries and the words that an earlier rewrite took, and an old history has.
@@ -3534,7 +3583,7 @@ def custom_skill_files(profile: Profile) -> list[Path]:
 
 
 class Forgetting:
-    """Takes entries and words out of one profile, and out of every copy of ours outside git."""
+    """What one profile is to forget, and where that is."""
 
     def __init__(
         self,
@@ -3550,12 +3599,10 @@ class Forgetting:
         credentials = masks.find("\n\n".join([*self.texts, *words]))
         self.selector, self.words = selector, {*words, *credentials.intersection([selector])}
         self.credentials = self.unused(credentials)
-        sought = self.words.union(value for value in self.credentials if not is_word(value))
-        others = {text for c in holdings.stores.values() for text in c.states} - set(self.texts)
-        self.traces = Traces(self.texts, sought, others, masks)
+        taken = self.words.union(value for value in self.credentials if not is_word(value))
+        sought = Sought(self.texts, taken, selector)
+        self.traces = Traces(sought, holdings.others(self.texts), masks)
         self.eraser = Eraser(self.place, self.entries, self.traces)
-        is_text = selector and not any(selector.lower() in ids_of(t, masks) for t in self.texts)
-        self.as_typed = Traces([selector] if is_text else [], (), others, Masks({}, set(), {}))
 
     def unused(self, credentials: set[str]) -> set[str]:
         """Return those credentials that no entry which stays has, and no skill."""
@@ -3563,9 +3610,7 @@ class Forgetting:
             return set()
         stores = self.holdings.stores
         texts = [e for s in stores for e in stores[s].in_use if e not in self.entries.get(s, ())]
-        texts += (
-            text for s in STORES if not s.has_entries for text in entries_now(self.profile, s)
-        )
+        texts += chain(*(entries_now(self.profile, s) for s in STORES if not s.has_entries))
         texts = [text for text in texts if not any(word in text for word in self.words)]
         for path in custom_skill_files(self.profile):
             text = decode_leniently(path.read_bytes())
@@ -3629,14 +3674,21 @@ class Forgetting:
         yield "It is removed from Hermes's memory, its notes, our backups and our records."
         files = [version.file.path for version in self.edits(self.holdings.on_disk)]
         for store in STORES:
-            if any(
-                self.eraser.reword(store, e) not in ("", e)
-                for e in entries_now(self.profile, store)
-            ):
+            entries = entries_now(self.profile, store)
+            if any(self.eraser.reword(store, entry) not in ("", entry) for entry in entries):
                 files.append(self.profile.memory_file(store))
         places = [redact(str(path)) for path in files]
         places += [*(f"the skill {name}" for _, name in self.copies("skill")), *map(str, servers)]
         yield from (f"  And from {each}" for each in places)
+
+
+class Clearing:
+    """Carries a `Forgetting` out, in Hermes and in every copy of ours outside git."""
+
+    def __init__(self, forgetting: Forgetting) -> None:
+        self.forgetting, self.place, self.profile = forgetting, forgetting.place, forgetting.profile
+        self.entries, self.texts = forgetting.entries, forgetting.texts
+        self.traces, self.eraser = forgetting.traces, forgetting.eraser
 
     def run(self, servers: Sequence[Hindsight], report: Report) -> None:
         """Remove every copy. What tells us where they are goes last, so a second run can finish."""
@@ -3645,12 +3697,8 @@ class Forgetting:
                 server.delete(text)
         with changing(self.place, (), sync_report := Report()) as change:
             self.profile.masks.learn(self.texts)
-            for store, texts in self.entries.items():  # Or `rescue` or an old note brings it back.
-                self.place.records.block_return(store, self.eraser.forms([store]))
-                never_rescue(self.profile, store, texts)
-                if not self.words:
-                    self.place.records.block_return(store, [as_selector(self.selector)])
-            report.each((name for _, name in self.copies("skill")), self.clear_skill)
+            self.keep_out()
+            report.each((name for _, name in self.forgetting.copies("skill")), self.clear_skill)
             self.clear_backups()  # Or the backlog would bring it into git.
             self.clear_vault(change)
             self.clear_stores(change, sync_report)
@@ -3660,16 +3708,20 @@ class Forgetting:
             self.clear_masks()
         report.add(*sync_report.troubles)
 
+    def keep_out(self) -> None:
+        """See that neither `rescue` nor an old note brings it back, and note what selected it."""
+        selector = [] if self.forgetting.words else [as_selector(self.forgetting.selector)]
+        for store, texts in self.entries.items():
+            self.place.records.block_return(store, [*self.eraser.forms[store], *selector])
+            never_rescue(self.profile, store, texts)
+
     def clear_vault(self, change: Transaction) -> None:
         """Edit our files on every machine, and commit those that no sync here would."""
-        place, repo, edits = (
-            self.place,
-            self.holdings.repo,
-            self.edits(present_versions(self.place)),
-        )
-        for version, data in edits.items():
+        place, repo = self.place, self.forgetting.holdings.repo
+        for version, data in self.forgetting.edits(present_versions(place)).items():
             change.replace(version.file.path, version.data, data)
-        theirs = {v.file.path for v in self.old_versions if not place.is_on_machine(v.file.path)}
+        paths = (version.file.path for version in self.forgetting.old_versions)
+        theirs = {path for path in paths if not place.is_on_machine(path)}
         changed = repo.changed(place.tool_dir) if repo and theirs else {}
         if repo and (files := {path: changed[path] for path in theirs & changed.keys()}):
             commit_files(repo, files, "Forget: other machines' files", "forget")
@@ -3701,19 +3753,17 @@ class Forgetting:
         profile = self.profile
         for store, path in ((s, backup) for s in STORES for backup in profile.backups(s)):
             entries = store.parse_leniently(read_file(path))
-            if (
-                kept := [*filter(None, (self.eraser.reword(store, e) for e in entries))]
-            ) != entries:
+            kept = list(filter(None, (self.eraser.reword(store, entry) for entry in entries)))
+            if kept != entries:
                 write_file(path, store.render(kept))
         for path in [*files_below(profile.note_backups), *files_below(profile.skill_backups)]:
             if (cleaned := self.eraser.cleaned(path, data := path.read_bytes())) != data:
                 write_file(path, cleaned or b"")
 
     def clear_records(self, change: Transaction) -> None:
-        quotes = partial(self.traces.are_in, is_excerpt=True)
         for store in STORES if self.traces.words else self.entries:
-            reword = partial(self.eraser.reword, store)
-            erase_records(change, store, self.entries.get(store, ()), reword, quotes)
+            texts, reword = self.entries.get(store, ()), partial(self.eraser.reword, store)
+            erase_records(change, store, texts, reword, self.traces.are_in_excerpt)
         for path in files_below(self.profile.undo_records) if self.traces.words else ():
             if re.search(self.traces.pattern, readable(path, path.read_bytes())):
                 path.unlink()
@@ -3722,12 +3772,13 @@ class Forgetting:
         heard = [f for f, store in facts if store and self.eraser.reword(store, f.text) == f.text]
         file.save(record._replace(heard=heard))
         Proposals(self.profile).delete_all()  # A model may have put it in words of its own.
-        for values in [sorted(self.credentials), *([value] for value in self.credentials)]:
+        credentials = sorted(self.forgetting.credentials)
+        for values in [credentials, *([value] for value in credentials)]:
             Alerts(self.place).leave(digest(values), "")  # That git has them is now ours to say.
 
     def clear_masks(self) -> None:
-        values = self.profile.masks.values
-        for mark in [mark for mark, value in values.items() if value in self.credentials]:
+        values, unused = self.profile.masks.values, self.forgetting.credentials
+        for mark in [mark for mark, value in values.items() if value in unused]:
             del values[mark]
         self.profile.save_masks()
 
@@ -4078,10 +4129,8 @@ class Search:
 
     def has_it(self, path: Path, data: bytes, is_generated: bool = False) -> bool:
         """Tell whether a file has it. In one that a program wrote, the typed words mean nothing."""
-        is_generated = is_generated or has_excerpts(path) or path.name == LEDGER
-        traces = [each.traces for each in self.forgettings]
-        traces += (each.as_typed for each in self.forgettings if not is_generated)
-        return any(each.are_in_file(path, data) for each in traces)
+        typed = not is_generated and path.name != LEDGER
+        return any(each.traces.are_in_file(path, data, typed) for each in self.forgettings)
 
     def name(self, subject: object, remedy: str, problem: str = "has the same words.") -> None:
         self.report.point_out(problem, remedy, str(subject))
@@ -4093,10 +4142,20 @@ class Search:
     def name_our_file(self, subject: object, file: OurFile) -> None:
         if file.profile not in self.profiles:
             self.name_profile(file.profile)
-        elif file.is_conflict_copy or any(each.words for each in self.forgettings):
-            self.name(subject, f"{BY_HAND} Then run this again.")
+        elif file.is_conflict_copy:
+            self.name(subject, BY_HAND)
+        elif quotes_entries(file.path):
+            self.name(
+                subject, "It quotes another of these places. Clear that, then run this again."
+            )
         else:
-            self.name(subject, f"If they should go there too, run: {self.again('--everywhere')}")
+            self.name(subject, self.take_words())
+
+    def take_words(self) -> str:
+        """Return the remedy for a file of ours or a store, in which we could take the words."""
+        if any(each.words for each in self.forgettings):
+            return "Give forget the whole words, as they stand there."
+        return f"If they should go there too, run: {self.again('--everywhere')}"
 
 
 class FileSearch(Search):
@@ -4115,10 +4174,12 @@ class FileSearch(Search):
     def in_home(self, profile: Profile) -> Iterator[tuple[Path, str]]:
         """Yield each file of one profile that has it, with what to do."""
         home, skills = profile.home, custom_skill_files(profile)
+        stores = set(map(profile.memory_file, STORES))
         texts = [*files_below(home / "memories"), *home.glob("SOUL.md*"), *skills]
         written = [*files_below(profile.state_dir), home / ".env", *home.glob("config.yaml*")]
         for path in [*self.among(texts), *self.among(written, is_generated=True)]:
-            yield path, BY_HAND
+            is_ours = path in stores or profile.state_dir in path.parents
+            yield path, self.take_words() if is_ours and ".json.bak" not in path.name else BY_HAND
         for path in self.among(files_below(home / "pending")):
             yield (
                 path,
@@ -4262,6 +4323,7 @@ class Forget:
     def __init__(self, options: argparse.Namespace) -> None:
         self.options, self.report = options, Report()
         self.stores, self.selector = stores_and_text(options.words)
+        self.words = options.words  # For the next command, which no id would serve any more.
         selection = Selection.of(options)
         profiles = selection.first_profile().all_profiles() if options.all_profiles else []
         self.places = list(map(selection.place_of, profiles)) or [selection.one_place()]
@@ -4287,7 +4349,7 @@ class Forget:
 
     def again(self, *more: str) -> str:
         """Return this command with more options, and without --yes."""
-        options, words = self.options, [*self.options.words]
+        options, words = self.options, self.words
         kept = ("all_profiles", "rewrite_history", "everywhere")
         given = (f"--{name.replace('_', '-')}" for name in kept if getattr(options, name))
         flags = unique([*given, *more])
@@ -4301,14 +4363,18 @@ class Forget:
         selector, forgettings = self.selector, []
         everywhere = [Holdings(place, self.repos[place.vault_dir]) for place in self.places]
         selected = {h: h.selected(self.stores, selector) if selector else {} for h in everywhere}
+        for holdings, entries in selected.items():
+            masks, texts = holdings.place.profile.masks, chain(*entries.values())
+            for text in (text for text in texts if selector.lower() in ids_of(text, masks)):
+                selector, self.words = text, [masks.mask(text)]
         # A second run must not go on from the entry to the words, which may mean something else.
         key = digest(as_selector(selector))
         is_entry = any(selected.values()) or any(key in p.records.forgotten() for p in self.places)
-        is_loose = selector and (
-            self.options.everywhere or self.stores == MEMORIES and not is_entry
-        )
+        is_loose = self.options.everywhere or (self.stores == MEMORIES and not is_entry)
         for holdings, entries in selected.items():
-            words = {holdings.place.profile.masks.reveal(selector)} if is_loose else set()
+            words = (
+                {holdings.place.profile.masks.reveal(selector)} if is_loose and selector else set()
+            )
             if (vault := holdings.place.vault_dir) in self.rewrites:
                 earlier, more = holdings.taken_by_rewrite(self.dropped[vault])
                 entries = {s: [*entries.get(s, ()), *earlier[s]] for s in MEMORIES}
@@ -4343,7 +4409,7 @@ class Forget:
             return report
         with report.guard():
             for forgetting, servers in due.items():
-                forgetting.run(servers, report)
+                Clearing(forgetting).run(servers, report)
             for vault, rewrite in self.rewrites.items():
                 rewrite.run([f for f in forgettings if f.place.vault_dir == vault], report)
             self.conclude(forgettings, list(due))
@@ -4389,8 +4455,8 @@ class Forget:
         """Return what may be said after a search that has found nothing."""
         if not self.options.rewrite_history:
             return "Forgotten."
-        if not (done or self.selector):
-            return "Git has no entry that was forgotten. To search it for other words, give them."
+        if not done and re.fullmatch("(?i)(?:[0-9a-f]{8})?", self.selector):
+            return "No forgotten entry is known any more. To search for one, give its words."
         remotes = chain(*(each.repo.ask("remote").split() for each in self.rewrites.values()))
         names = " or ".join(unique(remotes))
         refs = f", nor under any ref of {names}" if names else ""

@@ -178,13 +178,70 @@ def test_copies_that_are_not_ours_are_named(synced):
     )
 
 
-def test_of_a_merged_entry_only_the_original_with_the_words_goes(synced):
-    synced.archive(
-        "archive", "USER", "coffee", "chess", "--add", "Drinks black coffee, plays chess"
-    )
-    synced.archive("forget", "black coffee", "--yes")
-    assert (synced.memory(), synced.archived()) == (FOUR[:2], [FOUR[3]])
-    assert traces(synced, b"coffee") == ["git"]
+@pytest.mark.parametrize(
+    ("merged", "words", "left"),
+    [
+        ("Drinks black coffee, plays chess", "black coffee", [FOUR[3]]),
+        ("Has coffee over a game, and plays chess", "coffee", [FOUR[3]]),
+        ("Has coffee over a game, and plays chess", "a game", FOUR[2:]),
+    ],
+)
+def test_of_a_merged_entry_only_the_originals_with_the_words_go(synced, merged, words, left):
+    synced.archive("archive", "USER", "coffee", "chess", "--add", merged)
+    synced.archive("forget", words, "--yes")
+    assert (synced.memory(), synced.archived()) == (FOUR[:2], left)
+    assert traces(synced, words.encode()) == ["git"]
+
+
+@needs("git-filter-repo")
+@pytest.mark.parametrize("stays", ["Blood type A-", "Blood type A"])
+def test_an_entry_that_differs_only_in_a_sign_stays_with_its_history(synced, stays):
+    synced.learn("Blood type A+", stays)
+    synced.run("sync")
+    for_good(synced, "type A+")
+    synced.run("sync", "--two-way")
+    assert synced.memory() == synced.entries() == [*FOUR, stays] and traces(synced, b"e a+") == []
+    assert "⟦" not in synced.git("log", "-p") and stays in synced.git("show", ":/Agent: USER .2")
+
+
+@needs("git-filter-repo")
+def test_an_entry_with_a_mark_leaves_git_in_one_run(synced):
+    synced.learn("Bank login is Zelda, password: Tr0ub4dor9")
+    synced.run("sync")
+    for_good(synced, "Bank")
+    assert traces(synced) == traces(synced, b"tr0ub") == []
+
+
+@needs("git-filter-repo")
+def test_after_an_id_the_remedy_has_the_text_and_the_id_gives_no_all_clear(synced):
+    synced.memory_file("SOUL").write_text("Mind that the owner plays chess.\n")
+    key = engine.entry_id(FOUR[3])
+    output = for_good(synced, key, code=3)
+    assert "gone" not in for_good(synced, key, code=None)
+    rewrite(synced, output)
+    assert traces(synced, b"chess") == []
+
+
+@needs("git-filter-repo")
+def test_part_of_a_word_gives_no_all_clear(synced):
+    synced.memory_file("SOUL").write_text("Never mention the miscarriages.\n")
+    synced.run("sync")
+    assert "SOUL.md: has the same words" in for_good(synced, "miscarriage", code=3)
+
+
+@pytest.mark.parametrize("word", ["local", "pin", "revision"])
+def test_words_are_not_taken_out_of_tags_or_properties(synced, word):
+    synced.edit("Entry 4", "Entry 4: Games #local #pin")
+    synced.memory_file("SOUL").write_text(f"Prefer {word} things.\n")
+    synced.archive("forget", word, "--yes", code=None)
+    assert "⟦" not in synced.text() and "Prefer ⟦forgotten⟧ things" in synced.text("SOUL")
+
+
+@pytest.mark.parametrize("words", [["Zelda2000"], ["wifi", "--everywhere"]])
+def test_an_entry_that_was_typed_goes_whole_though_its_words_go_too(synced, words):
+    synced.append("wifi password: Zelda2000")
+    synced.archive("forget", *words, "--yes")
+    assert synced.entries() == FOUR and traces(synced) == ["git"]
 
 
 def test_an_entry_that_was_forgotten_makes_no_second_match(synced):
@@ -279,11 +336,16 @@ def test_another_profile_is_named_with_a_command_that_clears_it(synced):
     assert work.memory() == [CAT] and traces(synced, b"chess") == ["git"]
 
 
-def test_a_write_that_awaits_approval_is_named(synced):
+@needs("git-filter-repo")
+def test_a_write_that_awaits_approval_is_named_and_once_rejected_leaves_git_too(synced):
     synced.set_limits(more="  write_approval: true\n")
     with chatting(synced) as chat:
-        key = chat.turn(replace("chess", "Plays chess daily"))["pending_id"]
-    assert f"/memory reject {key}" in synced.archive("forget", "chess", "--yes", code=3).stdout
+        key = chat.turn(replace("chess", "Has chess lessons"))["pending_id"]
+    assert f"/memory reject {key}" in for_good(synced, "chess", code=3)
+    shutil.rmtree(synced.home / "pending")
+    synced.run("sync")
+    for_good(synced, "chess")
+    assert b"chess" not in synced.git_objects()
 
 
 def test_words_that_are_nowhere_are_an_error_and_no_all_clear(synced):
