@@ -4473,7 +4473,7 @@ class Forget:
         if names := ", ".join(unique([*peers, *sorted(in_history - {"", place.machine})])):
             step = "Unless you have done so, run this command on each that is still in use"
             is_news = forgetting.old_versions and not self.dropped.get(place.vault_dir)
-            (say if is_news else report.info)(f"Other machines keep copies. {step}: {names}")
+            (say if is_news else report.info)(f"Other machines may keep copies. {step}: {names}")
         if place.records.others():
             report.info(
                 "Other vaults drop it from their notes at their next sync. "

@@ -496,7 +496,7 @@ KEY_SHAPE = rf"""(?xa) (?<![\w./-]) (
         | [A-Za-z][A-Za-z\d]{{1,3}}\. ) (?=[\w.+/-]{{24}}) | (?=[\w-]{{20,99}}\.[\w-]{{6}}) )
     ( {KEY_END} (?: (?<=\w{{9}}) (?:[+/]+(?![a-z_]+\b)\w+){{1,30}} =* )? ) )  # As in base64
 """
-# The prefixes of ids and hashes. Before hex digits, any longer word is one too.
+# The prefixes of ids and hashes.
 ID_PREFIX = r"""(?xi) (?: \w*id | sha\d* | md5 | rev | git | tag | doc | page | file | chat\w*
     | o[cumn] | user | org | proj | acct | asst | thread | run | job | msg | re[qs]\w* | call
     | toolu | price | prod | sub | evt | dpl | prj | pi | pk | vs | team | agent ) [_.-]"""
@@ -538,10 +538,8 @@ LABEL = r"""(?xi) (?=[abckmpst密口授пパ비令秘т])
       | bearer(?=[ ]) | basic(?<=authorization:[ ]basic)
       | (?P<vague> \bapi(?=:) | (?<!public[ _])(?<!public)key(?=[:=]) ) )
 """
-# A label, what it is for, a sign or a word for "is", and the value, which may be in quotes.
-LABELLED = (
-    LABEL
-    + r"""
+# What it is for, a sign or a word for "is", and the value, which may be in quotes.
+AFTER_LABEL = r"""
     (?= (?P<purpose> (?: [ ]\(? \w[\w.@'-]{0,30} \)? | \uff08\w{1,9}\uff09 ){0,5}? )
         \\?["'*`]{0,3} \]? (?: :[ ]str )?
         (?P<sign> [ \t]{0,20} (?: :?=>? | (?: [:\uff1a是为為は] | 已?[改设][为成] ) (?:\r?\n)? )
@@ -553,7 +551,6 @@ LABELLED = (
                        | (?: (?![;&,]\w{2,30}= | \\["n] | </)
                              (?!["'`]) [!-~\xa1-\u052f\u2022\u2026] ){6,4000} ) ) )
 """
-)
 # After these, a label names a subject and not a credential.
 NO_PURPOSE = r"""(?xi) \b (?: manager | vault | hash | encrypt | polic | length | field | file
     | path | name | type | format | algorithm | reset | rotat | expir | changed | limit | count
@@ -614,7 +611,7 @@ def is_key(prefix: str, tail: str) -> bool:
 
 def labels_in(text: str) -> Iterator[re.Match[str]]:
     """Yield each label with its value. Labels inside a huge value are skipped, for speed."""
-    position, search = 0, re.compile(LABELLED).search
+    position, search = 0, re.compile(LABEL + AFTER_LABEL).search
     while found := search(text, position):
         position = found.end("value") if len(found["value"]) > 99 else found.end()
         yield found
@@ -720,13 +717,17 @@ class Masks(NamedTuple):
         return set(chain(*self.plain.values())).difference(self.settings)
 
     @staticmethod
+    def pattern(value: str) -> str:
+        """Return what matches a value. A short one, a word or a number has to stand alone."""
+        alone = len(value) < 8 or is_word(value) or value.isdigit()
+        return (r"(?<![A-Za-z\d])(?<!/\.){}(?![A-Za-z\d])" if alone else "{}").format(
+            re.escape(value)
+        )
+
+    @staticmethod
     def replace(text: str, values: Iterable[str], mark: Callable[[str], str]) -> str:
-        """Replace these values and every mark. A short value or a word has to stand alone."""
-        patterns = [ANY_MASK]
-        for value in sorted(values, key=len, reverse=True):
-            alone = len(value) < 8 or is_word(value) or value.isdigit()
-            pattern = r"(?<![A-Za-z\d])(?<!/\.){}(?![A-Za-z\d])" if alone else "{}"
-            patterns.append(pattern.format(re.escape(value)))
+        """Replace these values and every mark."""
+        patterns = [ANY_MASK, *map(Masks.pattern, sorted(values, key=len, reverse=True))]
         return re.sub("|".join(patterns), lambda found: mark(found[0]), text)
 
     def known_in(self, text: str) -> set[str]:
@@ -734,9 +735,9 @@ class Masks(NamedTuple):
 
         A plain word counts only on a line with a label, or where the vault had a mark for it.
         """
-        values = {value for value in (*self.values.values(), *self.settings) if value in text}
+        known = (*self.values.values(), *self.settings)
         values = {
-            v for v in values if self.replace(text, [v], lambda _: "").count(v) < text.count(v)
+            value for value in known if value in text and re.search(self.pattern(value), text)
         }
         for word in [] if text in self.revealed else list(filter(is_word, values)):
             lines = "\n".join(line for line in text.split("\n") if word in line)
@@ -5793,7 +5794,7 @@ class MergeDriver:
 class Pull:
     """Merges a fetched commit. The work tree only ever moves forward to a finished merge."""
 
-    def __init__(self, remote: Remote, folders: Collection[Path], rewrite: str = "") -> None:
+    def __init__(self, remote: Remote, folders: Collection[Path], rewrite: str) -> None:
         """Prepare it. `rewrite` is the command that takes forgotten text out of both histories."""
         self.remote, self.repo, self.folders, self.rewrite = remote, remote.repo, folders, rewrite
 
