@@ -735,10 +735,9 @@ class Masks(NamedTuple):
 
         A plain word counts only on a line with a label, or where the vault had a mark for it.
         """
-        known = (*self.values.values(), *self.settings)
-        values = {
-            value for value in known if value in text and re.search(self.pattern(value), text)
-        }
+        if not (found := [v for v in (*self.values.values(), *self.settings) if v in text]):
+            return set()
+        values = {value for value in found if re.search(self.pattern(value), text)}
         for word in [] if text in self.revealed else list(filter(is_word, values)):
             lines = "\n".join(line for line in text.split("\n") if word in line)
             if not (re.search(f"{LABEL}|sudo", lines) or word in find_credentials(lines)):

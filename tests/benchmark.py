@@ -345,6 +345,8 @@ def main(root):
         row(f"`{command}`, 5,000 commits", times[5000, command], times[50, command], "50's", 1.5)
     row("`log -n 20`, 5,000 commits", *seconds([SYNC, "log", "-n", "20"]), "the floor", 6)
     row("`log`, 5,000 commits", *seconds([SYNC, "log"], runs=5), "the floor", 60)
+    taken = once([ARCHIVE, "forget", world.memory()[0], "--rewrite-history", "--yes"])
+    print(f"| `forget --rewrite-history`, 5,000 commits | {taken:.0f} s | none |", flush=True)
     fill_archive(world, 10_000)
     row(
         "`search`, 10,000 entries", *seconds([ARCHIVE, "search", WORDS[0]], runs=5), "the floor", 60
