@@ -5853,7 +5853,7 @@ class Pull:
         A merge would bring back what was forgotten, and a push would publish it.
         """
         repo, upstream = self.repo, self.remote.upstream
-        fork = repo.attempt("merge-base", "--fork-point", upstream, "HEAD").output.decode().strip()
+        fork = repo.resolve("HEAD") and repo.ask("merge-base", "--fork-point", upstream, "HEAD")
         if not fork or not (dropped := self.blobs([repo.top], fork, "--not", theirs)):
             return ""
         dropped -= self.blobs([repo.top], theirs, "--not", fork)

@@ -101,7 +101,11 @@ def state_of(world):
     return named, world.git("ls-files", "--stage"), (world.vault / ".git/index.lock").exists()
 
 
-def sweep(world, saved, mode, command, check, full_in_ci=False):
+def is_reported(done):
+    return done.returncode == 1 and "No space left" in done.stderr
+
+
+def sweep(world, saved, mode, command, check, full_in_ci=False, is_right=is_reported):
     """Fail each call in turn, always from the same start. Returns how many there are.
 
     Neighbouring faults often leave the very same bytes behind, which need checking only once.
@@ -115,8 +119,7 @@ def sweep(world, saved, mode, command, check, full_in_ci=False):
         if mode == "kill":
             assert done == KILLED
         else:
-            is_named = "--rewrite-history" in command and "No space left" in done.stdout
-            assert is_named or (done.returncode == 1 and "No space left" in done.stderr)
+            assert is_right(done)
         if (state := state_of(world)) not in checked:
             checked.append(state)
             check()
@@ -213,7 +216,14 @@ def test_a_rewrite_loses_no_work_and_finishes_when_run_again(synced, laptop, at_
         assert (synced.vault / "Diary.md").read_text() == "Not committed"
         assert (synced.vault / "Phone.md").exists() and synced.subjects().count("vault backup") == 2
 
-    at_every_fault(command, check)
+    def is_true(done):
+        """Some steps may fail without harm, but then the text has to be gone."""
+        left = b"chess" in synced.git_objects() + synced.but(vault="remote.git").git_objects()
+        return ("It is gone" in done.stdout) == (done.returncode == 0) and (
+            done.returncode or not left
+        )
+
+    at_every_fault(command, check, is_right=is_true)
 
 
 @pytest.mark.parametrize(
