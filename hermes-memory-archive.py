@@ -65,6 +65,7 @@ from hermes_memory_sync import (
     LEDGER,
     MALFORMED,
     MEMORIES,
+    OUR_NAME,
     STORES,
     SYNC,
     UNSPACED,
@@ -3281,21 +3282,23 @@ class Eraser:
     def cleaned_text(self, text: str, forms: Sequence[str], keep_entries: bool) -> str:
         """Take out each entry with its heading, or else as a line, or else word by word."""
         kept = [f for f in (*self.traces.staying, *(forms if keep_entries else ())) if f in text]
-        line_end = r"(?=[ \t]*(?:$|\^|%%))"  # A block id or a comment may follow an entry.
         ways: dict[str, str] = {}
-        for form in [] if keep_entries else map(re.escape, forms):
-            entry = rf"^#+ Entry.*\n(?:`+verbatim\n)?{form}(?:\n`+)?(?:\n\n---\n\n|\n*\Z)"
-            ways |= {entry: "", f"^{form}{line_end}": ""}
+        for form in [] if keep_entries else forms:
+            body = rf"(?:`+verbatim\n)?{re.escape(form)}(?:\n`+)?"
+            ways |= {rf"^#+ Entry.*\n{body}(?:\n\n---\n\n|\n*\Z)": "", self.as_line(form): ""}
         ways |= dict.fromkeys([*self.traces.descriptions, *map(any_spelling, forms)], FORGOTTEN)
-        whole_lines = [
-            f"^{re.escape(form)}{line_end}" for form in sorted(kept, key=len, reverse=True)
-        ]
+        whole_lines = [self.as_line(form) for form in sorted(kept, key=len, reverse=True)]
         for pattern, replacement in ways.items():
             text = self.replace(pattern, replacement, text, whole_lines)
-        for_sync = [f"^{re.escape(form)}{line_end}" for form in forms if keep_entries]
+        for_sync = [self.as_line(form) for form in forms if keep_entries]
         return self.replace(
             self.traces.pattern, FORGOTTEN, text, [*for_sync, OUR_MARKUP, TAG, MARK]
         )
+
+    @staticmethod
+    def as_line(entry: str) -> str:
+        """Return the pattern of an entry on lines of its own, before any block id or comment."""
+        return rf"^{re.escape(entry)}(?=[ \t]*(?:$|\^|%%))"
 
     @staticmethod
     def replace(pattern: str, replacement: str, text: str, but: Sequence[str]) -> str:
@@ -3323,7 +3326,6 @@ class Eraser:
 # ==================================================================================================
 
 LAYOUT = r"(?s)(?:machines/(?P<machine>[^/]+)/)?(?:profiles/(?P<profile>[^/]+)/)?(?P<name>.*)"
-NOTE_OR_PAGE = "(?:USER|MEMORY|SOUL|overview|shared|skills-index|archive-index)"
 
 
 class OurFile(NamedTuple):
@@ -3339,13 +3341,13 @@ class OurFile(NamedTuple):
         """Return a file that we have written, or a conflict copy of one. None for any other."""
         inside = path.relative_to(place.tool_dir) if place.tool_dir in path.parents else Path()
         found = re.fullmatch(LAYOUT, inside.as_posix())
-        if not found or not re.match(rf"(?:archive|skills)/|{NOTE_OR_PAGE}\W", found["name"]):
+        if not found or not re.match(rf"(?:archive|skills)/|{OUR_NAME}\W", found["name"]):
             return None
         return OurFile(path, found["machine"] or "", found["profile"] or "default", found["name"])
 
     @property
     def is_conflict_copy(self) -> bool:
-        return "/" not in self.name and not re.fullmatch(rf"{NOTE_OR_PAGE}\.md", self.name)
+        return "/" not in self.name and not re.fullmatch(rf"{OUR_NAME}\.md", self.name)
 
 
 class Version(NamedTuple):
@@ -3402,7 +3404,9 @@ def committed_versions(place: Place, repo: Repo | None, *commits: str) -> list[V
 class AllCopies(EntryHistory):
     """Every entry of which we have a copy, if only in a backup or in another machine's folder."""
 
-    def __init__(self, place: Place, store: Store, versions: Sequence[Version]) -> None:
+    def __init__(
+        self, place: Place, store: Store, versions: Sequence[Version], refused: Sequence[Fact]
+    ) -> None:
         super().__init__(place, store)
         self.moves = [step for step in self.steps if step.source in ("archive", "tidy")]
         # What replaced an entry in quite other words may be another fact.
@@ -3415,9 +3419,7 @@ class AllCopies(EntryHistory):
         texts = [archived.text for archived in self.ever_archived]
         for path in place.profile.backups(store):
             texts += store.parse_leniently(read_file(path))
-        rescue = Rescue(place)
-        facts = [*rescue.record.heard_facts(), *rescue.new_facts()]
-        texts += [fact.text for fact in facts if fact.store == store.name]
+        texts += [fact.text for fact in refused if fact.store == store.name]
         self.states = dict.fromkeys(texts, "gone") | self.states
         self.in_use = {*self.present}  # Here or on another machine, the archives included.
         self.strays: list[str] = []  # Those that this home's own history does not explain.
@@ -3451,7 +3453,7 @@ class AllCopies(EntryHistory):
         by_id = [text for text in self.states if selector.lower() in self.ids(text)]
         return by_id or matching(list(self.states), self.place.profile.masks.reveal(selector))
 
-    def last_wordings(self, selected: Sequence[str]) -> list[str]:
+    def one_text_each(self, selected: Sequence[str]) -> list[str]:
         """Return one text for each entry that is selected. A stray goes with one that is alike."""
         merges = {s.commit for s in self.moves if s.commit and set(s.change.new) & set(selected)}
         originals = {old for step in self.moves if step.commit in merges for old in step.change.old}
@@ -3500,7 +3502,11 @@ class Holdings:
         self.on_disk = present_versions(place)
         self.committed = committed_versions(place, repo, "--all", "--reflog")
         versions = [*self.on_disk, *self.committed]
-        self.stores: dict[Store, AllCopies] = {s: AllCopies(place, s, versions) for s in MEMORIES}
+        rescue = Rescue(place)
+        refused = [*rescue.record.heard_facts(), *rescue.new_facts()]
+        self.stores: dict[Store, AllCopies] = {
+            store: AllCopies(place, store, versions, refused) for store in MEMORIES
+        }
 
     def selected(self, stores: Iterable[Store], selector: str) -> dict[Store, list[str]]:
         """Return the texts that are meant, by their store. They must be one entry's."""
@@ -3508,7 +3514,7 @@ class Holdings:
         found = {copies: copies.matching(selector) for copies in everywhere}
         left = {c: [text for text in found[c] if text not in c.forgotten] for c in everywhere}
         found = left if any(left.values()) else found
-        last = {copies: copies.last_wordings(found[copies]) for copies in everywhere}
+        last = {copies: copies.one_text_each(found[copies]) for copies in everywhere}
         if len(entries := sorted(set(chain(*last.values())))) > 1 and any(left.values()):
             raise no_one_entry(selector, entries)
         return {

@@ -138,7 +138,7 @@ ARCHIVE_HELPERS = (
     *("excerpt", "count", "unique", "timestamp", "to_the_minute", "MALFORMED", "Dotenv", "Masks"),
     # For the text of entries, and of the files that quote them
     *("entry_id", "matching", "select", "how_to_select", "Change", "Source", "lost_entries"),
-    *("read_memory_call", "unescaped", "has_excerpts", "LEDGER", "spelled_out"),
+    *("read_memory_call", "unescaped", "has_excerpts", "LEDGER", "OUR_NAME", "spelled_out"),
     # For files and processes
     *("read_file", "read_json", "write_file", "real_home"),
     *("run_process", "command_line", "print_safely"),
@@ -6110,6 +6110,7 @@ class Place:
 
 
 def pull_for(places: Sequence[Place], remote: Remote) -> Pull:
+    """Prepare the pull of the vault that some profiles have in common."""
     options = {**places[0].options, "profile": ""}
     words = "forget", "--rewrite-history", "--all-profiles", "--yes"
     rewrite = command_line(ARCHIVE_PROGRAM, *words, **options)
