@@ -920,7 +920,9 @@ def changes_in_answer(data: bytes, source: str) -> list[Any]:
 # ==================================================================================================
 
 CLOUD = "https://api.hindsight.vectorize.io"
-SCOPES = ("per_tag", "combined", "all_combinations")
+SCOPES = ("per_tag", "combined", "all_combinations", "shared")
+# The fields of a template that only a running chat can fill in.
+CHAT_FIELD = r"\{(platform|user|session|project|chat|thread)\b"
 STATUS_REMEDIES = {
     3: "We follow no redirect, as the key would go along. Put the final address in api_url.",
     4: "Check api_url, the key and the bank in its settings.",
@@ -938,14 +940,19 @@ class HindsightSettings:
         if not self.path.exists():
             self.config = {"mode": self.variable("MODE"), "bank_id": self.variable("BANK_ID")}
         self.is_embedded = self.config.get("mode") in ("local", "local_embedded")
+        self.embedded_folder = real_home() / ".hindsight/profiles"
+        self.embedded_name = self.config.get("profile") or "hermes"
 
     def variable(self, name: str) -> str:
         key = f"HINDSIGHT_{name}"
         return self.profile.config.dotenv(key) or os.environ.get(key, "")
 
     def get(self, key: str, variable: str = "") -> Any:
-        """Return a setting. A list may be written as JSON in a text."""
-        value = self.config.get(key) or self.variable(variable or key.upper())
+        return self.decoded(self.config.get(key) or self.variable(variable or key.upper()))
+
+    @staticmethod
+    def decoded(value: Any) -> Any:
+        """Return a setting's value. A list may be written as JSON in a text."""
         with suppress(ValueError):
             if isinstance(value, str) and value.lstrip().startswith("["):
                 return json.loads(value)
@@ -965,39 +972,62 @@ class HindsightSettings:
             raise SyncError(self.path, cause, f"Set mode and api_url in it, or run: {setup}")
         return str(url).strip().rstrip("/")
 
+    def embedded_variable(self, name: str) -> str:
+        path = self.embedded_folder / f"{self.embedded_name}.env"
+        return Dotenv(read_file(path), path).get(f"HINDSIGHT_API_{name}", {})
+
     def embedded_port(self) -> int:
-        name, folder = self.config.get("profile") or "hermes", real_home() / ".hindsight/profiles"
-        path = folder / f"{name}.env"
-        port = Dotenv(read_file(path), path).get("HINDSIGHT_API_PORT", {})
-        listed = read_json(folder / "metadata.json").get("profiles", {}).get(name, {})
-        usual = 8889 + int(digest(name.encode(), 64), 16) % 1000
-        return int(port or listed.get("port") or usual)
+        profiles = read_json(self.embedded_folder / "metadata.json").get("profiles", {})
+        usual = 8889 + int(digest(self.embedded_name.encode(), 64), 16) % 1000
+        listed = profiles.get(self.embedded_name, {}).get("port")
+        return int(self.embedded_variable("PORT") or listed or usual)
 
     def key(self) -> str:
-        key = "" if self.is_embedded else str(self.config.get("apiKey") or self.get("api_key"))
+        """Return the key. The plugin that Hermes once bundled sends none to an embedded server."""
+        key = str(self.config.get("apiKey") or self.get("api_key"))
+        if self.is_embedded:
+            is_bundled = not (self.profile.home / "plugins/hindsight").is_dir()
+            key = self.embedded_variable("TENANT_API_KEY") or ("" if is_bundled else key)
         if not re.fullmatch("[ -~]*", key.strip()):
             cause = "the key has a line break or a character outside ASCII"
             raise SyncError(self.path, cause, "Copy it again, there or in HINDSIGHT_API_KEY.")
         return key.strip()
 
+    def filled(self, template: str) -> str:
+        """Fill in the fields that are the same in every chat. An invalid template gives ""."""
+        with suppress(*MALFORMED):
+            return template.format(profile=self.profile.name.strip("-_"), workspace="hermes")
+        return ""
+
     def bank(self) -> str:
+        """Return the bank that Hermes reads. Raises where chats or releases may differ in that."""
+        template, remedy = self.config.get("bank_id_template") or "", "Name it with --bank."
+        if field := re.search(CHAT_FIELD, template):
+            raise SyncError(self.path, f"the bank depends on the {field[1]} of a chat", remedy)
+        for key in filter(self.config.get, ("chats", "trusted_project_dirs")):
+            raise SyncError(self.path, f"with {key}, the bank may depend on the chat", remedy)
+        if bank := re.sub(r"([-_])\1+", r"\1", self.filled(template)).strip("-_"):
+            return bank
         named = self.config.get("banks", {}).get("hermes", {}).get("bankId")
         bank = str(self.config.get("bank_id") or named or "hermes")
-        template = self.config.get("bank_id_template") or ""
-        fields = set(re.findall(r"\{(\w*)\}", template)) - {"profile", "workspace"}
-        if fields - {"platform", "user", "session"}:
-            return bank
-        if fields:
-            cause = f"the bank depends on the {min(fields)} of a chat"
-            raise SyncError(self.path, cause, "Name it with --bank.")
-        filled = template.format(profile=self.profile.name.strip("-_"), workspace="hermes")
-        return re.sub(r"([-_])\1+", r"\1", filled).strip("-_") or bank
+        if self.variable("BANK_ID") not in ("", bank):
+            cause = "HINDSIGHT_BANK_ID names another bank, which only newer plugins prefer"
+            raise SyncError(self.path, cause, "Make the two agree, or name one with --bank.")
+        return bank
+
+    @staticmethod
+    def tags(listed: Any) -> list[str]:
+        texts = listed.split(",") if isinstance(listed, str) else listed or []
+        return [str(tag).strip() for tag in texts]
 
     def item_options(self) -> dict[str, object]:
         """Return an item's tags and scopes. Without the tags, Hermes would never recall it."""
-        lists = self.get("retain_tags"), self.config.get("recall_tags") or []
-        listed = (each.split(",") if isinstance(each, str) else each for each in lists)
-        tags = {str(tag).strip() for each in listed for tag in each} - {""}
+        recalled = self.tags(self.decoded(self.config.get("recall_tags")))
+        if field := re.search(CHAT_FIELD, " ".join(recalled)):
+            cause = f"recall_tags depends on the {field[1]} of a chat, so the entry would be hidden"
+            raise SyncError(self.path, cause, "Pass --no-hindsight.")
+        listed = [*recalled, *self.tags(self.get("retain_tags"))]
+        tags = {self.filled(t) or t for t in listed if not re.search(CHAT_FIELD, t)} - {""}
         options: dict[str, object] = {"tags": sorted(tags)}
         scopes = self.get("observation_scopes", "RETAIN_OBSERVATION_SCOPES")
         if isinstance(scopes, list) and scopes:
@@ -1145,8 +1175,8 @@ class SkillFiles:
         same = [s for s in self.skills if name in (s.name.lower(), Path(s.folder).name.lower())]
         origins = {skill.origin for skill in same} - {"custom"}
         if origins or name in installed.bundled():
-            origin = min(origins, default="bundled")
-            raise SyncError(name, f"is a {origin} skill, which we never change", another)
+            kind = "hub" if origins == {"hub"} else "bundled"
+            raise SyncError(name, f"is a {kind} skill, which we never change", another)
         if len(same) > 1:
             raise SyncError(name, f"is the name of {len(same)} skills", another)
         folder = Path(same[0].folder) if same else installed.for_new / name
@@ -1970,11 +2000,14 @@ def no_one_entry(selector: str, found: Sequence[str]) -> SyncError:
 
 def writes(call: Call, step: Step) -> bool:
     """Tell whether a call has a step's new text. A patch has only the piece that is new."""
-    texts = [text for change in call.changes for text in change.new]
     old, new = map("\n".join, step.change)
-    if call.patches:
-        return bool(old) and any(text in new and text not in old for text in texts)
-    return any(text in step.change.new for text in texts)
+
+    def has_text(change: Change) -> bool:
+        if change.old and call.patches:
+            return bool(old) and change.new[0] in new and change.new[0] not in old
+        return change.new[0] in step.change.new
+
+    return any(has_text(change) for change in call.changes if change.new)
 
 
 def agents_steps(steps: list[Step]) -> dict[Step, float]:
@@ -3584,7 +3617,7 @@ def as_selector(words: str) -> str:
 
 
 def custom_skill_files(profile: Profile) -> list[Path]:
-    skills = (skill for skill in InstalledSkills(profile).read() if skill.origin == "custom")
+    skills = (skill for skill in InstalledSkills(profile).read() if skill.has_copy)
     return [path for skill in skills for path in files_below(Path(skill.folder))]
 
 

@@ -79,7 +79,14 @@ from bisect import bisect_left
 from collections import Counter, defaultdict, namedtuple
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from collections.abc import Set as AbstractSet
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextlib import (
+    AbstractContextManager,
+    ExitStack,
+    closing,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
 from datetime import datetime, timedelta
 from enum import Enum, IntEnum, auto
 from functools import cached_property, lru_cache, partial
@@ -973,14 +980,14 @@ def successors(changes: Iterable[Change]) -> dict[str, str]:
     return {old: change.new[0] for change in changes if change.new for old in change.old}
 
 
-def rewrites(before: Sequence[str], after: Sequence[str], at_end: bool) -> Iterator[Change]:
+def rewrites(before: Sequence[str], after: Sequence[str]) -> Iterator[Change]:
     """Yield the edits, and each text that stands in another's place, whatever its words.
 
-    Hermes adds at the end, so there such a text may be a mere addition. `at_end` yields it too.
+    Hermes adds at the end, so there such a text counts as an addition.
     """
     yield from (change for change in find_changes(before, after) if change.kind == "edited")
     for olds, news in in_same_position(before, after, link_edits(before, after)):
-        if at_end or after[-1] not in news:
+        if after[-1] not in news:
             yield from (Change((old,), (new,)) for old, new in zip(olds, news))
 
 
@@ -1230,7 +1237,7 @@ DELIMITER = "\n§\n"
 HEADING = re.compile(
     r"""\s* \#{1,6} \s* (?: \d[\d.]{0,20} \\?[.)]? \s+ )?            # A plugin's numbering
     [*_]{0,2} entry
-    (?: [\s\#_-]{0,4} \d{1,9} (?:\.\d{1,9})? [a-z]? (?![^\W_])       # A number: 3, 3.1, 3b
+    (?: [\s\#_-]{0,4} (?P<number>\d{1,9} (?:\.\d{1,9})? [a-z]?) (?![^\W_])  # 3, 3.1 or 3b,
       | (?: \s+ (?:[nx]|new|\?+) )?                                  # or a stand-in, or nothing,
         (?= [*_]{0,2} \s*                                            # and then no word, but
             (?: \.?$ | [:\#^%(] | [-\u2013\u2014]\s ) )              # the end, a sign or a dash
@@ -1253,10 +1260,10 @@ FRONTMATTER_LINE = re.compile(
 # The frontmatter of USER or MEMORY, after a formatter has taken it for a rule and a heading.
 FLATTENED = r"""(?x)
     _{3,} \s+ (?:\#\#[ ])? (source:[ ]hermes-agent) \s+ (type:[ ]\w+) \s+ (last_synced:[ ]\S+)
-    \s+ (entries:[ ]\d+) \s+ (revision:[ ]\w+) [ \n]?
+    \s+ (entries:[ ]\d+) \s+ (revision:[ ]\w+) (?:\s+ (last_entry:[ ]\d+))? [ \n]?
 """
 OUR_PROPERTIES = r"""(?xmi)
-    ^["']? (source|type|last_synced|entries|revision) ["']? [ \t]* :.*\n
+    ^["']? (source|type|last_synced|entries|revision|last_entry) ["']? [ \t]* :.*\n
     ([ \t].*\n)*  # The rest of a value that an editor has wrapped
 """
 OUR_COMMENT = "%% hermes-memory-sync: "
@@ -1302,7 +1309,9 @@ class MarkdownFile(NamedTuple):
         if opening and closing:
             return MarkdownFile(text, text[opening.end() : closing.start()], text[closing.end() :])
         if text.startswith("___") and (flat := re.match(FLATTENED, text)):
-            return MarkdownFile(text, "\n".join([*flat.groups(), ""]), text[flat.end() :])
+            return MarkdownFile(
+                text, "\n".join([*filter(None, flat.groups()), ""]), text[flat.end() :]
+            )
         return MarkdownFile(text, None, text)
 
     @staticmethod
@@ -1329,6 +1338,7 @@ class Block(NamedTuple):
     asides: tuple[str, ...] = ()  # Comments and block ids.
     typed: str = ""  # The Markdown, with the asides in their places.
     fenced: bool = False  # Whether it stands in a `verbatim` fence, which no formatter touches.
+    number: int = 0  # In its heading. An entry keeps it for life, and 0 is none yet.
 
     def remarks(self) -> set[tuple[str, str]]:
         """Return the title and the asides, each with the entry that it is about."""
@@ -1435,6 +1445,20 @@ class Note(NamedTuple):
         """Return what stands after the number in each entry's heading, where anything does."""
         return {block.text: block.title for block in self.blocks if block.text and block.title}
 
+    def highest_number(self) -> int:
+        """Return the highest number that an entry has had in this note."""
+        noted = re.findall(r"(?m)^last_entry:\W*(\d{1,6})\b", self.frontmatter)
+        return max([0, *map(int, noted), *(block.number for block in self.blocks)])
+
+    def numbered(self, entries: list[str]) -> list[Block]:
+        """Like `arrange`, with a new number for each heading that has none of its own."""
+        blocks, highest, taken = self.arrange(entries), self.highest_number(), {0}
+        for index, block in enumerate(blocks):
+            if block.number in taken and (block.text or block.title):
+                blocks[index] = block._replace(number=(highest := highest + 1))
+            taken.add(block.number)
+        return blocks
+
     def pins(self) -> set[str]:
         return self.tagged(PIN)
 
@@ -1499,9 +1523,8 @@ class Note(NamedTuple):
         return self._replace(blocks=self.blocks + [b for b in offered if b.remarks() - present])
 
     def arrange(self, entries: list[str]) -> list[Block]:
-        """Return blocks for these entries. Titles and asides follow an edit; comments stay."""
-        annotated = any(block.title or block.asides or block.fenced for block in self.blocks)
-        successor = successors(find_changes(self.entries, entries)) if annotated else {}
+        """Return blocks for these entries. A heading and asides follow an edit; comments stay."""
+        successor = successors(find_changes(self.entries, entries))
         placed = {entry: Block(entry) for entry in entries}
         loose_after, previous = defaultdict(list), ""
         for block in self.blocks:
@@ -1513,7 +1536,8 @@ class Note(NamedTuple):
             else:
                 block = block if block.text == entry else block.for_an_edit()
                 title, asides = placed[entry].title or block.title, placed[entry].asides
-                placed[entry] = Block(entry, title, asides + block.asides, fenced=block.fenced)
+                number = placed[entry].number or block.number
+                placed[entry] = Block(entry, title, asides + block.asides, "", block.fenced, number)
             previous = entry or previous
         tags = {tag: self.tagged_among(entries, tag) for tag in (PIN, LOCAL)}
         for tag, due in {**tags, NO_SECRET: self.tagged(NO_SECRET) & set(placed)}.items():
@@ -1574,7 +1598,7 @@ class ExpectedEntries(frozenset[str]):
         edited = sorted(set(missing).difference(undone.values()))
         undone |= unformat_words(edited, exposed.difference(undone))
         blocks = [
-            Block(undone[b.text], b.title, b.asides, fenced=True) if b.text in undone else b
+            b._replace(text=undone[b.text], typed="", fenced=True) if b.text in undone else b
             for b in note.blocks
         ]
         entries = unique(block.text for block in blocks if block.text)
@@ -1656,6 +1680,8 @@ class NoteReader:
             if heading or (blocks and is_rule(line)):
                 blocks.append(self.join(title, pieces))
                 title, pieces = self.read_prose(number, heading["title"] if heading else ""), []
+                if heading and re.fullmatch("[0-9]{1,6}", heading["number"] or ""):
+                    title = title._replace(number=int(heading["number"]))
             elif line.startswith(OUR_COMMENT) and line.rstrip().endswith("%%"):
                 self.hints.append(line)
             elif fence := FENCE.match(line):
@@ -1673,7 +1699,7 @@ class NoteReader:
         if label and not re.match(r"[\s:]|[.)] ", label):  # It would run into the entry's number.
             label = f" {label}"
         fenced = any(piece.fenced for piece in pieces)
-        return Block(text.strip(), label, asides, typed.strip("\n"), fenced)
+        return Block(text.strip(), label, asides, typed.strip("\n"), fenced, title.number)
 
     def read_fence(self, opened: int, fence: re.Match[str]) -> Block:
         closer = rf"\s*{fence['marks']}+\s*$"  # As many marks, or more.
@@ -1902,7 +1928,7 @@ class Store(ABC):
         """Return the note, or raise SyncError if it is damaged."""
 
     @abstractmethod
-    def note_body(self, note: Note, entries: list[str], conflicts: Conflicts) -> str:
+    def note_body(self, note: Note, conflicts: Conflicts) -> str:
         """Return the Markdown below the frontmatter."""
 
     @abstractmethod
@@ -1971,7 +1997,10 @@ class Store(ABC):
             conflicts = [list(map(masks.mask, pair)) for pair in conflicts]
         counted = {"entries": len(entries)} if self.has_entries else {}
         properties = {"last_synced": now, **counted, "revision": revision}
-        body = self.note_body(note, entries, conflicts)
+        blocks = note.numbered(entries) if self.has_entries else []
+        if (highest := note.highest_number()) > Note(entries, blocks).highest_number():
+            properties["last_entry"] = highest  # Or a new entry would get a removed one's number.
+        body = self.note_body(note._replace(entries=entries, blocks=blocks), conflicts)
         owners = re.sub(OUR_PROPERTIES, "", note.frontmatter)
         return MarkdownFile.render(self.name.lower(), properties, body, owners)
 
@@ -2031,21 +2060,20 @@ class EntryStore(Store):
     ) -> Note:
         return NoteReader(page, path, known).note(NoteReader.blocks)
 
-    def note_body(self, note: Note, entries: list[str], conflicts: Conflicts) -> str:
-        parts, number, below_a_heading = [note.preamble.typed], 1, False
+    def note_body(self, note: Note, conflicts: Conflicts) -> str:
+        parts, below_a_heading = [note.preamble.typed], False
         hints = {pair[-1]: CONFLICT_HINT.format(*map(entry_id, pair)) for pair in conflicts}
-        for block in note.arrange(entries):
+        for block in note.blocks:
             if below_a_heading:  # Above the first heading, a rule would become the owner's text.
                 parts.append("---")
-            heading = f"## Entry {number}{block.title}" if block.text or block.title else ""
+            heading = f"## Entry {block.number}{block.title}" if block.text or block.title else ""
             hint = hints.get(block.text)
             parts.append("\n".join(filter(None, [heading, block.markdown(), hint])))
             below_a_heading = below_a_heading or bool(heading)
-            if block.text:
-                number += 1
-        if not entries:
+        if not note.entries:
             parts.append(EMPTY_HINT)
-        return "\n\n".join(filter(None, parts))
+        # For git, a blank line at the end parts an edit of the last entry from an addition.
+        return "\n\n".join(filter(None, parts)) + "\n"
 
     def changes(self, before: Sequence[str], after: Sequence[str]) -> list[Change]:
         return find_changes(before, after)
@@ -2177,8 +2205,8 @@ class TextStore(Store):
     ) -> Note:
         return NoteReader(page, path, known).note(NoteReader.free_text)
 
-    def note_body(self, note: Note, entries: list[str], conflicts: Conflicts) -> str:
-        return "".join(entries)
+    def note_body(self, note: Note, conflicts: Conflicts) -> str:
+        return "".join(note.entries)
 
     def changes(self, before: Sequence[str], after: Sequence[str]) -> list[Change]:
         return [Change(tuple(before), tuple(after))] if list(before) != list(after) else []
@@ -2349,6 +2377,8 @@ class Snapshot(NamedTuple):
     masks: Masks = Masks({}, set(), {})
     forgotten: AbstractSet[str] = frozenset()  # Digests of what `forget` took since the note.
     local: Sequence[str] = ()  # The texts that have had #local, and that the owner has not freed.
+    agent_edits: Sequence[Change] = ()  # Its last calls that name a piece and give a new text.
+    went_back: bool = False  # Whether the memory file seems to be an earlier one, put back.
 
 
 class NoteState(Enum):
@@ -2464,9 +2494,10 @@ class Comparison(NamedTuple):
 
     @property
     def agent_mass_removal(self) -> list[str]:
-        """Return the entries that the agent has just removed, if those are most of the store."""
+        """Return the entries that Hermes has just lost, if those are most or its file went back."""
         changes = find_changes(self.last_synced, self.hermes)
-        return lost_entries(changes) if is_mass_removal(changes, len(self.last_synced)) else []
+        is_doubtful = self.snapshot.went_back or is_mass_removal(changes, len(self.last_synced))
+        return lost_entries(changes) if is_doubtful else []
 
     @property
     def pauses(self) -> list[str]:
@@ -2501,7 +2532,12 @@ class Comparison(NamedTuple):
         local = earlier | self.note.tagged(LOCAL) | self.note.tagged_among(self.hermes, LOCAL)
         last = self.snapshot.last_revision
         before = last.base if last else sorted(earlier)
-        return with_successors(local, rewrites(before, self.hermes, at_end=True) if local else ())
+        made = set(local)
+        for [piece], [text] in self.snapshot.agent_edits:
+            if text not in before and any(piece in entry for entry in made):
+                made.add(text)
+        local |= made.intersection(self.hermes)
+        return with_successors(local, rewrites(before, self.hermes) if local else ())
 
     @property
     def is_from_another_home(self) -> bool:
@@ -2658,6 +2694,10 @@ class Request:
         """Return what Hermes should hold, or None to leave it alone."""
         return None
 
+    def asks_for(self) -> Iterable[str]:
+        """Return the entries that are to stay, even if another machine has removed them."""
+        return self.returning.entries
+
     def note_entries(self, comparison: Comparison) -> list[str]:
         """Return what the note should hold, before it takes in the change to Hermes."""
         return comparison.merged
@@ -2735,6 +2775,9 @@ class Restore(Request):
 
     def __init__(self, entries: list[str], keep: bool, trust: bool) -> None:
         self.entries, self.keep, self.screened = entries, keep, not trust
+
+    def asks_for(self) -> Iterable[str]:
+        return self.entries
 
     def propose(self, comparison: Comparison) -> Proposal:
         entries = merge([], comparison.hermes, self.entries).entries if self.keep else self.entries
@@ -2881,6 +2924,9 @@ class Undo(Request):
         if comparison.frozen:
             held = dict.fromkeys(self.change.changes, UNDECIDED)
         return Proposal(entries, changes, held, is_exact=True)
+
+    def asks_for(self) -> Iterable[str]:
+        return self.change.hermes.went
 
     def made_in_hermes(self, comparison: Comparison) -> Transition:
         """Return what the change did to Hermes, which is nothing if it still waits in the note."""
@@ -3068,10 +3114,11 @@ class Planner(NamedTuple):
 
 JSON_BLOCK = r"(?m)^``` *json *$((?:\n(?!```).*)*)"
 SKILL_FILE, MAX_SKILL_FILE = "SKILL.md", 1024 * 1024
+EDITED = "bundled, edited"  # The origin of a skill that is no longer as Hermes installed it.
 CELL = r"(?:[^\\|\n]|\\.)*"  # Of a table. It may have an escaped bar.
 SKILL_ROW = rf"""(?xm)
     ^\| (?P<name>{CELL}) \| (?P<category>{CELL}) \| (?P<description>{CELL})
-    \| [ ]* (?P<origin> bundled|hub|custom ) \b
+    \| [ ]* (?P<origin> bundled(?:,[ ]edited)? | hub | custom ) \b
 """
 COPY_LINK = r"⭐ \[(?P<name>.*)\]\((?:\./)?(?P<copy>skills/[\w-][\w.+-]*\.md)\)"
 LIMIT_ROW = r"(?m)^\| *\[(USER|MEMORY)\].*\| *[\d,]+ of (\d[\d,]{0,14}) *\|"  # In the overview.
@@ -3088,9 +3135,13 @@ class Skill(NamedTuple):
     name: str
     category: str
     description: str
-    origin: str  # bundled, hub or custom
+    origin: str  # bundled, hub, custom or `EDITED`
     data: bytes  # Its SKILL.md.
     folder: str
+
+    @property
+    def has_copy(self) -> bool:
+        return self.origin in ("custom", EDITED)
 
 
 class SkillRow(NamedTuple):
@@ -3202,7 +3253,7 @@ class SkillsIndex(NamedTuple):
         had, names = defaultdict(list), {}
         for listed in (listed for listed in self.skills if listed.copy):
             had[listed.category, listed.name].append(listed.copy)
-        custom = [skill for skill in skills if skill.origin == "custom"]
+        custom = [skill for skill in skills if skill.has_copy]
         for skill in (skill for skill in custom if had[skill.category, skill.name]):
             names[skill] = had[skill.category, skill.name].pop(0)
         taken = {name.casefold() for name in {*names.values(), *set(chain(*had.values())) - free}}
@@ -3228,9 +3279,10 @@ class SkillsIndex(NamedTuple):
             origin = skill.origin + (", not in Hermes now" if number >= len(self.skills) else "")
             rows.append([name, as_text(skill.category), as_text(skill.description), origin])
         custom = sum(bool(skill.copy) for skill in self.skills)
+        kinds = "custom or edited" if any(s.origin == EDITED for s in self.skills) else "custom"
         sections = [
             "# Skills",
-            f"{count(len(self.skills), 'skill')} installed, {custom} of them custom (⭐). "
+            f"{count(len(self.skills), 'skill')} installed, {custom} of them {kinds} (⭐). "
             "This page and the copies are generated, and a sync replaces edits to them. "
             f"Back to the {link('overview', OVERVIEW)}.",
             table(["Skill", "Category", "Description", "Origin"], *rows),
@@ -3257,24 +3309,33 @@ class StagedWrite(NamedTuple):
     """A write of the agent's that waits in Hermes for the owner's approval."""
 
     id: str
-    store: Store
-    changes: Sequence[Change]  # `old` is only the piece of text by which the agent names an entry.
+    store: Store | None  # None for a write to a skill.
+    changes: Sequence[Change] = ()  # `old` may be only a piece of the entry.
+    summary: str = ""  # Hermes's own, of a write to a skill.
 
     @staticmethod
-    def parse(name: str, data: bytes | None) -> StagedWrite:
-        """Read a pending write. One that is unreadable still counts, with no changes to show."""
+    def parse(path: Path, data: bytes | None) -> StagedWrite:
+        """Read a pending write. One that is unreadable still counts, with nothing to show."""
+        write = StagedWrite(path.stem, MEMORY if path.parent.name == "memory" else None)
         with suppress(*MALFORMED):
-            call = json.loads(decode_leniently(data))["payload"]
-            return StagedWrite(name, *read_memory_call(call))
-        return StagedWrite(name, MEMORY, [])
+            stored = json.loads(decode_leniently(data))
+            if write.store:
+                return StagedWrite(write.id, *read_memory_call(stored["payload"]))
+            return write._replace(summary=stored["summary"].strip())
+        return write
+
+    @property
+    def queue(self) -> str:
+        """Return the name of its folder in `pending`, and of Hermes's command for it."""
+        return "memory" if self.store else "skills"
 
     @property
     def command(self) -> str:
-        return f"/memory approve {self.id}"
+        return f"/{self.queue} approve {self.id}"
 
 
 def read_memory_call(arguments: Mapping[str, Any]) -> tuple[Store, list[Change]]:
-    """Return what a call of Hermes's memory tool asks for."""
+    """Return what a call of Hermes's memory tool asks for. A staged one may have whole entries."""
 
     def text(value: str | None) -> tuple[str, ...]:
         clean = decode_leniently((value or "").encode(errors="replace")).strip()
@@ -3282,9 +3343,12 @@ def read_memory_call(arguments: Mapping[str, Any]) -> tuple[Store, list[Change]]
 
     changes = []
     for step in arguments.get("operations") or [arguments]:
-        old, new = text(step.get("old_text")), text(step.get("content") or step.get("new_text"))
-        action = step.get("action")
-        changes.append(Change(() if action == "add" else old, () if action == "remove" else new))
+        action, entry = step.get("action"), step.get("matched_entry") or ""
+        old, new = step.get("old_text") or "", step.get("content") or step.get("new_text") or ""
+        if entry and (action != "patch" or old in entry):
+            old, new = entry, entry.replace(old, new, 1) if action == "patch" else new
+        old, new = "" if action == "add" else old, "" if action == "remove" else new
+        changes.append(Change(text(old), text(new)))
     return (USER if arguments.get("target") == "user" else MEMORY), changes
 
 
@@ -3317,7 +3381,7 @@ class PageRecord(NamedTuple):
     archive: str = ""
     archive_files: str = ""  # The archive's signature, when its index was last up to date.
     skill_files: str = ""  # The skills' signature, if all the copies were then up to date.
-    custom_skills: Sequence[str] = ()  # Their folders.
+    custom_skills: Sequence[str] = ()  # Their folders, and those of the bundled ones.
     masked_by: str = ""  # The `RULES` that have searched all the copies for credentials.
     had: Sequence[str] = ()  # The limits and hub skills that this home has ever listed.
     recent: Sequence[Sequence[Any]] = ()  # Rows of `RecentChange`, newest first.
@@ -3540,6 +3604,9 @@ class Overview(NamedTuple):
     def approvals(self) -> Iterator[str]:
         for write in self.staged:
             yield f"- {as_text(write.command)}"
+            if write.summary:
+                summary = excerpt(self.masks.redact(write.summary), 500)
+                yield f"    - **{SKILL}**: {as_text(summary)}"
             for change in write.changes:
                 shown = map(self.masks.redact, [*map(self.uncut, change.old), *change.new])
                 texts = (excerpt(text, 500) for text in shown)
@@ -3647,9 +3714,9 @@ class StoreLedger(NamedTuple):
         made = [*self.made, *raised][-MADE_KEPT:]
         return self.merged(StoreLedger(counters=raised))._replace(made=made)
 
-    def doubting(self, changes: Iterable[Change]) -> StoreLedger:
-        """Return the ledger with these removals marked as part of a mass removal."""
-        return self.merged(StoreLedger(doubted=list(map(self.counter, lost_entries(changes)))))
+    def doubting(self, removed: Iterable[str]) -> StoreLedger:
+        """Return the ledger with these entries marked as part of a mass removal."""
+        return self.merged(StoreLedger(doubted=list(map(self.counter, removed))))
 
     def merged(self, other: StoreLedger) -> StoreLedger:
         """Take the higher counter for each entry."""
@@ -3693,6 +3760,13 @@ class StoreLedger(NamedTuple):
             and all(re.fullmatch("[0-9a-f]{16}", key) for key in keys)
             and all(e.encode() and e == e.strip() and "\r" not in e for e in self.entries)
         )
+
+
+class Intent(NamedTuple):
+    """What has happened to a store since the last exchange, and its entries alone do not show."""
+
+    asked: Sequence[str] = ()  # The keys of the entries that the owner has asked for by a command.
+    doubted: Sequence[str] = ()  # Those of the entries that left in a way that raised an alert.
 
 
 class Ledger(NamedTuple):
@@ -3764,9 +3838,10 @@ class Exchange:
     """
 
     def __init__(
-        self, comparison: Comparison, last: StoreLedger, ledgers: Iterable[Ledger]
+        self, comparison: Comparison, last: StoreLedger, intent: Intent, ledgers: Iterable[Ledger]
     ) -> None:
         self.comparison, self.last, self.local = comparison, last, comparison.local
+        self.intent = intent
         name = comparison.store.name
         self.others = [(each.machine, each.stores[name]) for each in ledgers if name in each.stores]
         self.offered = {e: was for _, other in self.others for e, was in other.entries.items()}
@@ -3779,7 +3854,7 @@ class Exchange:
         self.changes = self.find_arrivals()
         total = min(len(last.entries or self.shared), len(self.shared))  # Additions dilute nothing.
         if is_mass_removal(self.changes, total):
-            self.ledger = self.ledger.doubting(self.changes)
+            self.ledger = self.ledger.doubting(lost_entries(self.changes))
 
     def is_secret(self, entry: str) -> bool:
         return bool(self.masks.find(entry) or re.search(ANY_MASK, entry))
@@ -3795,6 +3870,7 @@ class Exchange:
         """Return our ledger with the entries that came and went here, and the others' counters.
 
         Another machine's removal beats an entry that we had on joining, but not one learned later.
+        One that the owner has asked for is counted anew, so it also beats a removal on its way.
         """
         last, now = self.last, self.shared
         is_missing = self.comparison.snapshot.memory_data is None
@@ -3803,18 +3879,24 @@ class Exchange:
         ledger = last.counted(came, present=True).counted(went, present=False)
         changes = find_changes([e for e in before if last.is_present(entry_key(e))], now)
         if is_mass_removal(changes, len(before)):
-            ledger = ledger.doubting(changes)
+            ledger = ledger.doubting(lost_entries(changes))
+        ledger = ledger.doubting(e for e in went if entry_key(e) in self.intent.doubted)
         for _, other in self.others:
             ledger = ledger.merged(other)
+        asked = [entry for entry in now if entry_key(entry) in self.intent.asked]
+        ledger = ledger.counted(asked, present=False).counted(asked, present=True)
         if last.counters:
             ledger = ledger.counted(came, present=True)
         lineages = {**dict(self.new_lineages(before)), **self.offered, **last.entries}
         return ledger._replace(entries={entry: lineages.get(entry, {}) for entry in now})
 
     def new_lineages(self, before: list[str]) -> Iterator[tuple[str, Lineage]]:
-        for olds, news in rewrites(before, self.shared, at_end=False):
+        """Yield each edited entry with its lineage. An edit that we already have is no rival."""
+        edits = list(rewrites(before, self.shared))
+        known = self.last.edits() if edits else {}
+        for olds, news in edits:
             steps = [step for old in olds for step in self.last.entries[old].items()]
-            steps += [(entry_key(old), digest(news)) for old in olds]
+            steps += [(key, min(known[key], default=digest(news))) for key in map(entry_key, olds)]
             yield from ((new, dict(steps[-STEPS_KEPT:])) for new in news)
 
     def find_arrivals(self) -> list[Change]:
@@ -3857,10 +3939,9 @@ class Exchange:
                     HoldKind.PINNED, "another machine removed a pinned entry", remedy
                 )
             elif doubted.intersection(map(self.ledger.counter, lost_entries([change]))):
+                cause = "another machine removed most entries, or went back to an earlier version"
                 remedy = "Restore the entries there, or pass --force to remove them here too"
-                held[change] = Hold(
-                    HoldKind.MASS_REMOVAL, "another machine removed most entries", remedy
-                )
+                held[change] = Hold(HoldKind.MASS_REMOVAL, cause, remedy)
             elif not approved:
                 held[change] = Hold(HoldKind.APPROVAL, "memory.write_approval is on")
         return Patch(self.changes, "share", checks.screened, held)
@@ -3978,7 +4059,8 @@ class NoteMerge:
             merged.entries,
             self.merge_blocks(*(note.arrange(merged.entries) for note in notes)),
             Block("", typed=preamble),
-            self.merge_properties(*(note.frontmatter for note in notes)),
+            self.merge_properties(*(note.frontmatter for note in notes))
+            + f"last_entry: {max(note.highest_number() for note in notes)}\n",
         )
         conflicts = open_conflicts(pairs, [], note.entries)
         data = self.store.render_note(
@@ -4006,7 +4088,8 @@ class NoteMerge:
                 titles = merge(*([b.title] if b.title else [] for b in (old, *changed))).entries
                 asides = merge(*(unique(block.asides) for block in (old, *changed))).entries
                 fenced = any(block.fenced for block in changed)
-                blocks[-1] = Block(old.text, "".join(titles), tuple(asides), fenced=fenced)
+                number = changed[0].number or changed[1].number
+                blocks[-1] = Block(old.text, "".join(titles), tuple(asides), "", fenced, number)
         return blocks
 
     @staticmethod
@@ -4063,7 +4146,7 @@ def read_vault_file(path: Path) -> bytes | None:
     try:
         status = path.lstat()
     except FileNotFoundError:
-        evicted = path.with_name(f".{path.name}.icloud").exists()
+        evicted = os.path.exists(path.with_name(f".{path.name}.icloud"))
     else:
         if stat.S_ISLNK(status.st_mode):
             raise SyncError(path, "is a symlink", "Replace it with the file itself.")
@@ -4226,6 +4309,9 @@ def clear_temporaries(folder: Path) -> None:
 
 def back_up(path: Path, data: bytes) -> Path:
     """Return a backup beside `path` that holds `data`: the newest if it does, else a new one."""
+    path = path.with_name(
+        os.fsencode(path.name)[:235].decode(errors="ignore")
+    )  # Leaves room for the ending.
     # Hermes's own backups end in a plain number of seconds, and are never pruned.
     ours = re.compile(re.escape(path.name) + r"\.bak\.\d{8}T\d{6}")
     backups = [path.with_name(name) for name in list_folder(path.parent) if ours.fullmatch(name)]
@@ -4623,12 +4709,30 @@ class Profile:
     def staged(self) -> list[StagedWrite]:
         """Return the writes that await approval, the oldest first."""
         files = {}
-        for path in (self.home / "pending/memory").glob("[!.]*.json"):
-            files[path.stem] = 0, b""
-            with suppress(SyncError, OSError):
-                files[path.stem] = path.stat().st_mtime_ns, read_file(path) or b""
-        oldest_first = sorted(files, key=files.__getitem__)
-        return [StagedWrite.parse(name, files[name][1]) for name in oldest_first]
+        for queue in ("memory", "skills"):
+            for path in (self.home / "pending" / queue).glob("[!.]*.json"):
+                files[path] = 0, b""
+                with suppress(SyncError, OSError):
+                    files[path] = path.stat().st_mtime_ns, read_file(path) or b""
+        return [
+            StagedWrite.parse(path, files[path][1]) for path in sorted(files, key=files.__getitem__)
+        ]
+
+    def recent_edits(self, store: Store) -> list[Change]:
+        """Return the edits among the agent's last calls of its memory tool, the oldest first."""
+        import sqlite3
+
+        address, edits = f"{(self.home / 'state.db').as_uri()}?mode=ro", list[Change]()
+        query = """SELECT tool_calls FROM messages WHERE tool_calls LIKE '%"memory"%'
+                   AND id > (SELECT max(id) FROM messages) - 10000 ORDER BY id"""
+        with suppress(sqlite3.Error), closing(sqlite3.connect(address, uri=True)) as database:
+            for [calls] in database.execute(query):
+                with suppress(*MALFORMED):
+                    functions = (call["function"] for call in json.loads(calls))
+                    for each in (each for each in functions if each["name"] == "memory"):
+                        target, changes = read_memory_call(json.loads(each["arguments"]))
+                        edits += [c for c in changes if target is store and c.kind == "edited"]
+        return edits
 
     @cached_property
     def masks(self) -> Masks:
@@ -4831,9 +4935,10 @@ except yaml.YAMLError:
     answer = False
 """
     VERSION = r"""
-for file in filter(pathlib.Path.exists, [top / "hermes_cli/__init__.py", top / "pyproject.toml"]):
-    found = re.search(rb"(?m)^_*version_* = .(\d+)\.(\d+)", file.read_bytes())
-    answer = answer or found and list(map(int, found.groups()))
+files = (top / name for name in ("install-stamp.json", "hermes_cli/__init__.py", "pyproject.toml"))
+text = b"\n".join(file.read_bytes() for file in files if file.exists())
+found = re.search(rb'(?m)(?:"baseVersion"\s*:\s*|^_*version_* = ).v?(?!0\.0\.)(\d+)\.(\d+)', text)
+answer = found and list(map(int, found.groups()))
 """
     # An absolute path in a script. Between quotes it may have spaces.
     PATH = r"""(?<=["'])(?:\w:)?[/\\][^"'\n]+|(?<=[\s=!])/[^\s"']+"""
@@ -4844,8 +4949,8 @@ for file in filter(pathlib.Path.exists, [top / "hermes_cli/__init__.py", top / "
 
     @property
     def version(self) -> tuple[int, ...]:
-        """Return the release, as in (0, 19), or () if Hermes cannot be found."""
-        return tuple(self.ask(self.VERSION) or ())
+        """Return the release, as in (0, 19). One that cannot be told counts as the newest."""
+        return tuple(self.ask(self.VERSION) or [sys.maxsize])
 
     def scan(self, store: Store, texts: Sequence[str]) -> list[list[str]] | None:
         """Return the patterns for which Hermes blocks each text, or None without a scanner."""
@@ -4923,6 +5028,7 @@ class InstalledSkills:
         r"|venv|node_modules|site-packages|__pycache__"
     )
     LITTER = rf"{IN_TRANSIT}|\.DS_Store"
+    CACHE = rf"{LITTER}|__pycache__|\.\w+_cache"
     KEY_FILE = r"""(?xi) (?!.*\.(example|sample|template|pub)$)
         ( .*\.(env|pem|key|p8|p12|pfx|ppk|jks|keystore|kdbx) | \.env(rc|\..*)?
         | \.(netrc|npmrc|pypirc|pgpass|git-credentials|ssh|aws|gnupg)
@@ -5021,9 +5127,23 @@ class InstalledSkills:
         files = {f"{f}/{name}": why for f in folders for name, why in self.support_files(f)}
         return digest([files, stat_signature(file for file, why in files.items() if not why)])
 
-    def bundled(self) -> set[str]:
-        manifest = decode_leniently(read_file(self.manifest))
-        return {line.partition(":")[0].strip() for line in manifest.splitlines()}
+    def bundled(self) -> dict[str, str]:
+        """Return the name of each bundled skill, with the MD5 that it had when it was installed."""
+        lines = (
+            line.partition(":") for line in decode_leniently(read_file(self.manifest)).splitlines()
+        )
+        return {name.strip(): checksum.strip() for name, _, checksum in lines}
+
+    @classmethod
+    def is_edited(cls, folder: str, checksum: str) -> bool:
+        """Tell whether a folder has another MD5 than Hermes noted, with its caches and without."""
+        whole, bare = (hashlib.md5(usedforsecurity=False) for _ in range(2))
+        for path in sorted(filter(os.path.isfile, Path(folder).rglob("*"))):
+            name = path.relative_to(folder)
+            whole.update(data := os.fsencode(name) + path.read_bytes())
+            if not any(re.fullmatch(cls.CACHE, part) for part in name.parts):
+                bare.update(data)
+        return len(checksum) == 32 and checksum not in (whole.hexdigest(), bare.hexdigest())
 
     def read(self) -> list[Skill]:
         """Return the skills. One that cannot be read is added to `unseen`."""
@@ -5033,25 +5153,27 @@ class InstalledSkills:
         skills = []
         for folder, top in self.tops.items():
             try:
-                data = read_file(Path(folder, SKILL_FILE)) or b""
+                skills.append(self.read_one(folder, top, bundled, hub))
             except (SyncError, OSError) as error:
                 self.unseen.append(SyncError.of(error))
-                continue
-            frontmatter = MarkdownFile.split(decode_leniently(data[:16384])).frontmatter
-            head = Yaml(frontmatter or "").mapping()
-            name, description = (head.get(key, Yaml()).text() for key in ("name", "description"))
-            name = name or os.path.basename(folder)
-            origin = "custom"
-            relative = folder[len(str(top)) + 1 :].replace(os.sep, "/")
-            if top == self.own and (relative in hub or name in bundled):
-                origin = "hub" if relative in hub else "bundled"
-            category = relative.rpartition("/")[0]
-            skills.append(Skill(name, category, description, origin, data, folder))
-        # The manifest has only names. Of two such skills one is the owner's, so both are copied.
-        uses = Counter(skill.name for skill in skills if skill.origin == "bundled")
-        doubtful = {skill for skill in skills if skill.origin == "bundled" and uses[skill.name] > 1}
+        # Of two skills with one bundled name, one is the owner's, so both are copied.
+        stock = [skill for skill in skills if skill.origin in ("bundled", EDITED)]
+        uses = Counter(skill.name for skill in stock)
+        doubtful = {skill for skill in stock if uses[skill.name] > 1}
         skills = [each._replace(origin="custom") if each in doubtful else each for each in skills]
         return sorted(skills, key=lambda skill: (skill.category, skill.name.casefold()))
+
+    def read_one(self, folder: str, top: Path, bundled: Mapping[str, str], hub: set[str]) -> Skill:
+        data = read_file(Path(folder, SKILL_FILE)) or b""
+        head = Yaml(MarkdownFile.split(decode_leniently(data[:16384])).frontmatter or "").mapping()
+        name, description = (head.get(key, Yaml()).text() for key in ("name", "description"))
+        name, origin = name or os.path.basename(folder), "custom"
+        relative = folder[len(str(top)) + 1 :].replace(os.sep, "/")
+        if top == self.own and relative in hub:
+            origin = "hub"
+        elif top == self.own and name in bundled:
+            origin = EDITED if self.is_edited(folder, bundled[name]) else "bundled"
+        return Skill(name, relative.rpartition("/")[0], description, origin, data, folder)
 
 
 # ==================================================================================================
@@ -6153,6 +6275,17 @@ class PlaceRecords:
     def put_sharing(self, **fields: Any) -> None:
         self.file.put(self.sharing()._replace(**fields), "sharing")
 
+    def exchange_file(self) -> RecordFile:
+        """Return the file that has our own `StoreLedger` and our `Intent` for each store."""
+        return RecordFile(self.folder / "shared.json")
+
+    def add_intent(self, store: Store, asked: Iterable[str], doubted: Iterable[str]) -> None:
+        """Tell the next exchange of these entries, if the store has ever been shared."""
+        new, name = [list(map(entry_key, each)) for each in (asked, doubted)], f"{store} intent"
+        if any(new) and (file := self.exchange_file()).get(StoreLedger, store.name).counters:
+            keys = (unique([*had, *more]) for had, more in zip(file.get(Intent, name), new))
+            file.save(Intent(*keys), name)
+
     def last_sync(self, store: Store, revision: str) -> tuple[LastSync, list[str]]:
         """Return how the last run left a note, and the texts that have had #local.
 
@@ -6385,7 +6518,7 @@ class StoreReader:
         last, local = self.records.last_sync(store, name)
         revisions = {key: self.records.revision(store, key) for key in {name, last.revision}}
         forgotten = self.records.forgotten()
-        return Snapshot(
+        snapshot = Snapshot(
             store=store,
             memory_path=memory,
             memory_data=read_file(memory),
@@ -6400,6 +6533,34 @@ class StoreReader:
             forgotten={key for key, names in forgotten.items() if f"{store}-{name}" in names},
             local=tuple(local),
         )
+        return self.with_evidence(snapshot) if store.has_entries else snapshot
+
+    def with_evidence(self, snapshot: Snapshot) -> Snapshot:
+        """Add what tells how entries have left the memory file, if any have since the last sync."""
+        store, last = snapshot.store, snapshot.last_revision
+        hermes = store.parse_leniently(snapshot.memory_data)
+        if not last or snapshot.memory_data is None or set(last.base) <= set(hermes):
+            return snapshot
+        if snapshot.local or LOCAL.encode() in (snapshot.note_data or b"").lower():
+            snapshot = snapshot._replace(agent_edits=self.profile.recent_edits(store))
+        return snapshot._replace(went_back=self.went_back(snapshot, last, hermes))
+
+    def went_back(self, snapshot: Snapshot, last: Revision, hermes: list[str]) -> bool:
+        """Tell whether a memory file is older than the last sync, or is an earlier version again.
+
+        The agent may remove what it has just learned, so such a version has to lack two entries.
+        """
+        store, records = snapshot.store, self.records
+        synced = records.revision_file(store, snapshot.last.revision).stat().st_mtime
+        if snapshot.memory_path.stat().st_mtime < synced:
+            return True
+        if len(lost_entries(find_changes(last.base, hermes))) < 2:
+            return False
+        known, versions, name = set(last.base), list[set[str]](), last.follows
+        while len(versions) < REVISIONS_KEPT and (revision := records.revision(store, name)):
+            versions.append(set(revision.base))
+            name = revision.follows
+        return known.union(*versions).intersection(hermes) in filter(None, versions)
 
     def compare(self, store: Store, importing: bool = False) -> Comparison:
         return compare(self.read(store), importing)
@@ -6912,9 +7073,11 @@ class StoreNotices:
     def credentials(self) -> Iterator[Notice]:
         """Report unmasked credentials: masking is off, or the owner has typed them."""
         masks = self.comparison.snapshot.masks
-        for number, entry in enumerate(self.comparison.merged, 1):
+        numbers = {block.text: block.number for block in self.comparison.note.blocks}
+        for entry in self.comparison.merged:
             if credentials := masks.find(masks.mask(entry)) - masks.shown_by(entry):
-                problem = f"entry {number} seems to hold a credential, which git will keep."
+                which = f"entry {numbers[entry]}" if numbers.get(entry) else "an entry"
+                problem = f"{which} seems to hold a credential, which git will keep."
                 remedy = (
                     f"Replace it, and first edit it out of the note. Then: {self.import_line()}"
                 )
@@ -7033,6 +7196,10 @@ class StoreNotices:
         comparison = self.comparison
         total = len(comparison.last_synced)
         problem = f"mass removal: the agent dropped {len(lost)} of {total} entries."
+        if comparison.snapshot.went_back:
+            problem = (
+                f"memory went back to an earlier version, without {count(len(lost), 'entry')}."
+            )
         restore = self.place.command("restore", self.store, "--from", backup.name, "--keep")
         remedy = f"To put them back: {restore}"
         if self.store.size([*comparison.hermes, *lost]) > comparison.limit:
@@ -7102,12 +7269,14 @@ class PlaceNotices:
                 yield Notice.of(doubt)._replace(level=Level.ADVICE, key=digest(doubt.cause))
 
     def approvals(self) -> Iterator[Notice]:
-        if staged := self.profile.staged:
-            problem = f"{count(len(staged), 'memory write')} awaiting approval in Hermes."
-            remedy = "To see what waits, send /memory pending in a chat."
-            subject = "" if self.profile.is_default else self.profile.name
-            notice = Notice(Kind.APPROVAL, Level.ADVICE, problem, remedy, subject)
-            yield notice._replace(key=Kind.APPROVAL.value, repeat_after=7 * DAY)
+        subject = "" if self.profile.is_default else self.profile.name
+        for queue, number in Counter(write.queue for write in self.profile.staged).items():
+            writes = count(number, f"{queue.removesuffix('s')} write")
+            remedy = f"To see what waits, send /{queue} pending in a chat."
+            key = Kind.APPROVAL.value + ("" if queue == "memory" else f" {queue}")
+            problem = f"{writes} awaiting approval in Hermes."
+            notice = Notice(Kind.APPROVAL, Level.ADVICE, problem, remedy, subject, key)
+            yield notice._replace(repeat_after=7 * DAY)
 
     def repository(self, repo: Repo) -> Iterator[Notice]:
         """Yield what this run met when it opened the repository."""
@@ -8036,11 +8205,11 @@ class SkillCopier:
         support = installed.support_signature(self.record.custom_skills)
         if installed.unseen or self.signature(facts, support) != self.record.skill_files:
             skills = installed.read()
-            custom = [skill.folder for skill in skills if skill.origin == "custom"]
-            support = installed.support_signature(custom)
+            watched = [skill.folder for skill in skills if skill.origin != "hub"]
+            support = installed.support_signature(watched)
             complete = self.write(skills, limits) and not installed.unseen
             signature = self.signature(facts, support) if complete else ""
-            self.place.records.put_pages(skill_files=signature, custom_skills=custom)
+            self.place.records.put_pages(skill_files=signature, custom_skills=watched)
         for error in installed.unseen:
             notice = Notice.of(error)._replace(level=Level.ADVICE, key=error.where)
             self.report.add(notice._replace(subject=f"Skills: {error.where}"))
@@ -8114,7 +8283,7 @@ class SkillCopier:
             copies = [copy for copy in skill.copies().values() if copy in files]
             if key not in before:
                 if key not in self.ours:
-                    yield "added", skill.name
+                    yield "edited" if skill.origin == EDITED else "added", skill.name
             elif is_ours and (
                 set(skill.files) != set(before[key].files)
                 or not all(self.is_copied(copy, files[copy]) for copy in copies)
@@ -8227,11 +8396,16 @@ class SkillCopier:
         names = dict(self.installed.support_files(folder))
         has_rules = any(os.path.basename(name) == ".gitignore" for name in names)
         ignored = set(map(Path, ignored_files(folder) if has_rules else ()))
+        spellings: dict[str, Path] = {}
         for name in (name for name, why in names.items() if not why):
-            if not ignored.isdisjoint([Path(name), *Path(name).parents]):
+            paths = [*reversed(Path(name).parents), Path(name)]
+            keys = (unicodedata.normalize("NFD", str(path)).casefold() for path in paths)
+            if not ignored.isdisjoint(paths):
                 names[name] = "the skill's .gitignore covers it"
             elif self.masks.redact(name) != name:
                 names[name] = "its name has a credential"
+            elif any(spellings.setdefault(key, path) != path for key, path in zip(keys, paths)):
+                names[name] = "macOS and Windows would take its name for another's"
         return names
 
     def cannot_be_masked(self, data: bytes) -> bool:
@@ -8432,6 +8606,7 @@ class Transaction:
         before, store, records = plan.before, plan.before.store, self.place.records
         if pauses := before.pauses:
             records.save_last_sync(store, before.snapshot.last._replace(pauses=pauses))
+        records.add_intent(store, plan.request.asks_for(), before.agent_mass_removal)
         if plan.revision:
             records.save_revision(store, plan.after.snapshot.revision_name, plan.revision)
         if plan.memory_data is None:
@@ -8622,7 +8797,7 @@ class Sharing:
 
     def __init__(self, place: Place) -> None:
         self.place, self.places = place, [place, *place.machines.peers()]
-        self.file = RecordFile(place.profile.state_dir / "shared.json")
+        self.file = place.records.exchange_file()
         self.ledgers: dict[Place, Ledger] = {}  # Our own too, in case the record is lost.
         self.unread: dict[Place, SyncError] = {}
         for each in self.places:
@@ -8642,9 +8817,14 @@ class Sharing:
     def own_ledger(self, store: Store) -> StoreLedger:
         return self.file.get(StoreLedger, store.name)
 
-    def record(self, store: Store, store_ledger: StoreLedger) -> None:
+    def intent(self, store: Store) -> Intent:
+        return self.file.get(Intent, f"{store} intent")
+
+    def record(self, store: Store, store_ledger: StoreLedger, clear_intent: bool = True) -> None:
         last = self.own_ledger(store)
-        if store_ledger != last or list(store_ledger.entries) != list(last.entries):
+        if clears := clear_intent and any(self.intent(store)):
+            self.file.put(Intent(), f"{store} intent")
+        if clears or store_ledger != last or list(store_ledger.entries) != list(last.entries):
             self.file.save(store_ledger, store.name)
 
     def incoming(
@@ -8652,10 +8832,9 @@ class Sharing:
     ) -> Iterator[tuple[Exchange, Verdict]]:
         """Yield what each shared store would take from the other machines now."""
         for comparison in stores:
-            if comparison.store in self.stores and not comparison.frozen:
-                exchange = Exchange(
-                    comparison, self.own_ledger(comparison.store), self.ledgers.values()
-                )
+            if (store := comparison.store) in self.stores and not comparison.frozen:
+                own = self.own_ledger(store), self.intent(store)
+                exchange = Exchange(comparison, *own, self.ledgers.values())
                 approved = bool(by_hand) or not self.place.profile.config.needs_approval
                 request = exchange.request(by_hand or Import(), approved)
                 yield exchange, judge(self.place, comparison, request)
@@ -8704,7 +8883,8 @@ class Sharing:
             for ledger in self.ledgers.values():
                 store_ledger = store_ledger.merged(ledger.stores.get(store.name, StoreLedger()))
         entries = {entry: was for entry, was in store_ledger.entries.items() if entry not in texts}
-        self.record(store, store_ledger.counted(texts, present=False)._replace(entries=entries))
+        store_ledger = store_ledger.counted(texts, present=False)._replace(entries=entries)
+        self.record(store, store_ledger, clear_intent=False)
         if self.stores:
             self.publish(pages)
 
@@ -8872,7 +9052,9 @@ class SkillRestore:
         folders = {str(folder) for path in paths.values() for folder in path.parents}
         for skill in (skill for skill in self.skills if skill.folder in folders):
             below = inside.parts[len(Path(skill.folder).parts) :]
-            is_itself = skill.folder == str(inside) and skill.origin == "custom"
+            is_original = self.listed.origin == EDITED and self.listed.name == skill.name
+            may_replace = skill.origin == "custom" or (is_original and skill.origin != "hub")
+            is_itself = skill.folder == str(inside) and may_replace
             if not is_itself and (not below or below[0] in self.installed.SUPPORT):
                 cause = f"is the {skill.origin} skill {skill.name}, {not_restored}"
                 raise SyncError(skill.folder, cause, by_hand)
@@ -9042,15 +9224,17 @@ class Rebuild:
             self.report.info(f"To make room for it all, run this, then rebuild again: {command}")
 
     def add_skills(self, change: Transaction) -> None:
-        """Add the custom skills that the profile lacks. `init` writes the one that is ours."""
+        """Add the skills, and edits of bundled ones, that the profile lacks. `init` writes ours."""
         installed = InstalledSkills(self.profile)
         skills = installed.read()
+        stock = {skill.folder for skill in skills if skill.origin == "bundled"}
 
         def add(version: SkillVersion) -> None:
             restore = SkillRestore(self.place, version, installed, skills, self.report)
             if version.listed.name == installed.OURS and OUR_LABEL in restore.files[SKILL_FILE]:
                 return
-            if restore.exists and restore.due:
+            is_stock = version.listed.origin == EDITED and str(restore.folder) in stock
+            if restore.exists and restore.due and not is_stock:
                 command = self.place.command("restore", "--skill", version.listed.stem)
                 remedy = f"To take the vault's: {command}"
                 self.report.info(
@@ -9754,6 +9938,9 @@ def restore_request(place: Place, comparison: Comparison, options: argparse.Name
     store, version, selector = comparison.store, getattr(options, "from"), options.entry
     if not version:
         subject = f"{place.label(store)} (removed entries)"
+        arriving = (exchange.changes for exchange, _ in Sharing(place).incoming([comparison]))
+        leaving = {old for change in chain(*arriving) for old in change.old}
+        comparison = comparison._replace(merged=[e for e in comparison.merged if e not in leaving])
         entry = place.history([store]).select_removed(comparison, selector, subject)
         return RestoreEntry(entry, options.trust)
     entries, is_hermess_own = read_version(place, store, version)
@@ -9999,13 +10186,22 @@ class PlaceView:
 
     def staged(self, stores: Collection[Store]) -> dict[str, object]:
         place, report, rows = self.place, self.report, []
-        for write in (write for write in place.profile.staged if write.store in stores):
-            report.lines.append(f"{place.label(write.store)}: awaiting approval: {write.command}")
+        for write in place.profile.staged:
+            if stores != STORES and write.store not in stores:
+                continue
+            name = str(write.store or write.queue)
+            report.lines.append(f"{place.label(name)}: awaiting approval: {write.command}")
             if not write.changes:
-                report.lines.append(f"  We cannot read pending/memory/{write.id}.json.")
-            for change in write.changes:  # Its old text is a mere piece, so no words are marked.
+                unread = f"We cannot read pending/{write.queue}/{write.id}.json."
+                report.lines.append(f"  {write.summary or unread}")
+            for change in write.changes:  # Its old text may be a piece, so no words are marked.
                 report.lines += change_lines(Change(change.old, ()), Change((), change.new))
-            row = {"id": write.id, "store": write.store.name, "command": write.command}
+            row = {
+                "id": write.id,
+                "store": name,
+                "command": write.command,
+                "summary": write.summary,
+            }
             rows.append({**row, "changes": list(map(Change.json, write.changes))})
         return {"staged": rows}
 
@@ -10771,6 +10967,21 @@ class AgentSkill(InstalledFiles):
 
     def set_up(self, options: argparse.Namespace, report: Report) -> None:
         self.put_files(options.agent_archive, report)
+        report.add(*self.troubles())
+
+    def troubles(self) -> Iterator[Notice]:
+        yield from super().troubles()
+        config = self.profile.config
+        backend = (config.option("terminal", "backend") or Yaml()).text()
+        backend = backend or config.dotenv("TERMINAL_ENV") or "local"
+        if backend != "local" and self.is_in(self.profile):
+            problem = (
+                f"The agent's commands run in {backend}, where its skill may not reach the archive."
+            )
+            remove = self.job.init_line("--no-agent-archive")
+            yield warning(
+                problem, f"/mem find works all the same. To remove the skill, run: {remove}"
+            )
 
 
 class ChatPlugin(InstalledFiles):
@@ -11021,16 +11232,18 @@ class Doctor:
         hermes, effect = self.profile.hermes, "imports are screened for hidden text only"
         for comparison in self.memories():
             hits = hermes.scan(comparison.store, comparison.hermes)
-            if hits is None and hermes.version:
+            if hits is None and hermes.version < (0, 15):
                 yield warning(f"This Hermes has no scanner: {effect}.", "Upgrade to 0.15 or later.")
                 return
             if hits is None:
                 problem = f"Hermes's scanner cannot be reached: {effect}."
                 yield warning(problem, "Put the hermes command on the PATH.")
                 return
-            for number, patterns in enumerate(hits, 1):
+            for text, patterns in zip(comparison.hermes, hits):
                 if patterns:
-                    entry = f"{comparison.store} entry {number}"
+                    entry = (
+                        f'{comparison.store}\'s "{excerpt(self.profile.masks.redact(text), 40)}"'
+                    )
                     problem = f"Hermes keeps {entry} out of the prompt ({patterns[0]})."
                     if comparison.store is SOUL and hermes.version > (0, 19):
                         problem = f"Hermes finds a threat in SOUL ({patterns[0]}), and loads it."

@@ -117,7 +117,7 @@ def test_the_profiles_file_beats_the_shared_one_which_beats_variables(world):
     (work.home / ".env").write_text("HINDSIGHT_API_URL=http://127.0.0.1:1\nHINDSIGHT_BANK_ID=a\n")
     configure(world.home / "hindsight", api_url="http://127.0.0.1:9", bank_id="not-works")
     found = [settings(world, "work")]
-    configure(world.root / ".hindsight", api_url="http://127.0.0.1:2/", bank_id="b")
+    configure(world.root / ".hindsight", api_url="http://127.0.0.1:2/", bank_id_template="b")
     found.append(settings(world, "work"))
     configure(work.home / "hindsight", api_url="http://127.0.0.1:3", bank_id_template="c-{profile}")
     found.append(settings(world, "work"))

@@ -48,7 +48,7 @@ def test_the_owners_own_text_stays_and_never_reaches_the_agent(synced):
     for kept in ("tags:\n  - mine", "Read me first", "## Entry 1: Style", "%%rated\n1500%%"):
         assert synced.text().count(kept) == 1
     assert "Lives in Bandung ^a1b2c3\n%%since 2019%%" in synced.text()
-    assert "## Entry 4\nOwns a cat" in synced.text()
+    assert "## Entry 5\nOwns a cat" in synced.text()
 
 
 def test_a_title_without_a_body_is_pointed_out_and_kept(synced):
@@ -65,12 +65,12 @@ DAMAGE = {
         "---\n\n## Entry 1", "## Entry"
     ),
     "USER.md:2: the frontmatter is doubled": lambda t: t[3:],
-    "USER.md:27: the frontmatter is doubled": lambda t: t + t,
+    "USER.md:28: the frontmatter is doubled": lambda t: t + t,
     "USER.md:8: the frontmatter is doubled": lambda t: t.replace("## Entry 1", "---\na: b\n---\n#"),
     "USER.md:15: a code fence is still open at the Entry": lambda t: t.replace("Liv", "```\nLiv"),
-    "USER.md:26: a code fence is still open at the end": lambda t: t + "~~~\n",
+    "USER.md:27: a code fence is still open at the end": lambda t: t + "~~~\n",
     "USER.md:15: a %% comment is still open at the Entry": lambda t: t.replace("Liv", "%%Liv"),
-    "USER.md:26: a %% comment is still open at the end": lambda t: t + "%% oops\n",
+    "USER.md:27: a %% comment is still open at the end": lambda t: t + "%% oops\n",
     "USER.md:1: has neither frontmatter nor Entry heading": lambda t: "Shopping list\n",
     "USER.md:15: holds bytes that are not UTF-8": lambda t: t.replace("Liv", "é").encode("latin-1"),
     "USER.md:1: is not UTF-8 text": lambda t: t.encode("utf-16-le"),

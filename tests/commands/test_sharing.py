@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+from support.chats import chatting, replace
 from support.machines import machines, memories, settle
 from support.world import FOUR, snapshot
 
@@ -249,7 +250,8 @@ def test_the_last_entry_stays_local_in_other_words_and_in_a_copy_from_before_the
     laptop.share()
     laptop.note().write_text(untagged)
     laptop.share()
-    laptop.revise("Ubuntu", "Host OS: Debian")
+    with chatting(laptop) as chat:
+        chat.turn(replace("Ubuntu", "Host OS: Debian"))
     settle(*trio)
     assert server.memory() == FOUR and "#local\nHost OS: Debian" in laptop.text()
 

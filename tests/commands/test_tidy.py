@@ -203,7 +203,7 @@ def test_titles_and_comments_follow_their_entry_whatever_its_new_words(full):
     full.edit(f"## Entry 5\n{PORT}", f"## Entry 5 ops #local\n{PORT} ^db\n%% check this %%")
     code = propose(full, [reword("DB 5434", PORT), archive(DEPLOY)])["code"]
     full.archive("tidy", "--apply", code, 1, 2)
-    assert "## Entry 4 ops #local\nDB 5434 ^db\n%% check this %%" in full.text()
+    assert "## Entry 5 ops #local\nDB 5434 ^db\n%% check this %%" in full.text()
     full.assert_idle()
 
 

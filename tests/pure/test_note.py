@@ -84,7 +84,7 @@ def test_what_a_viewer_would_hide_load_or_run_is_fenced(entry):
     ],
 )
 def test_ordinary_markdown_is_plain(entry):
-    assert write([entry]).endswith(f"## Entry 1\n{entry}\n")
+    assert write([entry]).endswith(f"## Entry 1\n{entry}\n\n")
 
 
 @pytest.mark.parametrize(
