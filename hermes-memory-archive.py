@@ -90,6 +90,7 @@ from hermes_memory_sync import (
     PageStamp,
     Patch,
     Place,
+    PlaceNotices,
     Profile,
     Program,
     RecordFile,
@@ -2090,6 +2091,8 @@ def why_command(options: argparse.Namespace) -> Report:
     (stores, selector), report, everywhere = stores_and_text(options.words), Report(), []
     for place in Selection.of(options).places(report):
         everywhere += report.each(stores, partial(EntryHistory, place))
+        with report.guard():
+            report.add(*PlaceNotices.cut_history(place.vault.find_repo()))
     report.data["entries"] = []
     if everywhere:
         with report.guard():
@@ -3424,9 +3427,11 @@ def committed_versions(place: Place, repo: Repo | None, *commits: str) -> list[V
     """Return each version that some commits have of a profile's files, on any machine."""
     if not repo:
         return []
-    files = {}
+    files, former = {}, set(place.former_dirs())
     for change in repo.history.versions([place.tool_dir], "-m", *commits):
         file = OurFile.at(place, repo.top / change.path)
+        if file and not former.isdisjoint(file.path.parents):
+            file = file._replace(profile=place.profile.name)
         if change.new and file and file.profile == place.profile.name:
             files[change.path, change.new] = file
     repo.require_filters({file.path for file in files.values()})
@@ -3973,9 +3978,9 @@ class Twins:
         deleted = (name for name, file in differences.items() if file.new.startswith("0"))
         if not (is_paired and is_ours) or any(name.endswith("/USER.md") for name in deleted):
             onto = "--onto", self.remote.upstream, self.dropped
-            rebase = command_line("git", "-C", repo.top, "rebase", "--autostash", *onto)
+            rebase = repo.command("rebase", "--autostash", *onto)
             cause = f"has a new history that forget cannot follow, {NO_HISTORY_CHANGED} here"
-            remedy = "If that was a mistake, run git pull --no-rebase in the vault. "
+            remedy = f"If that was a mistake, run {self.remote.pull_command()}\n"
             remedy += f"If it is meant, move this clone's own commits onto it: {rebase}"
             raise SyncError(self.remote.name, cause, remedy)
 
@@ -4533,10 +4538,9 @@ def forget_command(options: argparse.Namespace) -> Report:
 MESSAGE_SIZE = 3000  # The characters of a list. Hermes splits a reply at 4,096.
 REVIEW_SIZE = 10_000  # Of what the owner has to read whole before saying yes.
 REPLY_STEPS = {
-    r"undo (\w+)": "To take it back, send {} undo {}",
+    **CHAT_STEPS,
     "undo": "To see the last changes, send {} log",
     "suggest": "If it needs room, send {} tidy",
-    **CHAT_STEPS,
 }
 IN_A_TERMINAL = "in a terminal on Hermes's machine"
 # In a remedy: an option, a command, or a page of the manual.
@@ -4957,6 +4961,7 @@ class ChatShow(ChatCommand):
 class ChatLog(ChatCommand):
     def answer(self, text: str) -> None:
         self.reply.tell(*self.run("sync", "--defer-alerts").errors)  # For the agent's last writes.
+        self.reply.tell(*PlaceNotices.cut_history(self.place.vault.find_repo()))
         self.place = chat_selection(self.profile).one_place()  # With the records of that sync.
         if text:
             events = self.removals() if text == "removed" else self.events_with(text)
@@ -5033,20 +5038,31 @@ class ChatUndo(ChatCommand):
         leading = re.match(r"([0-9a-f]{6,12}\b[ ,]*)+", text.replace("and ", ""))
         if not leading:
             raise Declined(f"undo needs the id of a change. To see the ids, send {self.start} log")
-        keys, report = unique(re.findall(r"\w+", leading[0])), Report()
+        keys, report, done = unique(re.findall(r"\w+", leading[0])), Report(), 0
         for key in keys:
-            report.add(*self.run("undo", "--", key).notices)
+            report.add(*(notices := self.run("undo", "--", key).notices))
+            done += any(notice.kind is Kind.APPLIED for notice in notices)
         undos = [notice for notice in report.notices if notice.kind is Kind.UNDO]
-        if len(undos) == len(keys):
+        if done == len(keys):
             self.say("Undone.")
         else:
-            self.say(f"Undone: {len(undos)} of {len(keys)}." if undos else "Nothing was undone.")
+            self.say(f"Undone: {done} of {len(keys)}." if done else "Nothing was undone.")
         self.reply.tell(*(notice for notice in report.notices if notice not in undos))
         self.reply.code = report.exit_code
         if undos:
             self.say_fullness()
             new_keys = [self.reply.sentence(notice).split()[-1] for notice in reversed(undos)]
             self.say(f"To take this back in turn, send {self.start} undo {' '.join(new_keys)}")
+
+
+class ChatKeep(ChatCommand):
+    def answer(self, text: str) -> None:
+        """Ask for an entry, so that it stays although another machine has removed it."""
+        rows = list(chain(*self.each_store(self.rows_of)))
+        row = self.chosen(rows, text, f"For an entry that is gone, send {self.start} log removed")
+        with changing(self.place, STORES, Report()) as change:
+            change.apply(row.store, Move([], Note([row.text], []), trust=False, verb="restore"))
+        self.say("It stays. If another machine has removed it, it comes back there too.")
 
 
 class ChatArchive(ChatCommand):
@@ -5341,6 +5357,7 @@ CHAT_COMMANDS: dict[str, Callable[[ChatLine, Place, Reply], ChatCommand]] = {
     "undo": ChatUndo,
     "tidy": ChatTidy,
     "yes": ChatYes,
+    "keep": ChatKeep,
     "archive": ChatArchive,
     "find": ChatFind,
     "promote": ChatPromote,

@@ -43,6 +43,7 @@ Each section uses only those above it. The pure ones touch no file, process or c
     Archive             The files that hold one archived entry each, and their index
     Undo records        What each command has changed
     Commits             Who changed a file, the `Committer`, and the `Backlog` that waits for git
+    Losses              Files and skills that vanish, and profiles that are renamed
     Generated files     `PageWriter` and `SkillCopier`
     Transaction         `changing`, the one way to make a change
     Sharing             Reading the other machines' ledgers, and writing our own
@@ -137,7 +138,7 @@ ARCHIVE_INTERFACE = (
     *("Remote", "pull_for", "masks_by_folder", "ENCRYPTED", "is_word"),
     # To answer a chat
     *("SYNC", "import_command", "last_undo_records", "UndoRecord", "Event", "Job", "Backlog"),
-    *("Notice", "Kind", "HoldKind", "FILLING", "CHAT_STEPS", "for_chat"),
+    *("Notice", "PlaceNotices", "Kind", "HoldKind", "FILLING", "CHAT_STEPS", "for_chat"),
 )
 ARCHIVE_HELPERS = (
     # For text
@@ -1021,6 +1022,11 @@ def is_condensed(entry: str, carried: AbstractSet[str]) -> bool:
     return len(words(entry) & carried) >= max(2, len(words(entry)) / 3)
 
 
+def is_most(number: int, total: int) -> bool:
+    """Tell whether so many things are at least three, and more than half of all."""
+    return number >= 3 and 2 * number > total
+
+
 def is_mass_removal(changes: Collection[Change], total: int = 0) -> bool:
     """Tell whether at least three entries, and more than half of `total`, go unreplaced.
 
@@ -1031,8 +1037,7 @@ def is_mass_removal(changes: Collection[Change], total: int = 0) -> bool:
     uses = Counter(word for old in removed for word in words(old))
     new_words = {word for change in changes for new in change.new for word in words(new)}
     carried = {word for word in new_words - COMMON_WORDS if uses[word] == 1}
-    lost = sum(not is_condensed(old, carried) for old in removed)
-    return lost >= 3 and 2 * lost > total
+    return is_most(sum(not is_condensed(old, carried) for old in removed), total)
 
 
 def tally(changes: Iterable[Change]) -> str:
@@ -2377,7 +2382,7 @@ class Snapshot(NamedTuple):
     masks: Masks = Masks({}, set(), {})
     forgotten: AbstractSet[str] = frozenset()  # Digests of what `forget` took since the note.
     local: Sequence[str] = ()  # The texts that have had #local, and that the owner has not freed.
-    agent_edits: Sequence[Change] = ()  # Its last calls that name a piece and give a new text.
+    agent_calls: Sequence[Change] = ()  # Its last edits and removals, if #local needs them.
     went_back: bool = False  # Whether the memory file seems to be an earlier one, put back.
 
 
@@ -2533,9 +2538,9 @@ class Comparison(NamedTuple):
         last = self.snapshot.last_revision
         before = last.base if last else sorted(earlier)
         made = set(local)
-        for [piece], [text] in self.snapshot.agent_edits:
-            if text not in before and any(piece in entry for entry in made):
-                made.add(text)
+        for [piece], new in self.snapshot.agent_calls:
+            if any(piece in entry for entry in made):
+                made.update(text for text in new if text not in before)
         local |= made.intersection(self.hermes)
         return with_successors(local, rewrites(before, self.hermes) if local else ())
 
@@ -2909,9 +2914,9 @@ class Undo(Request):
 
     source, verb, done = "undo", "undo:", "undone:"
 
-    def __init__(self, change: StoreChange, screened: bool) -> None:
+    def __init__(self, change: StoreChange, screened: bool, all_titles: bool = False) -> None:
         self.change, self.screened = change, screened
-        titled = sorted(change.note.went.intersection(change.titles))
+        titled = sorted(e for e in change.titles if all_titles or e in change.note.went)
         headings = [Block(entry, change.titles[entry]) for entry in titled]
         self.returning = Note([], headings)  # The merge brings the entries. They need their tags.
 
@@ -3122,6 +3127,9 @@ SKILL_ROW = rf"""(?xm)
 """
 COPY_LINK = r"⭐ \[(?P<name>.*)\]\((?:\./)?(?P<copy>skills/[\w-][\w.+-]*\.md)\)"
 LIMIT_ROW = r"(?m)^\| *\[(USER|MEMORY)\].*\| *[\d,]+ of (\d[\d,]{0,14}) *\|"  # In the overview.
+# The options of `init` that the index may give to `rebuild`. None names a path or waives a check.
+INIT_WORD = r"""(?xa) -- (?: all-profiles | two-way | pull | push | whole-vault | share | no-cron
+    | hook | agent-archive | chat | (?:share-only|warn-at|schedule|deliver) = [\w*/,:.@\#!+ -]+ )"""
 PLAIN_NAME = r"\w[\w.-]{0,99}"
 WINDOWS_DEVICE = r"(?:con|prn|aux|nul|com\d|lpt\d)(?=\.|$)"  # No file can have such a name.
 FILLING, NEARLY_FULL = 90, 98  # Percent of the limit.
@@ -3194,10 +3202,11 @@ class SkillRow(NamedTuple):
 
 
 class SkillsIndex(NamedTuple):
-    """What skills-index.md lists: the skills, and the limits that `rebuild` needs."""
+    """What skills-index.md lists: the skills, and the settings that `rebuild` needs."""
 
     skills: Sequence[SkillRow] = ()
     limits: Mapping[str, int] = {}  # Those that are not the default, by the name of the store.
+    job: Sequence[str] = ()  # The options of the last `init`.
 
     @staticmethod
     def parse(index: bytes | None, overview: bytes | None = None) -> SkillsIndex:
@@ -3210,9 +3219,10 @@ class SkillsIndex(NamedTuple):
             more = json.loads(block[1]) if block else {"limits": limits, "skills": {}}
             skills = [SkillsIndex.read_row(r, more["skills"]) for r in re.finditer(SKILL_ROW, text)]
             limits = {s.name: int(more["limits"].get(s.name, s.default_limit)) for s in MEMORIES}
+            job = [word for word in more.get("job", ()) if re.fullmatch(INIT_WORD, word)]
         except MALFORMED as error:
             raise ValueError(error) from None
-        return SkillsIndex(skills, SkillsIndex.unusual(limits))
+        return SkillsIndex(skills, SkillsIndex.unusual(limits), job)
 
     @staticmethod
     def unusual(limits: Mapping[str, int]) -> dict[str, int]:
@@ -3291,7 +3301,7 @@ class SkillsIndex(NamedTuple):
         if left_out:
             rows = [list(map(as_text, row)) for row in left_out]
             sections += ["## Files that have no copy", table(["Skill", "File", "Why"], *rows)]
-        if self.limits or any(skill.copy for skill in skills):
+        if self.limits or self.job or any(skill.copy for skill in skills):
             sections += ["## For restore and rebuild", json_block(self.details(skills))]
         return "\n\n".join(sections)
 
@@ -3302,7 +3312,8 @@ class SkillsIndex(NamedTuple):
             fields = SkillRow._fields[SkillRow._fields.index("folder") :]
             more = {field: value for field in fields if (value := getattr(skill, field))}
             lines.append(f"\n  {json.dumps(skill.copy)}: {json.dumps(more)}")
-        return f'{{"limits": {json.dumps(self.limits)}, "skills": {{{",".join(lines)}\n}}}}'
+        job = f'"job": {json.dumps(self.job)}, ' if self.job else ""
+        return f'{{"limits": {json.dumps(self.limits)}, {job}"skills": {{{",".join(lines)}\n}}}}'
 
 
 class StagedWrite(NamedTuple):
@@ -3382,6 +3393,7 @@ class PageRecord(NamedTuple):
     archive_files: str = ""  # The archive's signature, when its index was last up to date.
     skill_files: str = ""  # The skills' signature, if all the copies were then up to date.
     custom_skills: Sequence[str] = ()  # Their folders, and those of the bundled ones.
+    job: Sequence[str] = ()  # As in `SkillsIndex`.
     masked_by: str = ""  # The `RULES` that have searched all the copies for credentials.
     had: Sequence[str] = ()  # The limits and hub skills that this home has ever listed.
     recent: Sequence[Sequence[Any]] = ()  # Rows of `RecentChange`, newest first.
@@ -3494,6 +3506,8 @@ class Overview(NamedTuple):
     switched_off: Sequence[Store]
     staged: Sequence[StagedWrite]
     decisions: Sequence[str]  # What waits for the owner's choice.
+    held: Mapping[Store, Mapping[Change, Hold]]  # The waiting edits that an import would refuse.
+    profiles: Mapping[str, Sequence[int]]  # For each other one, USER's and MEMORY's percentage.
     links: Mapping[str, Mapping[str, str]]  # Under each label, the path for each name.
     skills: str  # Their fingerprint.
     feed: Sequence[RecentChange]
@@ -3509,6 +3523,7 @@ class Overview(NamedTuple):
             sides = (list(map(self.masks.redact, side)) for side in (each.hermes, each.merged))
             stores.append([each.snapshot.revision_name, *sides])
         facts = [stores, self.properties(), list(self.callouts()), self.links, self.skills]
+        facts += filter(None, [self.profiles])
         found_since = self.masks.exposed_in("\n".join(row.gist for row in self.feed))
         return f"s{digest(facts + [True] * len(found_since))}"
 
@@ -3536,6 +3551,7 @@ class Overview(NamedTuple):
         sections = [
             f"# What {who} knows{where}",
             self.gauges(agent_wrote),
+            *self.profile_gauges(),
             self.navigation(),
             *self.callouts(),
             f"## Changes in the {DAYS_SHOWN} days up to {max(fullness)}",
@@ -3551,9 +3567,18 @@ class Overview(NamedTuple):
         for store in MEMORIES:
             comparison, wrote = self.stores[store], agent_wrote[store]
             note, day = link(store.name, f"{store}.md"), day_of(wrote) if wrote else "never"
-            full = f"`{gauge(comparison.percent, 10)}`&nbsp;{int(comparison.percent)}%"
+            full = self.full(comparison.percent)
             rows.append([note, full, comparison.usage, str(len(comparison.hermes)), day])
         return table(["Store", "Full", "Characters", "Entries", "Agent last wrote"], *rows)
+
+    @staticmethod
+    def full(percent: float) -> str:
+        return f"`{gauge(percent, 10)}`&nbsp;{int(percent)}%"
+
+    def profile_gauges(self) -> Iterator[str]:
+        paths = self.links["Other profiles"]
+        if rows := [[link(n, paths[n]), *map(self.full, p)] for n, p in self.profiles.items()]:
+            yield table(["Profile", *map(str, MEMORIES)], *rows)
 
     def navigation(self) -> str:
         about = {USER: "about you", MEMORY: "the agent's own notes", SOUL: "its personality"}
@@ -3584,21 +3609,31 @@ class Overview(NamedTuple):
                 remedy = f"A full store refuses new facts. To make room, {tidy}."
                 verb = "is" if comparison.percent > 100 else "has"
                 yield callout("warning", f"{store} {verb} {comparison.room}", remedy)
-        if waiting := sum(comparison.waiting_count for comparison in self.stores.values()):
+        held = sum(map(len, self.held.values()))
+        if waiting := sum(comparison.waiting_count for comparison in self.stores.values()) - held:
             remedy = f"The agent gets this when you {self.step('import')}:"
-            yield callout("todo", f"{count(waiting, 'edit')} to import", remedy, *self.waiting())
+            yield callout(
+                "todo", f"{count(waiting, 'edit')} to import", remedy, *self.waiting(False)
+            )
+        if held:
+            remedy = f"An import would not take this. To see what to do, {self.step('status')}:"
+            yield callout("warning", f"{count(held, 'edit')} held", remedy, *self.waiting(True))
         if self.staged:
             title = f"{count(len(self.staged), 'write')} awaiting approval"
             remedy = "A write of the agent's takes effect once you send its line in a chat:"
             yield callout("question", title, remedy, *self.approvals())
 
-    def waiting(self) -> Iterator[str]:
+    def waiting(self, is_held: bool) -> Iterator[str]:
         for store, comparison in self.stores.items():
-            for change in comparison.waiting[:UNFOLDED]:
+            holds = self.held.get(store, {})
+            changes = [change for change in comparison.waiting if (change in holds) == is_held]
+            for change in changes[:UNFOLDED]:
                 yield f"- **{store}**, {change.kind}: {self.quote(store.gist(change, self.masks))}"
-            if len(comparison.waiting) > UNFOLDED:
-                yield f"- **{store}**: {len(comparison.waiting) - UNFOLDED:,} more"
-            if comparison.reordered:
+                if is_held:
+                    yield f"    - Why: {self.quote(holds[change].cause)}"
+            if len(changes) > UNFOLDED:
+                yield f"- **{store}**: {len(changes) - UNFOLDED:,} more"
+            if comparison.reordered and not is_held:
                 yield f"- **{store}**: a new order"
 
     def approvals(self) -> Iterator[str]:
@@ -4353,6 +4388,9 @@ class RecordFile:
         stored = self.content["data"].get(name, {}) if name else self.content["data"]
         return record_of(kind, stored)
 
+    def take_over(self, other: RecordFile) -> None:
+        self.content["data"] = other.content["data"]
+
     def put(self, record: NamedTuple, name: str = "") -> None:
         """Change a record. It reaches the disk with `save`."""
         stored = self.content["data"].setdefault(name, {}) if name else self.content["data"]
@@ -4627,7 +4665,8 @@ class Profile:
         name = (name or decode(read_file(active), active).strip() or "default").lower()
         profiles = {profile.name: profile for profile in Profile(root).all_folders()}
         if name not in profiles:
-            remedy = f"Pass --profile with one of: {', '.join(profiles)}."
+            remedy = f"Pass --profile with one of: {', '.join(profiles)}. "
+            remedy += "If it was renamed, run init with the new name."
             raise SyncError(root / "profiles" / name, "no such profile", remedy)
         return profiles[name]
 
@@ -4718,8 +4757,8 @@ class Profile:
             StagedWrite.parse(path, files[path][1]) for path in sorted(files, key=files.__getitem__)
         ]
 
-    def recent_edits(self, store: Store) -> list[Change]:
-        """Return the edits among the agent's last calls of its memory tool, the oldest first."""
+    def recent_calls(self, store: Store) -> list[Change]:
+        """Return the edits and removals that the agent has last asked for, the oldest first."""
         import sqlite3
 
         address, edits = f"{(self.home / 'state.db').as_uri()}?mode=ro", list[Change]()
@@ -4731,7 +4770,7 @@ class Profile:
                     functions = (call["function"] for call in json.loads(calls))
                     for each in (each for each in functions if each["name"] == "memory"):
                         target, changes = read_memory_call(json.loads(each["arguments"]))
-                        edits += [c for c in changes if target is store and c.kind == "edited"]
+                        edits += [c for c in changes if target is store and c.old]
         return edits
 
     @cached_property
@@ -5333,10 +5372,19 @@ class Git:
         if verb == "update-index" and stdin.count(b"\0") > 1000 and self.version >= (2, 37):
             settings.append("core.bigFileThreshold=0")  # One pack to flush, and not one file each.
         if verb in ("commit", "commit-tree"):
-            email = os.environ.get("EMAIL", "hermes-memory-sync@localhost")
-            identity = {"user.name": "hermes-memory-sync", "user.email": email}
-            settings += [f"{k}={value}" for k, value in identity.items() if not self.config.get(k)]
+            settings += self.missing_identity()
         return [word for setting in settings for word in ("-c", setting)]
+
+    def missing_identity(self) -> list[str]:
+        email = os.environ.get("EMAIL", "hermes-memory-sync@localhost")
+        identity = {"user.name": "hermes-memory-sync", "user.email": email}
+        return [f"{key}={value}" for key, value in identity.items() if not self.config.get(key)]
+
+    def command(self, verb: str, *arguments: str) -> str:
+        """Return a git command that the owner can paste in any folder."""
+        settings = self.missing_identity() if verb in ("pull", "rebase") else []
+        options = (word for setting in settings for word in ("-c", setting))
+        return quoted("git", "-C", self.top, *options, verb, *arguments)
 
     @cached_property
     def config(self) -> dict[str, str]:
@@ -5415,7 +5463,7 @@ class Repo(Git):
     def require_remote(self) -> Remote:
         if remote := self.remote():
             return remote
-        remedy = "Add a private one: git remote add origin URL"
+        remedy = f"Add a private one: {self.command('remote', 'add', 'origin', 'URL')}"
         raise SyncError(self.top, "the repository has no remote to use", remedy)
 
     def relative(self, path: Path) -> str:
@@ -5433,10 +5481,11 @@ class Repo(Git):
         for marker, operation in UNFINISHED.items():
             if (self.git_dir / marker).exists():
                 cause = f"a git {operation} is in progress, so the notes may be old"
-                raise SyncError(self.top, cause, "Finish or abort it, then run again.")
+                abort = self.command(operation, "reset" if operation == "bisect" else "--abort")
+                raise SyncError(self.top, cause, f"Finish it, or abort it: {abort}")
         if not self.branch:
             cause = "HEAD is detached, so the notes may be old"
-            raise SyncError(self.top, cause, "Switch back to a branch (git switch -).")
+            raise SyncError(self.top, cause, f"Switch back: {self.command('switch', '-')}")
 
     def require_filters(self, paths: Collection[Path]) -> None:
         """Learn each file's filter, and raise where one is named but git would skip it."""
@@ -5921,10 +5970,10 @@ class Pull:
 
     def run(self) -> bool:
         """Fetch and merge. Returns whether that brought anything."""
-        repo, upstream = self.repo, self.remote.upstream
+        repo = self.repo
         with GitWriteGuard(repo).on_refs():
             repo.git("fetch", "-q", self.remote.name, slow=True)
-        theirs = repo.resolve(upstream)
+        theirs = self.remote.follow()
         if not theirs or repo.attempt("merge-base", "--is-ancestor", theirs, "HEAD").code == 0:
             return False
         if self.has_forgotten(theirs):
@@ -5932,7 +5981,7 @@ class Pull:
             raise SyncError(self.remote.name, cause, f"To clear that again, run: {self.rewrite}")
         if self.dropped_commit(theirs):
             cause = "not pulled: its history was rewritten, and this clone has the old one"
-            remedy = "If that was a mistake, run git pull --no-rebase in the vault. "
+            remedy = f"If that was a mistake, run {self.remote.pull_command()}\n"
             remedy += f"To forget here what was forgotten there, run: {self.rewrite}"
             raise SyncError(self.remote.name, cause, remedy)
         if repo.is_on("merge.verifySignatures"):
@@ -6037,8 +6086,7 @@ class Pull:
     def by_hand(self, cause: str, *options: str) -> SyncError:
         """Return the error for a pull that the owner has to make. The driver will do our files."""
         MergeDriver(self.repo).install(self.folders)
-        pull = quoted("git", "pull", "--no-rebase", self.remote.name, self.remote.branch, *options)
-        return SyncError(self.repo.top, cause, f"Run {pull}")
+        return SyncError(self.remote.name, cause, f"Run {self.remote.pull_command(*options)}")
 
 
 class RemoteAhead(SyncError):
@@ -6052,16 +6100,41 @@ class Remote:
         self.repo, self.name = repo, name
         branch = repo.config.get(f"branch.{repo.branch}.merge", repo.branch)
         self.branch = branch.removeprefix("refs/heads/")
-        self.upstream = f"refs/remotes/{self.name}/{self.branch}"
+
+    @property
+    def upstream(self) -> str:
+        return f"refs/remotes/{self.name}/{self.branch}"
+
+    def pull_command(self, *options: str) -> str:
+        return self.repo.command("pull", "--no-rebase", self.name, self.branch, *options)
+
+    def follow(self) -> str:
+        """Return the upstream's commit, or "". A new main or master follows the remote's branch."""
+        repo, usual = self.repo, ["main", "master"]
+        if (commit := repo.resolve(self.upstream)) or self.branch not in usual:
+            return commit
+        listed = os.fsdecode(repo.git("ls-remote", "--symref", self.name, slow=True))
+        heads = re.findall(r"\trefs/heads/(.+)", listed)
+        default = re.findall(r"ref: refs/heads/(.+)\tHEAD", listed)
+        if heads and self.branch not in heads:
+            self.branch = next(name for name in (*default, *usual, *heads) if name in heads)
+            with GitWriteGuard(repo).on_refs():
+                for key, value in {
+                    "remote": self.name,
+                    "merge": f"refs/heads/{self.branch}",
+                }.items():
+                    repo.git("config", name := f"branch.{repo.branch}.{key}", value)
+                    repo.config[name] = value
+        return repo.resolve(self.upstream)
 
     def push(self, masks: Mapping[Path, Masks]) -> bool:
         """Push, unless that would publish memory. Returns whether there was anything.
 
         `masks` has those of each of our folders, and of each profile's folder in them.
         """
-        repo = self.repo
+        repo, theirs = self.repo, self.follow()
         tracked = f"branch.{repo.branch}.remote" in repo.config
-        if tracked and repo.resolve("HEAD") == repo.resolve(self.upstream):
+        if tracked and repo.resolve("HEAD") == theirs:
             return False
         self.require_safe_push(masks)
         first = [] if tracked else ["--set-upstream"]
@@ -6140,6 +6213,8 @@ class WriteRecord(NamedTuple):
 
 class HistoryRecord(NamedTuple):
     committed: bool = False  # Whether this place has ever been in git.
+    former: Sequence[str] = ()  # The profile's earlier names.
+    is_moving: bool = False  # Whether the folder has still to follow from the last of those.
 
 
 class LocalRecord(NamedTuple):
@@ -6191,6 +6266,15 @@ class Place:
     def command(self, *arguments: object, program: str = SYNC_PROGRAM) -> str:
         return command_line(program, *arguments, **self.options)
 
+    def init_command(self, job: Sequence[str]) -> str:
+        """Return the command that gives this place a job with these options."""
+        where = {
+            **self.options,
+            "vault": "",
+            **({"profile": ""} if "--all-profiles" in job else {}),
+        }
+        return command_line(SYNC_PROGRAM, "init", self.vault_dir, *job, **where)
+
     def needed_options(self) -> dict[str, object]:
         """Return the options less those that a command by hand would arrive at by itself."""
         usual: dict[str, object] = {"hermes_home": Profile.default_root()}
@@ -6215,6 +6299,11 @@ class Place:
     def profile_folders(self) -> list[Path]:
         """Return the folder of each of this machine's profiles, the root's first."""
         return [self.machine_dir, *subfolders(self.machine_dir / PROFILES)]
+
+    def former_dirs(self) -> list[Path]:
+        """Return the folders of the profile's earlier names, unless another has them now."""
+        folders = map(self.profile_dir.with_name, self.records.file.get(HistoryRecord).former)
+        return [folder for folder in folders if not folder.exists()]
 
     def owns(self, path: Path) -> bool:
         """Tell whether a file in the profile's folder is no other profile's or machine's."""
@@ -6542,25 +6631,27 @@ class StoreReader:
         if not last or snapshot.memory_data is None or set(last.base) <= set(hermes):
             return snapshot
         if snapshot.local or LOCAL.encode() in (snapshot.note_data or b"").lower():
-            snapshot = snapshot._replace(agent_edits=self.profile.recent_edits(store))
+            snapshot = snapshot._replace(agent_calls=self.profile.recent_calls(store))
         return snapshot._replace(went_back=self.went_back(snapshot, last, hermes))
 
     def went_back(self, snapshot: Snapshot, last: Revision, hermes: list[str]) -> bool:
         """Tell whether a memory file is older than the last sync, or is an earlier version again.
 
-        The agent may remove what it has just learned, so such a version has to lack two entries.
+        Such a version has to lack two entries, and none that the agent has asked to remove.
         """
         store, records = snapshot.store, self.records
         synced = records.revision_file(store, snapshot.last.revision).stat().st_mtime
         if snapshot.memory_path.stat().st_mtime < synced:
             return True
-        if len(lost_entries(find_changes(last.base, hermes))) < 2:
+        if len(lost := lost_entries(find_changes(last.base, hermes))) < 2:
             return False
-        known, versions, name = set(last.base), list[set[str]](), last.follows
+        versions, name = list[set[str]](), last.follows
         while len(versions) < REVISIONS_KEPT and (revision := records.revision(store, name)):
             versions.append(set(revision.base))
             name = revision.follows
-        return known.union(*versions).intersection(hermes) in filter(None, versions)
+        if set(last.base).union(*versions).intersection(hermes) not in filter(None, versions):
+            return False
+        return not any(c.old[0] in e for c in self.profile.recent_calls(store) for e in lost)
 
     def compare(self, store: Store, importing: bool = False) -> Comparison:
         return compare(self.read(store), importing)
@@ -6605,7 +6696,8 @@ class NoteHistory:
 
     def __init__(self, place: Place, stores: Iterable[Store], *more: Path) -> None:
         """Read the versions of these stores' notes, and in the same walk those of `more`."""
-        repo, notes = place.vault.require_repo(), {place.note(store): store for store in stores}
+        repo, folders = place.vault.require_repo(), [place.profile_dir, *place.former_dirs()]
+        notes = {folder / f"{store}.md": store for store in stores for folder in folders}
         self.place, self.history = place, repo.history
         self.stores = {repo.relative(path): store for path, store in notes.items()}
         repo.require_filters(notes)
@@ -6624,7 +6716,8 @@ class NoteHistory:
         entries = self.entries(version.path, version.old)
         if entries is None:
             earlier = self.versions[self.versions.index(version) + 1 :]
-            found = (self.entries(v.path, v.new) for v in earlier if v.path == version.path)
+            store = self.stores[version.path]
+            found = (self.entries(v.path, v.new) for v in earlier if self.stores[v.path] is store)
             entries = next((entries for entries in found if entries is not None), [])
         return entries
 
@@ -6810,7 +6903,9 @@ class Period(NamedTuple):
 
 # For each command that ends a remedy, the sentence that a chat with the plugin gets instead.
 CHAT_STEPS = {
-    "import": "To see it and decide, send {} import",
+    "import(?!.* --trust)": "To see it and decide, send {} import",
+    r"undo (\w+)": "To take it back, send {} undo {}",
+    r"restore \w+ --entry (\w+)": "To keep it on every machine, send {} keep {}",
     "(tidy(?: USER| MEMORY)?)": "To make room, send {} {}",
     "(?:log|restore) .* --(?:removed|keep)": "To see them, or bring them back, send {} log removed",
     "log|restore": "To see the changes, or take one back, send {} log",
@@ -6874,6 +6969,7 @@ class Notice(NamedTuple):
     fix: Callable[[], object] | None = None  # What `doctor --fix` does about it.
     percent: int = 0  # How full the store is, in a notice about that.
     hold: HoldKind | None = None  # Why its changes are held, in a notice about that.
+    old_text: str = ""  # How 1.0.0 worded it, if otherwise. `Alerts.migrate` needs that.
 
     @staticmethod
     def of(raised: SyncError | OSError) -> Notice:
@@ -6955,6 +7051,11 @@ class Report:
 
     def add(self, *notices: Notice) -> None:
         self.added.update({(notice.text, notice.key): notice for notice in notices})
+
+    def drop_errors(self, files: Iterable[Path]) -> None:
+        names = tuple(map(str, files))
+        for error in (error for error in self.errors if error.subject.startswith(names)):
+            del self.added[error.text, error.key]
 
     def info(self, *texts: str) -> None:
         self.add(*(Notice(Kind.PROGRESS, Level.INFO, text) for text in texts))
@@ -7116,8 +7217,9 @@ class StoreNotices:
             text = "a deleted or blank note is written again from Hermes"
             yield self.info(f"{text}, without its waiting edits.")
         elif comparison.state is NoteState.UNKNOWN and comparison.waiting:
-            text = "our records do not know this note's revision"
-            yield self.info(f"{text}, so nothing is removed on either side.")
+            yield self.info(
+                "this home has not written this note, so nothing is removed on either side."
+            )
         elif comparison.state is NoteState.OLD and comparison.importing:
             yield self.info("the note is an earlier version, and import goes back to it.")
         elif comparison.state is NoteState.OLD_EDITED and not comparison.collided:
@@ -7143,7 +7245,8 @@ class StoreNotices:
     # Two-way sync
 
     def pause_reasons(self) -> str:
-        return " and ".join(self.comparison.pauses)
+        unknown = "meeting a note that this home has not written (as after a rebuild)"
+        return " and ".join(self.comparison.pauses).replace(Pause.UNKNOWN, unknown)
 
     def by_hand(self) -> str:
         return f"Look at diff, then run: {self.import_line()}"
@@ -7153,7 +7256,29 @@ class StoreNotices:
         if for_approval:
             why, facts = "while memory.write_approval is on", []
         problem = f"two-way sync is paused {why}."
-        return self.notice(Kind.PAUSED, Level.ATTENTION, problem, self.by_hand(), facts=facts)
+        notice = self.notice(Kind.PAUSED, Level.ATTENTION, problem, self.by_hand(), facts=facts)
+        old_text = notice.text.replace(self.pause_reasons(), " and ".join(self.comparison.pauses))
+        return notice._replace(old_text=old_text)
+
+    def not_imported(self) -> Notice:
+        problem = "your edit waits, because two-way sync never imports this note."
+        facts = self.comparison.waiting
+        return self.notice(Kind.PAUSED, Level.ADVICE, problem, self.by_hand(), facts=facts)
+
+    def cure(self, hold: Hold, changes: Sequence[Change]) -> str:
+        """Return the remedy for a hold in an alert, with the command that ends it, if any."""
+        store, place, kind = self.store, self.place, hold.kind
+        if kind is HoldKind.PINNED:
+            keep = place.command("restore", store, "--entry", entry_id(changes[0].old[0]))
+            return f"{hold.remedy}. To keep it on every machine: {keep}"
+        if kind is HoldKind.NO_ROOM:
+            tidy = place.command("tidy", store, program=ARCHIVE_PROGRAM)
+            return f"{hold.remedy}. To make room: {tidy}"
+        if kind is HoldKind.SCREENED:
+            return f"Read it with diff. If you mean it, run: {self.import_line('--trust')}"
+        if kind is HoldKind.MASS_REMOVAL:
+            return f"Restore the entries there. Or, to follow, run: {self.import_line('--force')}"
+        return self.by_hand() if kind is HoldKind.APPROVAL else hold.remedy and f"{hold.remedy}."
 
     # What a change did
 
@@ -7175,15 +7300,19 @@ class StoreNotices:
         text = f"{verb} {tally(changes)} in the note alone, as Hermes needs no change"
         return self.notice(Kind.APPLIED, Level.INFO, text, changes=changes)
 
-    def held(self, verdict: Verdict, advice: str = "") -> Iterator[Notice]:
-        by_hold = defaultdict(list)
+    def held(self, verdict: Verdict, advice: str | None = None) -> Iterator[Notice]:
+        """Report what is held. A command that has met it gives `advice`, in place of a `cure`."""
+        groups = defaultdict(list)
         for change, hold in verdict.held.items():
-            by_hold[hold].append(change)
-        for hold, changes in by_hold.items():
+            is_single = advice is None and hold.kind is HoldKind.PINNED  # Its cure takes one.
+            groups[hold, is_single and change].append(change)
+        for (hold, _), changes in groups.items():
             problem = f"{count(len(changes), 'change')} held: {hold.cause}."
-            remedy = f"{hold.remedy}. {advice}".rstrip() if hold.remedy else advice
+            after = self.by_hand() if advice is None else advice
+            remedy = f"{hold.remedy}. {after}".rstrip() if hold.remedy else after
             notice = self.notice(Kind.HELD, Level.ATTENTION, problem, remedy, changes, hold.kind)
-            yield notice._replace(hold=hold.kind)
+            remedy = self.cure(hold, changes) if advice is None else remedy
+            yield notice._replace(hold=hold.kind, remedy=remedy, old_text=notice.text)
 
     def stale_copy(self, version: object) -> Notice:
         problem = "the note was an old copy, and is now up to date."
@@ -7210,7 +7339,7 @@ class StoreNotices:
 
     def held_from_others(self, verdict: Verdict) -> Iterator[Notice]:
         """Report other machines' changes that are held. All that wait for room are one alert."""
-        for notice in self.held(verdict, self.by_hand()):
+        for notice in self.held(verdict):
             is_full = notice.hold is HoldKind.NO_ROOM
             key = f"shared {self.store} no-room" if is_full else f"shared {notice.key}"
             yield notice._replace(problem=f"from other machines, {notice.problem}", key=key)
@@ -7219,6 +7348,11 @@ class StoreNotices:
         problem = "conflict: two machines edited one entry differently, and both versions stay."
         remedy = f"If one is wrong, delete it in any machine's note. To see them: {self.log()}"
         return self.notice(Kind.CONFLICT, Level.ATTENTION, problem, remedy, [Change((), versions)])
+
+    def would_share(self, changes: Sequence[Change]) -> Iterator[Notice]:
+        if changes:
+            problem = f"would give the other machines {tally(changes)}, unless you tag them {LOCAL}"
+            yield self.notice(Kind.PROGRESS, Level.INFO, problem, changes=changes)
 
     def lost_on_joining(self, lost: list[str]) -> Notice:
         problem = f"this home loses {count(len(lost), 'entry')} that another machine had removed."
@@ -7280,6 +7414,7 @@ class PlaceNotices:
 
     def repository(self, repo: Repo) -> Iterator[Notice]:
         """Yield what this run met when it opened the repository."""
+        yield from self.cut_history(repo)
         if repo.is_new and self.place.records.was_committed():
             problem, vault = ".git was gone, so a new history starts.", str(self.place.vault_dir)
             yield Notice(Kind.FILE, Level.ADVICE, problem, PUT_BACK_GIT, vault, ".git")
@@ -7287,6 +7422,15 @@ class PlaceNotices:
             problem = "was edited after a pull had stopped half way, so it may be cut off."
             remedy = f"Commit {commit[:8]} has the whole of what was pulled."
             yield Notice(Kind.FILE, Level.ATTENTION, problem, remedy, str(path), f"{path} {commit}")
+
+    @staticmethod
+    def cut_history(repo: Repo | None) -> Iterator[Notice]:
+        if repo and (repo.common_dir / "shallow").exists():
+            problem = (
+                "The vault is a shallow clone, so log, why, undo and restore miss older changes."
+            )
+            remedy = f"To get the whole history: {repo.command('fetch', '--unshallow')}"
+            yield Notice(Kind.FILE, Level.ADVICE, problem, remedy, key="shallow")
 
     @staticmethod
     def git_dir_carried(git_dir: Path) -> Iterator[Notice]:
@@ -7312,6 +7456,7 @@ class PlaceNotices:
 class AlertRecord(NamedTuple):
     said: Mapping[str, float] = {}  # When each key was last said.
     unsaid: Mapping[str, str] = {}  # The text for each key that a hook or a failed run left.
+    if_undelivered: Sequence[Any] = ()  # Both of these, should the last message not have arrived.
 
 
 class Alerts:
@@ -7320,6 +7465,7 @@ class Alerts:
     def __init__(self, place: Place) -> None:
         self.file = RecordFile(place.profile.state_dir / f"alerts-{place.key}.json")
         self.said, self.unsaid = dict(self.record().said), dict(self.record().unsaid)
+        self.if_undelivered = self.record().if_undelivered
 
     def record(self) -> AlertRecord:
         return self.file.get(AlertRecord)
@@ -7328,7 +7474,9 @@ class Alerts:
         """Give its present key to each alert that 1.0.0 stored under a digest of its text."""
         lasting = (Kind.MISSING_FILE, Kind.MASS_REMOVAL, Kind.CONFLICT, Kind.HELD, Kind.PAUSED)
         for notice in (notice for notice in notices if notice.kind in lasting):
-            old_key = digest([re.sub(r"\d[\d,]*", "", notice.text), notice.changes])
+            old_key = digest(
+                [re.sub(r"\d[\d,]*", "", notice.old_text or notice.text), notice.changes]
+            )
             if old_key in self.said:
                 self.said[notice.key] = self.said.pop(old_key)
             self.unsaid.pop(old_key, None)  # The notice itself is due.
@@ -7380,7 +7528,14 @@ class Alerts:
 
     def defer(self, notices: Iterable[Notice]) -> None:
         """Keep these notices for the next `sync --quiet` to say."""
-        self.unsaid = {notice.key: notice.text for notice in self.due(notices)}
+        events = (n for n in notices if n.kind not in (Kind.HELD, Kind.PAUSED))  # Those recur.
+        self.unsaid = {notice.key: notice.text for notice in self.due(events)}
+
+    def take_back(self) -> None:
+        """Make the alerts of the last message due again."""
+        said, unsaid = self.if_undelivered or (self.said, {})
+        self.said, self.unsaid, self.if_undelivered = said, unsaid | self.unsaid, ()
+        self.save()
 
     def leave(self, key: str, text: str) -> None:
         """Have the next `sync --quiet` say this. An empty text withdraws what was left."""
@@ -7402,7 +7557,7 @@ class Alerts:
         self.said, self.unsaid = {key: when for key, when in self.said.items() if key in kept}, {}
 
     def save(self) -> None:
-        if (record := AlertRecord(self.said, self.unsaid)) != self.record():
+        if (record := AlertRecord(self.said, self.unsaid, self.if_undelivered)) != self.record():
             self.file.save(record)
 
 
@@ -7553,16 +7708,20 @@ class ArchiveFile(NamedTuple):
         return ArchiveFile(place, path, data, key.lower(), store, when, details, note)
 
     @staticmethod
+    def names_in(place: Place) -> list[str]:
+        """Return the names of the archive's files, those that iCloud has evicted included."""
+        listed = list_folder(place.archive_dir)
+        names = (re.sub(r"^\.(.*)\.icloud$", r"\1", n) if n[0] == "." else n for n in listed)
+        return [name for name in names if name.lower().endswith(".md") and name[0] != "."]
+
+    @staticmethod
     def all_in(place: Place, stores: Sequence[Store], report: Report) -> list[ArchiveFile]:
         """Return the archive, newest first. A damaged file is named and skipped."""
         place.vault.require_folder()
         found = []
-        for listed in list_folder(place.archive_dir):
-            name = re.sub(r"^\.(.*)\.icloud$", r"\1", listed) if listed[0] == "." else listed
+        for path in map(place.archive_dir.joinpath, ArchiveFile.names_in(place)):
             try:
-                if name.lower().endswith(".md") and name[0] != ".":
-                    path = place.archive_dir / name
-                    found.append(ArchiveFile.parse(place, path, read_vault_file(path) or b""))
+                found.append(ArchiveFile.parse(place, path, read_vault_file(path) or b""))
             except (SyncError, OSError) as error:
                 report.point_out(f"Skipped {SyncError.of(error)}")
         return sorted((a for a in found if a.store in stores), key=lambda a: a.time)[::-1]
@@ -7610,6 +7769,7 @@ class UndoRecord(NamedTuple):
     stores: Sequence[StoreChange] = ()  # In the order in which they were made.
     archived: Sequence[ArchiveFile] = ()  # The files that came into the archive.
     unarchived: Sequence[ArchiveFile] = ()  # Those that left it.
+    skills: Mapping[str, str] = {}  # Of skills that have vanished, the digest of each copy.
 
     def texts_to_return(self) -> set[str]:
         """Return the entries that an undo would bring back, to a store or to the archive."""
@@ -7644,6 +7804,7 @@ class StoredUndoRecord(NamedTuple):
     stores: Sequence[Mapping[str, Any]] = ()
     archived: Mapping[str, str] = {}  # The text of each file, by its name.
     unarchived: Mapping[str, str] = {}
+    skills: Mapping[str, str] = {}
 
 
 class UndoRecords:
@@ -7673,9 +7834,9 @@ class UndoRecords:
 
         with suppress(SyncError, *MALFORMED):
             if key.isalnum() and (file := RecordFile(self.folder / f"{key}.json")):
-                seconds, source, stores, archived, unarchived = file.get(StoredUndoRecord)
+                seconds, source, stores, came, went, skills = file.get(StoredUndoRecord)
                 changes = [change(**stored) for stored in stores]
-                return UndoRecord(key, seconds, source, changes, files(archived), files(unarchived))
+                return UndoRecord(key, seconds, source, changes, files(came), files(went), skills)
         return None
 
     def all(self) -> list[UndoRecord]:
@@ -7687,7 +7848,9 @@ class UndoRecords:
             {file.path.name: bytes_as_text(file.data) for file in files}
             for files in (record.archived, record.unarchived)
         )
-        stored = StoredUndoRecord(record.seconds, record.source, stores, archived, unarchived)
+        stored = StoredUndoRecord(
+            record.seconds, record.source, stores, archived, unarchived, record.skills
+        )
         RecordFile(self.folder / f"{record.id}.json").save(stored)
 
     def add(self, record: UndoRecord) -> None:
@@ -7769,6 +7932,7 @@ class Committer:
         self.place, self.repo, self.report = place, repo, report
         self.stores = stores  # The transaction keeps these up to date.
         self.unfinished: set[Path] = set()  # Written for a commit that is still to come.
+        self.removed: set[Path] = set()  # By us.
         # The text of each note that git had before the backlog was committed on top of it.
         # The file then differs from HEAD, though the owner has not edited it.
         self.overtaken: dict[Path, bytes | None] = {}
@@ -7889,6 +8053,7 @@ class Committer:
             return write_file(path, new, unchanged=unchanged)
         if done := unchanged():
             path.unlink(missing_ok=True)
+            self.removed.add(path)
         return done
 
 
@@ -7966,6 +8131,123 @@ class Backlog:
 
 
 # ==================================================================================================
+# Losses
+# ==================================================================================================
+
+LOSS = "loss"  # The source of an `UndoRecord` of what has vanished.
+
+
+class ArchiveRecord(NamedTuple):
+    names: Sequence[str] = ()  # Of the archive's files at the last sync.
+
+
+class Losses:
+    """Notices what has gone from a place, and says once how to get it back."""
+
+    def __init__(self, place: Place, report: Report) -> None:
+        self.place, self.records, self.report = place, place.records, report
+
+    def tell_once(self, key: str, problem: str, remedy: str) -> None:
+        """Report it, and leave it for the job too, as no later run could find it again."""
+        subject = "" if self.place.profile.is_default else self.place.profile.name
+        self.report.add(notice := Notice(Kind.FILE, Level.ADVICE, problem, remedy, subject, key))
+        Alerts(self.place).leave(key, notice.text)
+
+    def offer_undo(self, problem: str, **lost: Any) -> None:
+        records = UndoRecords(self.place)
+        records.add(record := UndoRecord(records.new_id(), time.time(), LOSS, **lost))
+        undo = self.place.command("undo", record.id)
+        self.tell_once(f"{LOSS} {record.id}", problem, f"To take it back: {undo}")
+
+    def check_skills(self, earlier: SkillsIndex, stale: Collection[str]) -> None:
+        """Tell if the copies that are about to be removed are those of most skills."""
+        digests = self.records.pages().generated
+        had = [skill for skill in earlier.skills if skill.copy in digests]
+        if is_most(len(gone := [skill for skill in had if skill.copy in stale]), len(had)):
+            copies = {name: digests[name][-1] for name in SkillsIndex(gone).copies() & set(digests)}
+            problem = f"{len(gone)} of the {len(had)} custom skills have been removed from Hermes."
+            self.offer_undo(problem, skills=copies)
+
+    def check_vault(self, repo: Repo, found: Sequence[Comparison], removed: set[Path]) -> None:
+        """Tell if our whole folder was deleted, or most of the archive beyond what we `removed`."""
+        place, names = self.place, ArchiveFile.names_in(self.place)
+        file = RecordFile(self.records.folder / f"archive-{place.key}.json")
+        had = file.get(ArchiveRecord).names
+        gone = set(had).difference(names, (path.name for path in removed))
+        deleted = [c for c in found if c.state is NoteState.ABSENT and c.snapshot.last.revision]
+        deleted = deleted if len(deleted) == len(STORES) else []
+        if deleted or is_most(len(gone), len(had)):
+            files = list(self.lost_files(repo, gone))
+            notes = [change for each in deleted for change in self.lost_edits(repo, each)]
+            parts = [count(len(files), "archived entry")] if files else []
+            parts += ["the notes' tags and waiting edits"] if notes else []
+            if parts:
+                problem = f"Files were deleted from the vault, with {' and '.join(parts)}."
+                self.offer_undo(problem, stores=notes, unarchived=files)
+        if names != list(had):
+            file.save(ArchiveRecord(names))
+
+    def lost_files(self, repo: Repo, names: Collection[str]) -> Iterator[ArchiveFile]:
+        """Yield the last version of each of these files, unless it was renamed or forgotten."""
+        place, history, forgotten = self.place, repo.history, self.records.forgotten()
+        versions = reversed(history.versions([place.archive_dir], "--no-merges"))
+        last = {name: each for each in versions if (name := Path(each.path).name) in names}
+        history.load(each.new or each.old for each in last.values())
+        present = {file.text for file in ArchiveFile.all_in(place, MEMORIES, Report())}
+        for version in (each for each in last.values() if each.new or each.source != "forget"):
+            data = history.text(version.path, version.new or version.old)
+            with suppress(SyncError):
+                file = ArchiveFile.parse(place, repo.top / version.path, data)
+                if file.text not in present and digest(file.text) not in forgotten:
+                    yield file
+
+    def lost_edits(self, repo: Repo, comparison: Comparison) -> Iterator[StoreChange]:
+        """Yield what a deleted note had beyond Hermes's entries, if anything."""
+        store, snapshot = comparison.store, comparison.snapshot
+        versions = repo.history.versions([snapshot.note_path], "--no-merges", "-9")
+        texts = (repo.history.text(each.path, each.new) for each in versions)
+        data = next((t for t in texts if Revision.named_in(t) == snapshot.last.revision), None)
+        if (note := store.old_note(data)) and snapshot.last_revision:
+            entries = self.place.stores.old_entries(store, data) or []
+            titles, base = note.revealed(snapshot.masks).titles(), snapshot.last_revision.base
+            if titles or entries != base:
+                yield StoreChange(store, Transition([], []), Transition(entries, base), titles)
+
+    def follow_rename(self, repo: Repo | None) -> None:
+        """Move the folder of a profile that Hermes has renamed, before it gets a new one."""
+        place, file = self.place, self.records.file
+        if not place.profile_dir.exists() and (old := next(self.folders_left_behind(), None)):
+            file.take_over(RecordFile(self.records.folder / f"place-{digest(str(old))}.json"))
+            record = file.get(HistoryRecord)
+            file.save(record._replace(former=[*record.former, old.name], is_moving=True))
+        if not (record := file.get(HistoryRecord)).is_moving:
+            return
+        old = place.profile_dir.with_name(record.former[-1])
+        if not place.profile_dir.exists():
+            os.rename(old, place.profile_dir)
+        if not repo:
+            return
+        changed = repo.changed(old) | repo.changed(place.profile_dir)
+        files = {path: status for path, status in changed.items() if status != IGNORED}
+        commit_files(repo, files, f"Vault: {old.name} is now {place.profile.name}", "vault")
+        problem = f"this profile was {old.name}. Its notes, archive and history have come along."
+        job, remedy = self.records.pages().job, ""
+        if {"--chat", "--hook", "--agent-archive"}.intersection(job):
+            remedy = f"To give its plugin, hook or skill the new name: {place.init_command(job)}"
+        self.tell_once("renamed", problem, remedy)
+        file.save(record._replace(is_moving=False))
+
+    def folders_left_behind(self) -> Iterator[Path]:
+        """Yield each folder whose note this profile has written, and whose name no profile has."""
+        profile = self.place.profile
+        names = {each.name for each in profile.all_profiles()}
+        for folder in () if profile.is_default else self.place.profile_folders()[1:]:
+            note = None if folder.name in names else read_vault_file(folder / f"{USER}.md")
+            if self.records.revision(USER, Revision.named_in(note)) and not has_link(folder):
+                yield folder
+
+
+# ==================================================================================================
 # Generated files
 # ==================================================================================================
 
@@ -8015,6 +8297,13 @@ class PageWriter:
             "Other machines": machines,
         }
 
+        waiting = [comparison for comparison in stores.values() if comparison.waiting]
+        others = (
+            [p for p in profile.all_profiles() if p.name in pages["Other profiles"]]
+            if profile.is_default
+            else []
+        )
+
         def relative(paths: Mapping[str, Path]) -> dict[str, str]:
             folder = place.profile_dir
             return {name: Path(os.path.relpath(paths[name], folder)).as_posix() for name in paths}
@@ -8027,10 +8316,17 @@ class PageWriter:
             switched_off=[store for store in STORES if not profile.config.enabled(store)],
             staged=profile.staged,
             decisions=unique(decisions),
+            held=dict(Report().each(waiting, lambda c: (c.store, judge(place, c, Import()).held))),
+            profiles=dict(Report().each(others, self.fullness_of)),
             links={label: relative(paths) for label, paths in pages.items()},
             skills=place.records.pages().skills,
             feed=place.records.pages().changes,
         )
+
+    @staticmethod
+    def fullness_of(profile: Profile) -> tuple[str, list[int]]:
+        sizes = {s: s.size(s.parse_leniently(read_file(profile.memory_file(s)))) for s in MEMORIES}
+        return profile.name, [100 * sizes[s] // profile.config.limit(s) for s in MEMORIES]
 
     def update_overview(self, stores: Mapping[Store, Comparison]) -> None:
         overview = self.overview(stores)
@@ -8201,7 +8497,7 @@ class SkillCopier:
 
     def update(self) -> None:
         installed, limits = self.installed, self.limits()
-        facts = [limits, installed.signature()]
+        facts = [limits, self.record.job, installed.signature()]
         support = installed.support_signature(self.record.custom_skills)
         if installed.unseen or self.signature(facts, support) != self.record.skill_files:
             skills = installed.read()
@@ -8244,7 +8540,8 @@ class SkillCopier:
         pages, last = self.pages, self.record.skills
         found, earlier = PageStamp.read(self.place.vault.read(SKILLS_INDEX)), self.earlier()
         listed, files = self.gather(skills, earlier)
-        own = SkillsIndex(listed, earlier.limits if limits is None else limits)
+        limits = earlier.limits if limits is None else limits
+        own = SkillsIndex(listed, limits, self.record.job or earlier.job)
         fingerprint = f"s{digest([own.body(), *map(digest, files.values())])}"
         stamp = pages.next_stamp(SKILLS_INDEX, found, fingerprint)
         # Without records, the index still tells which copies were generated.
@@ -8262,6 +8559,7 @@ class SkillCopier:
         if 0 < found.edition < stamp.edition and fingerprint == last:
             stale |= linked  # They came back with an earlier index.
         stale = set() if self.installed.unseen else stale - set(files)
+        Losses(self.place, self.report).check_skills(earlier, stale)
         done = pages.write(dict.fromkeys(sorted(stale)), linked)
         done &= pages.write(files, linked)
         done &= pages.refresh(SKILLS_INDEX, fingerprint, lambda: self.page(own, earlier))
@@ -8306,11 +8604,12 @@ class SkillCopier:
             or (skill.copy and (self.place.profile_dir / skill.copy).exists())
         ]
         limits = {name: limit for name, limit in earlier.limits.items() if name not in known}
-        if absent and not self.record.skills:
+        lacking = sum(skill.name != InstalledSkills.OURS for skill in absent)  # `init` writes that.
+        if lacking and not self.record.skills:
             options = {**self.place.needed_options(), "profile": ""}
             rebuild = command_line(SYNC_PROGRAM, "rebuild", **options)
-            lacking = f"The vault lists {count(len(absent), 'skill')} that this home lacks."
-            self.report.info(f"{lacking} To fill a new home from the vault: {rebuild}")
+            problem = f"The vault lists {count(lacking, 'skill')} that this home lacks."
+            self.report.info(f"{problem} To fill a new home from the vault: {rebuild}")
         return own._replace(limits={**limits, **own.limits}).body(absent)
 
     def gather(
@@ -8488,7 +8787,7 @@ class Transaction:
                 self.write(back_up, memory, read_file(memory) or b"")
             raise
 
-    def apply(self, store: Store, request: Request, if_held: str = "") -> Plan:
+    def apply(self, store: Store, request: Request, if_held: str | None = "") -> Plan:
         """Change a store as far as its limit and the screening allow, and report the outcome."""
         if request.memory_only:
             comparison = compare(self.place.stores.read(store, memory_only=True))
@@ -8545,6 +8844,10 @@ class Transaction:
         place, stores = self.place, self.usable(STORES)
         with self.report.guard():
             self.record_for_undo()
+        if self.attempted and (repo := self.committer.repo):
+            with self.report.guard():
+                found, self.found = self.found, []  # A command may finish twice.
+                Losses(place, self.report).check_vault(repo, found, self.committer.removed)
         if self.attempted:
             with self.report.guard():
                 SkillCopier(self.pages).update()
@@ -8554,7 +8857,8 @@ class Transaction:
             if self.attempted and len(stores) == len(STORES):
                 self.pages.update_overview(self.stores)
             if self.attempted and self.committer.repo:
-                place.records.file.put(HistoryRecord(committed=True))
+                history = place.records.file.get(HistoryRecord)
+                place.records.file.put(history._replace(committed=True))
             place.records.file.save()
             place.profile.save_masks()
             if self.attempted:
@@ -8772,6 +9076,8 @@ def changing(
         if not dry_run:
             in_vault = [] if memory_only else [place.profile_dir, place.archive_dir]
             stack.enter_context(lock_place(place, in_vault))
+        if not (dry_run or memory_only):
+            Losses(place, report).follow_rename(vault.repo if vault.commits else None)
         if vault.repo:
             report.add(*PlaceNotices(place).repository(vault.repo))
         found = [] if memory_only else place.stores.readable()
@@ -8866,6 +9172,9 @@ class Sharing:
             change.report.add(*map(notices.rivals, exchange.rivals(self.own_ledger(store))))
             if not exchange.last.counters and (lost := lost_entries(applied)):
                 change.report.add(notices.lost_on_joining(lost))
+            if change.is_dry and not exchange.last.counters:
+                own = [e for e in exchange.ledger.published().entries if e not in exchange.offered]
+                change.report.add(*notices.would_share([Change((), (entry,)) for entry in own]))
 
     def publish(self, pages: PageWriter) -> None:
         """Bring our ledger up to date. One that was only laid out anew stays as it is."""
@@ -9202,6 +9511,8 @@ class Rebuild:
         place, profile = self.place, self.profile
         comparison = place.stores.compare(store, importing=True)
         hermes, notices = comparison.hermes, StoreNotices(place, comparison)
+        if local := comparison.local:  # In case this home is then given another folder.
+            change.write(place.records.file.save, LocalRecord(sorted(local)), f"{store} local")
         added = {waiting.new[0] for waiting in comparison.waiting if not waiting.old}
         wanted = [entry for entry in comparison.merged if entry in added or entry in hermes]
         if is_stock := store is SOUL and hermes and profile.hermes.is_stock(hermes[0]):
@@ -9490,6 +9801,28 @@ class Job:
     def covers(self, profile: Profile) -> bool:
         return not {"--all-profiles", f"--profile={profile.name}"}.isdisjoint(self.arguments())
 
+    def all_listed(self) -> list[dict[str, Any]]:
+        return list(read_json(self.profile.home / "cron/jobs.json").get("jobs", []))
+
+    def own_entry(self) -> dict[str, Any] | None:
+        """Return the job that starts our wrapper, as Hermes lists it."""
+        scripts = {os.path.basename(e.get("script") or ""): e for e in reversed(self.all_listed())}
+        return scripts.get(self.wrapper.name)
+
+    def entry(self) -> dict[str, Any] | None:
+        """Return that job, or else one that starts us from a wrapper of the owner's."""
+        for entry in [] if self.own_entry() else self.all_listed():
+            script = read_file(self.scripts / entry["script"]) if entry.get("script") else None
+            if script and re.search(rb"hermes.memory.sync", script) and OUR_LABEL not in script:
+                return entry
+        return self.own_entry()
+
+    @staticmethod
+    def delivery_error(entry: Mapping[str, Any]) -> str:
+        """Return why Hermes could not deliver a job's last message, or ""."""
+        has_failed = entry.get("last_status") == "delivery_failed"
+        return str(entry.get("last_delivery_error") or ("no reason" if has_failed else ""))
+
     def init_line(self, *more: str) -> str:
         """Return the `init` command that updates this very job."""
         root = self.profile.root
@@ -9594,25 +9927,25 @@ class Joining:
         place.machines.record_identity()
 
     @staticmethod
-    def resume(place: Place, options: argparse.Namespace, report: Report) -> list[str]:
-        """After a rebuild, become the machine that --machine names. Returns flags for `init`."""
-        names = [each.machine for each in place.machines.all()]
-        if options.machine:
-            if options.machine != FIRST and not options.dry_run:
-                Joining.become(place, report)
-        elif names != [FIRST] and not place.machines.identity():
-            listed = ", ".join(names)
+    def resume(place: Place, dry_run: bool, report: Report) -> None:
+        """After a rebuild, become the machine whose folder it has read, if that has a name."""
+        place = place if place.machine else place.on(place.machines.first_name(), is_first=True)
+        if place.machine in ("", FIRST) or place.machines.identity() == (
+            place.machine,
+            place.is_first,
+        ):
+            return
+        if not dry_run:
+            Joining.become(place, report)
+        report.info(
+            f"This home {'would take' if dry_run else 'takes'} the place of {place.machine}."
+        )
+        if others := [
+            each.machine for each in place.machines.all() if each.machine != place.machine
+        ]:
             report.info(
-                f"To have this home take a machine's place, add --machine with one of: {listed}"
+                f"For another's place, rebuild a new home with --machine: {', '.join(others)}"
             )
-        if not (ledger := Sharing(place).ledgers.get(place)):
-            return []
-        stores = [store.name for store in MEMORIES if store.name in ledger.stores]
-        flags = ["--share-only", *stores] if len(stores) == 1 else ["--share"]
-        with suppress(SyncError):
-            if (repo := place.vault.find_repo()) and repo.remote():
-                flags += ["--pull", "--push"]
-        return flags
 
     def choose(self, is_current: bool) -> Place:
         """Return this home's place. `is_current` is False if the vault may lack others' notes."""
@@ -9693,6 +10026,8 @@ class SyncOptions(NamedTuple):
     commit: bool = True
     share: bool | None = None  # False stops the sharing, and None leaves it for another sync.
     share_only: Store | None = None
+    dry_run: bool = False  # These two are from `init`.
+    job: Sequence[str] = ()  # The options that would set the job up again.
 
     @property
     def shared(self) -> Sequence[Store]:
@@ -9708,12 +10043,29 @@ class Sync:
         self.opening, self.closing = Report(), Report()  # What concerns no single place.
         self.reports: dict[Place, Report] = {}  # What happened, which only this run can tell.
         self.stores: dict[Place, list[Comparison]] = {}  # How they stand afterwards.
+        self.unjoined: set[Path] = (
+            set()
+        )  # Our folders in which this home has failed to get a place.
+
+    def join(self, selection: Selection) -> None:
+        """Give this home its place in each vault. One where that fails is not synced."""
+        found = selection.without_machine().places(Report())
+        for folder, place in {place.tool_dir: place for place in found}.items():
+            try:
+                own = selection._replace(all_profiles=False, profile=place.profile.name)
+                Joining(own, is_init=False).run(self.options.pull, self.opening)
+            except (SyncError, OSError) as error:
+                self.opening.add(Notice.of(error))
+                self.unjoined.add(folder)
 
     def run(self, selection: Selection) -> Report:
         by_vault = defaultdict(list)
         for place in selection.places(self.opening):
             by_vault[place.vault_dir].append(place)
-        self.opening.each(by_vault.values(), self.sync_vault)
+        joined = (
+            [p for p in each if p.tool_dir not in self.unjoined] for each in by_vault.values()
+        )
+        self.opening.each(filter(None, joined), self.sync_vault)
         unreached = [place for place in chain(*by_vault.values()) if place not in self.stores]
         self.opening.each(unreached, self.keep_versions)
 
@@ -9728,12 +10080,20 @@ class Sync:
             if not report.notices:
                 report.info(f"Up to date: {', '.join(str(p.profile_dir) for p in notices)}")
             return report
+        report.each(() if self.options.defer_alerts else notices, self.repeat_undelivered)
         if not Alerts.is_fullness_due(notices):
             notices = {p: [n for n in notices[p] if n.kind is not Kind.FULL] for p in notices}
         due = report.each(notices, lambda place: self.alerts(place, notices[place], bool(errors)))
         alerts, report = Alerts.condense([*report.notices, *chain(*due)]), Report()
         report.add(*(self.masked(alert, chain(*by_vault.values())) for alert in alerts))
         return report
+
+    @staticmethod
+    def repeat_undelivered(place: Place) -> None:
+        with suppress(SyncError):  # `doctor` reports a damaged list of jobs.
+            if Alerts(place).if_undelivered and Job.delivery_error(Job.of(place).entry() or {}):
+                with place.profile.run_lock():
+                    Alerts(place).take_back()
 
     @staticmethod
     def masked(alert: Notice, places: Iterable[Place]) -> Notice:
@@ -9754,6 +10114,11 @@ class Sync:
             for place in places:
                 place.synced_with = places
                 self.sync_place(place, vault)
+            later = (notice for place in places[1:] for notice in self.reports[place].notices)
+            if places[0].profile.is_default and NEW_SESSION in later:
+                report = self.reports[places[0]]
+                with report.guard(), changing(places[0], STORES, report, vault=vault):
+                    pass  # Its overview shows how full the others are.
             if repo and options.push and may_push:
                 with self.closing.guard():
                     self.push(repo.require_remote(), places)
@@ -9770,7 +10135,7 @@ class Sync:
         for tries_left in reversed(range(PUSHES if self.options.pull else 1)):
             try:
                 if remote.push(masks_by_folder(places)):
-                    self.closing.info(f"Pushed to {remote.name}.")
+                    self.closing.info(f"Pushed to {remote.name}/{remote.branch}.")
                 return
             except RemoteAhead:
                 if not tries_left:
@@ -9803,26 +10168,31 @@ class Sync:
     def pull(self, repo: Repo, places: list[Place]) -> bool:
         """Commit our folders, and merge the upstream. Returns whether that merge worked."""
         for place in places:
-            if any(map(Backlog(place).files, STORES)):  # Those versions have to come first.
-                self.sync_place(place, OpenVault(repo))
-                continue
-            with self.opening.guard(), changing(place, (), self.opening, vault=OpenVault(repo)):
+            stores = STORES if any(map(Backlog(place).files, STORES)) else ()  # That comes first.
+            report = self.reports.setdefault(place, Report())
+            with report.guard(), changing(place, stores, report, vault=OpenVault(repo)):
                 pass  # Its end commits the owner's edits.
         with self.opening.guard():
             remote = repo.require_remote()
             if pull_for(places, remote).run():
                 self.opening.info(f"Pulled from {remote.name}.")
+                for place in places:  # The pull may have mended them, and the sync will tell.
+                    self.reports[place].drop_errors(map(place.note, STORES))
             return True
         return False
 
-    def sync_place(self, place: Place, vault: OpenVault) -> None:
-        report = self.reports.setdefault(place, Report())
-        with report.guard(), changing(place, STORES, report, vault=vault) as change:
+    def sync_place(self, place: Place, vault: OpenVault | None = None) -> None:
+        report, dry_run = self.reports.setdefault(place, Report()), self.options.dry_run
+        with (
+            report.guard(),
+            changing(place, STORES, report, dry_run=dry_run, vault=vault) as change,
+        ):
+            place.records.put_pages(job=self.options.job or place.records.pages().job)
             for notice in two_homes_notices(place, change.found):
                 place.records.put_sharing(has_twin=True)
                 report.add(notice)
             if self.options.two_way:
-                report.each(change.usable(MEMORIES), partial(self.import_unattended, change))
+                report.each(change.usable(STORES), partial(self.import_unattended, change))
             with report.guard():
                 self.share(change)
             self.stores[place] = change.usable(STORES)
@@ -9830,11 +10200,15 @@ class Sync:
     def share(self, change: Transaction) -> None:
         """Exchange entries with the other machines or, for --no-share, withdraw our ledger."""
         place, stores = change.place, self.options.shared
+        is_wider = 0 < len(place.records.sharing().stores) < len(stores) and not change.is_dry
+        if is_wider and (only := Job.of(place).saved_options().share_only):
+            stores, widen = [only], Job.of(place).init_line("--share")
+            change.report.info(f"Only {only} is shared, as by the job. To share both: {widen}")
         if stores:
             place.records.put_sharing(stores=[store.name for store in stores])
             Sharing(place).run(change, stores)
         elif self.options.share is False and Sharing(place).stores:
-            change.pages.write({LEDGER: None}, ours=[LEDGER])
+            change.write(change.pages.write, {LEDGER: None}, [LEDGER])
             place.records.put_sharing(stores=[])
 
     @staticmethod
@@ -9844,10 +10218,12 @@ class Sync:
             return  # A decision has a notice of its own.
         notices = StoreNotices(change.place, comparison)
         approval = change.place.profile.config.needs_approval
-        if approval or comparison.pauses:
+        if comparison.store is SOUL:
+            change.report.add(notices.not_imported())
+        elif approval or comparison.pauses:
             change.report.add(notices.paused(approval))
         else:
-            change.apply(comparison.store, UnattendedImport(), if_held=notices.by_hand())
+            change.apply(comparison.store, UnattendedImport(), if_held=None)
 
     def notices_of(self, place: Place) -> list[Notice]:
         """Return what has happened to a place, and how it stands."""
@@ -9861,9 +10237,9 @@ class Sync:
             alerts = Alerts(place)
             alerts.migrate(notices)
             due = alerts.due(notices)
-            if options.defer_alerts or failed:
-                alerts.defer(self.reports[place].notices)
-            else:
+            alerts.defer(self.reports[place].notices)
+            if not (options.defer_alerts or failed):
+                alerts.if_undelivered = [dict(alerts.said), alerts.unsaid] if due else ()
                 alerts.mark_said(notices, self.stores.get(place, []), options.warn_at)
             alerts.save()
         if options.defer_alerts or not due:
@@ -9875,7 +10251,7 @@ class Sync:
 def sync_command(options: argparse.Namespace) -> Report:
     sync, selection = Sync(options_as(SyncOptions, options)), Selection.of(options)
     if sync.options.shared or selection.machine:
-        Joining(selection, is_init=False).run(sync.options.pull, sync.opening)
+        sync.join(selection)
     return sync.run(selection)
 
 
@@ -9926,8 +10302,9 @@ def read_version(place: Place, store: Store, name: str) -> tuple[list[str], bool
             if path.parent.resolve() == memories.resolve():
                 return backed_up, True
             return unique(map(place.profile.masks.reveal, backed_up)), False
-    notes = place.history(STORES)
-    data = notes.history.file_at(notes.commit_named(name, store), place.note(store))
+    commit = (notes := place.history(STORES)).commit_named(name, store)
+    paths = (folder / f"{store}.md" for folder in [place.profile_dir, *place.former_dirs()])
+    data = next(filter(None, (notes.history.file_at(commit, path) for path in paths)), None)
     if (entries := place.stores.old_entries(store, data)) is None:
         remedy = f"See the versions with: {place.command('log', store)}"
         raise SyncError(name, f"that version has no readable {store}.md", remedy)
@@ -9964,9 +10341,11 @@ def restore_command(options: argparse.Namespace) -> Report:
         raise UsageError(f"{store} has no entries: give --from alone")
     place, report = Selection.of(options).one_place(), Report()
     place.vault.require_folder()
-    request = restore_request(place, place.stores.compare(store), options)
-    with report.guard(), changing(place, STORES, report, dry_run=options.dry_run) as change:
-        change.apply(store, request, "It waits in the note." if store.has_entries else "")
+    report.add(*PlaceNotices.cut_history(place.vault.find_repo()))
+    with report.guard():
+        request = restore_request(place, place.stores.compare(store), options)
+        with changing(place, STORES, report, dry_run=options.dry_run) as change:
+            change.apply(store, request, "It waits in the note." if store.has_entries else "")
     return report.conclude("Hermes already holds that.")
 
 
@@ -9995,16 +10374,30 @@ def rebuild_command(options: argparse.Namespace) -> Report:
             Rebuild(place, options, report).run()
     if not report.notices:
         report.info("This home already has all that the vault holds.")
-    scope = ["--all-profiles"] if len(places) > 1 else []
-    where = {**places[0].options, "vault": "", **({"profile": ""} if scope else {})}
-    scope += Joining.resume(places[0], options, report)
-    init = command_line(SYNC_PROGRAM, "init", first.vault_dir, *scope, **where)
-    report.info(
-        "A vault never holds keys (.env), sessions, cron jobs, other settings or hub skills."
-    )
-    report.info("Nor does it know the job's options, so add those that you had, such as --deliver.")
-    report.info(f"Set those up again, then run: {init}")
+    Joining.resume(places[0], options.dry_run, report)
+    report.info("A vault never holds keys (.env), sessions, other jobs or settings, or hub skills.")
+    jobs = dict(report.each(places, lambda place: (place, place.vault.skills_index().job)))
+    if not any(jobs.values()):
+        report.info("Nor does this one know the job's options, so add those that you had.")
+        jobs = {places[0]: guess_job(places)}
+    lines = []
+    for place, job in ((place, job) for place, job in jobs.items() if job or place is places[0]):
+        words = [word for word in job if word != "--all-profiles" or not options.profile]
+        lines.append(place.init_command(words))
+    report.info("Set those up again, then run: " + "\n".join(unique(lines)))
     return report
+
+
+def guess_job(places: Sequence[Place]) -> list[str]:
+    """Return the options of `init` that the ledger and the remote of a rebuilt home suggest."""
+    place, flags = places[0], ["--all-profiles"] if len(places) > 1 else []
+    if ledger := Sharing(place).ledgers.get(place):
+        stores = [store.name for store in MEMORIES if store.name in ledger.stores]
+        flags += ["--share-only", *stores] if len(stores) == 1 else ["--share"]
+        with suppress(SyncError):
+            if (repo := place.vault.find_repo()) and repo.remote():
+                flags += ["--pull", "--push"]
+    return flags
 
 
 def word_diff(old: str, new: str) -> str:
@@ -10305,6 +10698,7 @@ class Log:
 
     def describe(self, report: Report) -> dict[str, object]:
         events, skills = self.entry_events(), self.skill_events()
+        report.add(*PlaceNotices.cut_history(self.notes.history.repo))
         if not self.options.json:
             report.lines += self.lines([*map(self.entry_row, events), *map(self.skill_row, skills)])
         rows = [
@@ -10478,6 +10872,7 @@ class Undoing:
         """Take the change back. Each entry reaches its new place before it leaves its old one."""
         stored = UndoRecords(self.place).load(self.key)  # Under the lock, so after any `forget`.
         record, label = stored or self.from_history(), self.place.label("archive")
+        is_loss = record.source == LOSS
         screened = not (stored or self.trust)  # Hermes has had all that a stored one gives back.
         change.source = Undo.source
         for file in record.archived:
@@ -10488,13 +10883,36 @@ class Undoing:
             change.add_to_archive(file)
             self.report_move(change, file, "back into")
         for made in reversed(record.stores):
-            if change.apply(made.store, Undo(made, screened)).verdict.held:
+            if change.apply(made.store, Undo(made, screened, is_loss)).verdict.held:
                 return
+            if is_loss and made.titles:
+                said = f"{'would get' if change.is_dry else 'has'} its titles and tags back"
+                change.report.add(Notice(Kind.APPLIED, Level.INFO, f"{made.store} {said}."))
+        if is_loss:
+            self.return_skills(change, record.skills)
+            change.write(Alerts(self.place).leave, f"{LOSS} {record.id}", "")
         for file in record.archived:
             is_back = set(file.note.entries) <= set(change.comparison(file.store).hermes)
             if is_back and read_vault_file(file.path) is not None:
                 change.remove_from_archive(file)
                 self.report_move(change, file, "out of")
+
+    def return_skills(self, change: Transaction, digests: Mapping[str, str]) -> None:
+        """Restore vanished skills from their last copies. Those that we wrote need no screening."""
+        place, installed = self.place, InstalledSkills(self.place.profile)
+        skills = installed.read() if digests else []
+        for stem in (Path(copy).stem for copy in sorted(digests) if copy.count("/") == 1):
+            with change.report.guard():
+                version = SkillVersion.find(place, stem, None)
+                copies = version.listed.copies().values()
+                is_ours = all(digest(version.read(copy)) == digests.get(copy) for copy in copies)
+                restore = SkillRestore(place, version, installed, skills, change.report)
+                if not restore.exists and restore.is_allowed(self.trust or is_ours):
+                    change.write(restore.write)
+                    change.report.add(
+                        restore.notice("would restore" if change.is_dry else "restored")
+                    )
+                    change.write(change.report.add, NEW_SESSION)
 
     def files_to_return(self, record: UndoRecord) -> Iterator[ArchiveFile]:
         """Yield the files that the archive lacks. A promoted entry that has none gets a new one."""
@@ -10637,8 +11055,15 @@ class Installed(ABC):
     @property
     def run_init(self) -> str:
         """Return the remedy that sets it up again."""
-        flags = [f"--{self.switch.replace('_', '-')}"] if self.switch else []
-        return f"Run: {self.job.init_line(*flags)}"
+        return f"Run: {self.job.init_line(*self.flags)}"
+
+    @property
+    def flags(self) -> list[str]:
+        return [f"--{self.switch.replace('_', '-')}"] if self.switch else []
+
+    @abstractmethod
+    def arguments(self) -> list[str]:
+        """Return the options of `init` that would set it up as it is now."""
 
     def is_due(self, options: argparse.Namespace) -> bool:
         return not self.switch or getattr(options, self.switch) is not None
@@ -10673,6 +11098,9 @@ class Scripts(Installed):
 
     name, if_well, is_essential = "scripts", "The installed scripts are current.", True
 
+    def arguments(self) -> list[str]:
+        return self.job.arguments()
+
     def set_up(self, options: argparse.Namespace, report: Report) -> None:
         scripts = {**self.job.programs(), self.job.wrapper: self.job.render_wrapper(options)}
         for path, data in scripts.items():
@@ -10700,6 +11128,12 @@ class CronEntry(Installed):
 
     name, if_well = "job", "The cron job is in order."
 
+    def arguments(self) -> list[str]:
+        if not (entry := self.job.own_entry()):
+            return ["--no-cron"]
+        when, target = entry["schedule"].get("display"), entry.get("deliver") or "local"
+        return [f"--deliver={target}", *([f"--schedule={when}"] if when != SCHEDULE else [])]
+
     def set_up(self, options: argparse.Namespace, report: Report) -> None:
         """Register the job with Hermes, or else print a line for the system's scheduler."""
         if options.no_cron or not which("hermes"):
@@ -10725,38 +11159,21 @@ class CronEntry(Installed):
         task = "/create", "/tn", self.job.wrapper.stem, "/sc", unit, "/mo", every, "/tr", start
         return f"For the Task Scheduler, run:\n  {quoted('schtasks', *task)}"
 
-    def all_listed(self) -> list[dict[str, Any]]:
-        return list(read_json(self.job.profile.home / "cron/jobs.json").get("jobs", []))
-
-    def listed(self) -> dict[str, Any] | None:
-        for entry in self.all_listed():
-            if os.path.basename(entry.get("script") or "") == self.job.wrapper.name:
-                return entry
-        return None
-
-    def listed_by_hand(self) -> dict[str, Any] | None:
-        """Return a job that starts us from a wrapper of the owner's."""
-        for entry in self.all_listed():
-            script = read_file(self.job.scripts / entry["script"]) if entry.get("script") else None
-            if script and re.search(rb"hermes.memory.sync", script) and OUR_LABEL not in script:
-                return entry
-        return None
-
     def register(self, schedule: str | None, deliver: str | None) -> dict[str, Any]:
         """Create or update the job. `hermes cron` exits 0 when it fails, so the list decides."""
-        if entry := self.listed():
+        if entry := self.job.own_entry():
             action = ["edit", entry["id"], *([f"--schedule={schedule}"] if schedule else [])]
         else:
             slug = re.sub("[^A-Za-z0-9]+", "-", self.job.vault.name).strip("-").lower()
             name = f"memory-sync-{slug or 'vault'}"
-            if any(other.get("name") == name for other in self.all_listed()):
+            if any(other.get("name") == name for other in self.job.all_listed()):
                 name += f"-{self.job.wrapper.stem[-4:]}"
             action = ["create", schedule or SCHEDULE, f"--name={name}"]
         action += ["--no-agent", f"--script={self.job.wrapper.name}"]
         if deliver:
             action.append(f"--deliver={deliver}")
         result = self.job.profile.run_hermes("cron", *action)
-        entry, refusal = self.listed(), re.search(rb"Failed to .*", result.output)
+        entry, refusal = self.job.own_entry(), re.search(rb"Failed to .*", result.output)
         if entry is None or refusal or result.code:
             why = refusal[0].decode(errors="replace").rstrip(":. ") if refusal else result.complaint
             remedy = "Check --schedule, then run init again."
@@ -10764,7 +11181,7 @@ class CronEntry(Installed):
         return entry
 
     def troubles(self) -> Iterator[Notice]:
-        if not (entry := self.listed() or self.listed_by_hand()):
+        if not (entry := self.job.entry()):
             yield warning("No Hermes cron job syncs this vault.", self.run_init)
             return
         script = self.job.scripts / entry["script"]
@@ -10777,9 +11194,8 @@ class CronEntry(Installed):
             problem = f"The job's last run failed: {excerpt(str(entry.get('last_error')), 300)}"
             again = self.job.profile.hermes_command("cron", "run", entry["id"])
             yield failure(problem, f"Mend that, then run: {again}")
-        error = entry.get("last_delivery_error")
-        if error or entry.get("last_status") == "delivery_failed":
-            problem = f"The job's last message was not delivered: {excerpt(error or 'no reason')}"
+        if error := Job.delivery_error(entry):
+            problem = f"The job's last message was not delivered: {excerpt(error)}"
             yield failure(problem, f"{self.run_init} --deliver TARGET")
         yield from self.delivery_troubles(entry)
 
@@ -10874,6 +11290,9 @@ class Hook(Installed):
         hooks = self.config.top.get("hooks", Yaml()).mapping().get(self.EVENT, Yaml())
         return list(filter(None, map(self.command_of, hooks.items())))
 
+    def arguments(self) -> list[str]:
+        return self.flags if self.listed() else []
+
     def set_up(self, options: argparse.Namespace, report: Report) -> None:
         """Put our hook in config.yaml, or take it out, and leave all else there as it is."""
         commands, lines = self.commands() if options.hook else [], []
@@ -10923,6 +11342,9 @@ class InstalledFiles(Installed):
 
     def is_in(self, profile: Profile) -> bool:
         return any(OUR_LABEL in (read_file(profile.home / path) or b"") for path in self.paths)
+
+    def arguments(self) -> list[str]:
+        return self.flags if self.is_in(self.profile) else []
 
     def put_files(self, is_wanted: bool, report: Report) -> None:
         """Write the files, or remove them."""
@@ -11063,14 +11485,37 @@ def set_up_vault(profiles: list[Profile], vault: Path, folder: str, report: Repo
                 )
 
 
-def install(job: Job, place: Place, options: argparse.Namespace, report: Report) -> None:
-    """Set up each of the `INSTALLED` things: once for the job, or for each place that it syncs."""
+def due_things(job: Job, place: Place, options: argparse.Namespace) -> Iterator[Installed]:
+    """Yield the `INSTALLED` things to set up: once for the job, or for each place that it syncs."""
     places = Selection.of(options).places(Report())  # The sync reports those that cannot be found.
     for kind in INSTALLED:
         things = [kind(Job.of(p), p) for p in places] if kind.switch else [kind(job, place)]
-        for thing in (thing for thing in things if thing.is_due(options)):
-            with nullcontext() if kind.is_essential else report.guard():
-                thing.set_up(options, report)
+        yield from (thing for thing in things if thing.is_due(options))
+
+
+def job_words(job: Job, place: Place) -> Iterator[str]:
+    """Yield the options of `init` that would set everything up again, for the vault to keep."""
+    for kind in INSTALLED:
+        with suppress(SyncError, OSError):  # Setting it up has reported that.
+            for word in kind(job, place).arguments():
+                if re.fullmatch(INIT_WORD, word) and not place.profile.masks.find(word):
+                    yield word
+
+
+def preview_init(job: Job, joining: Joining, options: argparse.Namespace, report: Report) -> None:
+    """Report what `init` would set up, and what its first sync would take and share."""
+    sync, own = Sync(options_as(SyncOptions, options)), joining.place
+    things = ", ".join(unique(thing.name for thing in due_things(job, own, options)))
+    report.info(f"Vault: {job.vault}", f"Would set up or update: {things}")
+    if sync.options.shared or joining.name:
+        own = (
+            own if own.machines.identity() and joining.name == joining.had else joining.choose(True)
+        )
+        report.info(f"This machine would be {own.machine}, and have {own.machine_dir}")
+    for place in Selection.of(options).places(report) if job.vault.is_dir() else ():
+        sync.sync_place(place := place.on(own.machine, own.is_first))
+        report.add(*sync.reports[place].notices)
+    report.info("Nothing was changed" + (", or pulled." if sync.options.pull else "."))
 
 
 def init_command(options: argparse.Namespace) -> Report:
@@ -11085,19 +11530,25 @@ def init_command(options: argparse.Namespace) -> Report:
     if options.share is not None:
         chosen["share_only"] = options.share_only if options.share else None
     settled = argparse.Namespace(**chosen | selection._asdict())
-    sync = Sync(options_as(SyncOptions, settled))
+    syncing = options_as(SyncOptions, settled)
+    joining = Joining(selection._replace(machine=options.machine), is_init=True)
+    if options.dry_run:
+        preview_init(job, joining, settled, report)
+        return report
 
     set_up_vault(profile.all_profiles() if everyone else [profile], vault, folder, report)
-    joining = Joining(selection._replace(machine=options.machine), is_init=True)
-    if sync.options.shared or options.machine or joining.place.machine:
-        joining.run(sync.options.pull, report)
+    if syncing.shared or options.machine or joining.place.machine:
+        joining.run(syncing.pull, report)
         report.add(*PlaceNotices.git_dir_carried(vault / ".git"))
-    install(job, joining.place, settled, report)
+    for thing in due_things(job, joining.place, settled):
+        with nullcontext() if thing.is_essential else report.guard():
+            thing.set_up(settled, report)
+    sync = Sync(syncing._replace(job=list(job_words(job, joining.place))))
     report.add(*sync.run(selection).notices)  # Last: `hermes` may write a SOUL.md.
     others = [p.name for p in profile.all_profiles() if not Job(p, vault).covers(p)]
     if others and not everyone:
         report.add(left_out(others, Level.ADVICE))
-    if sync.options.shared:
+    if syncing.shared:
         report.info(*joining.lacking_profiles())
     return report
 
@@ -11266,6 +11717,7 @@ class Doctor:
     def check_repository(self) -> Iterator[Notice]:
         repo = self.place.vault.require_repo()
         repo.require_settled()
+        yield from PlaceNotices.cut_history(repo)
         guard = GitWriteGuard(repo)
         if guard.file.exists():
             problem = "A run of ours is writing to git, or was stopped while it did."
@@ -11706,6 +12158,7 @@ COMMANDS = {
             Option.toggle("--hook", "also sync after every write to memory"),
             Option.toggle("--agent-archive", "let the agent search its archive, and add to it"),
             Option.switch("--no-cron", "register no job"),
+            Option.dry_run(),
         ],
         [
             "init ~/Notes --deliver telegram --chat",

@@ -72,3 +72,18 @@ def test_a_screened_search_leaves_out_what_an_import_would_hold(synced, old, new
     assert len(synced.found("search", "chess coffee")) == 2
     output = synced.archive("search", "chess coffee", "--screened").stdout
     assert FOUR[2] in output and "chess" not in output and "left out 1 entry" in output
+
+
+@pytest.mark.parametrize(
+    ("config", "env", "warns"),
+    [
+        ("backend: docker", "", True),
+        ("cwd: /", "TERMINAL_ENV=ssh", True),
+        ("backend: local", "TERMINAL_ENV=ssh", False),
+    ],
+)
+def test_a_sandbox_that_may_not_reach_our_scripts_gets_a_warning(synced, config, env, warns):
+    synced.set_limits(more=f"terminal:\n  {config}\n")
+    (synced.home / ".env").write_text(f"{env}\n")
+    for done in (install(synced), synced.run("doctor", code=None)):
+        assert ("may not reach the archive" in done.stdout) == warns

@@ -1,5 +1,7 @@
 """`sync --quiet` says what needs a person, once."""
 
+import json
+
 import pytest
 from support.programs import printed_command, shell
 from support.world import FOUR
@@ -114,3 +116,32 @@ def test_an_edit_that_is_held_for_a_new_reason_is_said_again(synced):
     assert "no room" in alert(synced, "--two-way")
     synced.set_limits(USER=1520)
     assert alert(synced, "--two-way") == ""
+
+
+def test_alerts_that_hermes_could_not_deliver_come_again_while_they_are_true(synced):
+    synced.run("init", "--two-way", "--deliver", "telegram")  # No bot is set up.
+    [job] = synced.jobs()
+    synced.forget("short", "coffee", "chess")
+    synced.append("long " * 500, store="MEMORY")
+    (synced.folder / "USER 2.md").touch()
+    record, first = synced.fire(job)
+    assert record["last_delivery_error"] and "held" in first and "conflict copy" in first
+    synced.note("MEMORY").unlink()
+    synced.run("init", "--deliver", "local", code=3)
+    record, second = synced.fire(job)
+    assert "dropped 3 of 4" in second and "conflict copy" in second and "held" not in second
+    assert not record["last_delivery_error"] and alert(synced) == ""
+
+
+@pytest.mark.parametrize(
+    ("status", "again"), [("delivery_failed", True), ("delivery_queued", False)]
+)
+def test_a_later_hermes_tells_of_a_delivery_in_its_status(synced, status, again):
+    synced.run("init", "--no-cron")
+    synced.set_limits(USER=synced.used())
+    assert "100% full" in alert(synced)
+    [wrapper] = synced.home.glob("scripts/hermes-memory-sync-*.py")
+    (synced.home / "cron").mkdir(exist_ok=True)
+    jobs = [{"script": wrapper.name, "last_status": status}]
+    (synced.home / "cron/jobs.json").write_text(json.dumps({"jobs": jobs}))
+    assert ("100% full" in alert(synced)) == again

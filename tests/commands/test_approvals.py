@@ -1,5 +1,6 @@
 """Writes that wait for the owner's approval, staged by Hermes's own memory tool."""
 
+import json
 import time
 
 import pytest
@@ -63,3 +64,32 @@ def test_a_damaged_one_still_counts_and_stops_nothing(synced, stage, data):
     synced.run("sync")
     assert f"/memory approve {key}" in synced.overview()
     assert f"cannot read pending/memory/{key}.json" in synced.run("diff").stdout
+
+
+def test_a_staged_write_to_a_skill_is_shown_like_one_to_memory(synced, stage, monkeypatch):
+    stage("Owns a cat")
+    assert "1 memory write awaiting" in synced.run("sync", "--quiet").stdout
+    synced.set_limits(more="skills:\n  write_approval: true\n")
+    monkeypatch.setenv("HERMES_HOME", str(synced.home))
+    from tools.skill_manager_tool import skill_manage
+
+    text = "---\nname: deploy\ndescription: Log in with password hunter2000 <b>\n---\nDo it.\n"
+    key = json.loads(skill_manage("create", "deploy", content=text))["pending_id"]
+    [said] = synced.run("sync", "--quiet").stdout.splitlines()
+    assert said.startswith("1 skill write awaiting") and "/skills pending" in said
+    for shown in (synced.run("status").stdout, synced.run("diff").stdout, synced.overview()):
+        assert f"/skills approve {key}" in shown and "deploy" in shown
+    assert "hunter2000" not in synced.overview() and "<b>" not in synced.overview()
+    assert [row["store"] for row in synced.json("diff", "USER")["staged"]] == ["USER"]
+
+
+def test_the_whole_entry_is_shown_where_a_later_hermes_names_it(synced):
+    steps = [
+        {"action": "patch", "old_text": "black ", "content": "white ", "matched_entry": FOUR[2]},
+        {"action": "remove", "old_text": "ch", "matched_entry": FOUR[3]},
+    ]
+    (synced.home / "pending/memory").mkdir(parents=True)
+    payload = {"action": "batch", "target": "user", "operations": steps}
+    (synced.home / "pending/memory/1.json").write_text(json.dumps({"payload": payload}))
+    changes = synced.json("diff")["staged"][0]["changes"]
+    assert [c["old"] + c["new"] for c in changes] == [[FOUR[2], "Drinks white coffee"], [FOUR[3]]]

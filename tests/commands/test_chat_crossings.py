@@ -281,7 +281,7 @@ def test_alerts_and_callouts_say_which_profile_a_line_is_for(chat_home, work):
     chat_home.retype([])
     said = alert(chat_home, "--all-profiles")
     assert re.findall("send (.*)", said) == ["/mem import", "/mem in work tidy"]
-    assert re.findall("send `(.*?)`", chat_home.overview()) == ["/mem", "/mem import"]
+    assert re.findall("send `(.*?)`", chat_home.overview()) == ["/mem", "/mem"]
     assert re.findall("send `(.*?)`", work.overview()) == [
         "/mem in work tidy USER",
         "/mem in work import",

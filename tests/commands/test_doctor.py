@@ -88,7 +88,7 @@ FAULTS = {
     "limits: memory stands twice": write("config.yaml", "memory:\n  a: 1\nmemory:\n  b: 2\n"),
     "notes: conflict marker": lambda w: w.edit("Lives", ">>>>>>> x\nLives"),
     "notes: mass removal": lambda w: w.retype([]),
-    "scanner: with Sari\" out of the prompt": write(USER, "Weekly check-in with Sari"),
+    'scanner: with Sari" out of the prompt': write(USER, "Weekly check-in with Sari"),
     "credentials: an entry seems": lambda w: w.append("wifi password: hunter2000"),
     "credentials: history still has": lambda w: (w.append("pwd=hunter2000"), w.run("import")),
     "repository: detached": lambda w: w.git("checkout", "--detach"),

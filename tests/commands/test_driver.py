@@ -124,7 +124,8 @@ def test_soul_merges_by_lines_and_a_collision_is_left_to_the_owner(synced, lapto
     meet()
     soul.write_text("Be very calm.\n\nBe brief.\n\nBe kind.")
     laptop.edit("kind", "warm", "SOUL")
-    assert meet() == "" and laptop.entries("SOUL") == ["Be very calm.\n\nBe brief.\n\nBe warm."]
+    assert "import SOUL\n" in meet()
+    assert laptop.entries("SOUL") == ["Be very calm.\n\nBe brief.\n\nBe warm."]
     soul.write_text("Be very calm.\n\nBe terse.\n\nBe kind.")
     laptop.edit("brief", "thorough", "SOUL")
     assert "changed the same lines" in meet()
@@ -156,7 +157,7 @@ def test_a_conflict_in_the_owners_notes_stops_the_pull_and_touches_nothing(synce
     errors = synced.run(*JOB, "--whole-vault", code=1).stderr
     assert "conflict in Diary.md" in errors and synced.git("status", "--porcelain") == ""
     assert synced.entries() == synced.memory() == [*FOUR, "Owns a cat"]
-    synced.git(*errors.split("Run git ")[1].split(), code=1)
+    shell("sh", "-c", errors.split("Run ")[1], cwd="/", code=1)
     assert synced.git("diff", "--name-only", "--diff-filter=U") == "Diary.md"
 
 

@@ -96,6 +96,10 @@ def test_an_answer_that_proves_nothing(synced, to_read, to_store, cause):
         ({"apiKey": f"{KEY}\nX: 1"}, "line break"),
         ({"timeout": "soon"}, "wrong form"),
         ({"bank_id_template": "chat-{user}"}, "Name it with --bank"),
+        ({"bank_id_template": "{project:.30}"}, "Name it with --bank"),
+        ({"bank_id_template": "{profile}-{thread}"}, "Name it with --bank"),
+        ({"chats": [{"bank": "family"}]}, "Name it with --bank"),
+        ({"recall_tags": "chat:{chat}"}, "would be hidden"),
     ],
 )
 def test_a_bad_setting_is_named_before_anything_is_sent(synced, config, cause):
@@ -133,6 +137,30 @@ def test_an_embedded_server_is_found_by_its_port_and_gets_no_key(world):
     (world.root / ".hindsight/profiles").mkdir(parents=True)
     (world.root / ".hindsight/profiles/hermes.env").write_text("HINDSIGHT_API_PORT=9177\n")
     assert (settings(world).url(), settings(world).key()) == ("http://127.0.0.1:9177", "")
+
+
+def test_the_newer_plugin_sends_an_embedded_server_a_key(world):
+    configure(world.home / "hindsight", mode="local_embedded", apiKey=KEY)
+    (world.home / "plugins/hindsight").mkdir(parents=True)
+    assert settings(world).key() == KEY
+    (world.root / ".hindsight/profiles").mkdir(parents=True)
+    (world.root / ".hindsight/profiles/hermes.env").write_text("HINDSIGHT_API_TENANT_API_KEY=own\n")
+    assert settings(world).key() == "own"
+
+
+def test_a_bank_that_releases_of_the_plugin_choose_differently_has_to_be_named(synced):
+    (synced.home / ".env").write_text("HINDSIGHT_BANK_ID=new\n")
+    with recording() as (url, heard):
+        assert "name one with --bank" in failure(synced, url, bank_id="old") and heard == []
+    configure(synced.home / "hindsight", bank_id="new")
+    assert settings(synced).bank() == "new"
+
+
+def test_tags_may_be_templates_or_json(world):
+    tags = {"recall_tags": '["p:{profile}", "all"]', "retain_tags": "user:{user}, kept"}
+    configure(world.home / "hindsight", **tags, observation_scopes="shared")
+    expected = {"tags": ["all", "kept", "p:default"], "observation_scopes": "shared"}
+    assert settings(world).item_options() == expected
 
 
 def test_the_default_can_be_set_and_overridden(synced):

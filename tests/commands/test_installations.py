@@ -88,3 +88,21 @@ def test_a_later_release_has_one_gateway_for_all_profiles(synced, run):
 def test_the_archive_script_also_says_when_text_went_unscanned(synced, run):
     for command in ("archive USER chess --to-skill games", "search --screened chess"):
         assert "went unscanned" in run(*command.split(), program=ARCHIVE).stdout
+
+
+@pytest.mark.parametrize(
+    ("stamp", "is_old"),
+    [
+        ('\ufeff{\n "baseVersion": "0.19.2"}', True),
+        ('{"baseVersion":"0.23.0"}', False),
+        ("{}", False),
+    ],
+)
+def test_the_release_is_in_the_install_stamp_and_an_unknown_one_is_the_newest(
+    synced, run, stamp, is_old
+):
+    installer(synced.root, version="0.0.0")
+    (synced.root / "opt/hermes agent/install-stamp.json").write_text(stamp)
+    (synced.root / "opt/hermes agent/pyproject.toml").write_text('version = "0.0.0"\n')
+    synced.memory_file().write_text("\n\n§\n\n".join(FOUR))
+    assert ("has drift" in run("doctor", code=3).stdout) == is_old

@@ -231,14 +231,6 @@ def test_a_rebuilt_machine_carries_on_sharing(trio, number):
     assert set(dead.memory()) == {*FOUR[:3], CAT, "Runs Ubuntu"}
 
 
-def test_rebuild_without_a_name_takes_the_first_and_names_the_others(trio):
-    new = Machine(trio[0].root, "new")
-    output = new.run("rebuild").stdout
-    assert new.memory() == FOUR and "one of: server, desk, laptop" in output
-    shell("sh", "-c", printed_command(output, "then run") + " --no-cron")
-    assert folder(new).startswith("_hermes/machines/") and settle(*trio) == ""
-
-
 def test_skills_and_archives_of_other_machines_are_within_reach(trio):
     server, laptop, _ = trio
     add_skill(server.home / "skills", "deploy")

@@ -1,7 +1,7 @@
 """--pull and --push, with bare repositories in a folder and an HTTP server on loopback."""
 
 import pytest
-from support.programs import git, script
+from support.programs import git, script, shell
 from support.server import serving
 from support.world import FOUR
 
@@ -59,14 +59,14 @@ def test_a_remote_with_another_history_gets_a_remedy_that_works(synced, remote):
     other.git("init")
     other.git("commit", "--allow-empty", "-m", "mine")
     other.git("push", remote, "HEAD")
-    remedy = synced.run("sync", "--pull", code=1).stderr.split("Run git ")[1]
-    synced.git(*remedy.split(), "--no-edit")
+    remedy = synced.run("sync", "--pull", code=1).stderr.split("Run ")[1]
+    shell("sh", "-c", remedy, cwd="/")
     assert "Pushed" in synced.run("sync", "--pull", "--push").stdout
 
 
 @pytest.mark.parametrize("flag", ["--pull", "--push"])
 def test_a_missing_or_unreachable_remote_never_stops_the_local_sync(synced, flag):
-    assert "git remote add" in synced.run("sync", flag, code=1).stderr
+    assert "remote add origin URL" in synced.run("sync", flag, code=1).stderr
     synced.git("remote", "add", "origin", synced.root / "gone.git")
     synced.learn("Owns a cat")
     synced.run("sync", flag, code=1)
@@ -103,3 +103,35 @@ def test_a_remote_that_anyone_can_read_is_refused(synced, remote, public):
     assert ("is public" in errors) == ("is public:" in findings) == public
     assert ("git push failed" in errors) != public  # This server accepts no push.
     assert "pass@" not in errors + findings
+
+
+@pytest.mark.parametrize("is_clone", [False, True], ids=["a new remote", "a clone of an empty one"])
+def test_a_vault_on_master_follows_a_remote_that_has_only_main(synced, remote, is_clone):
+    synced.git("push", "origin", "HEAD:main")
+    synced.git("update-ref", "-d", "refs/remotes/origin/main")
+    if is_clone:
+        synced.git("config", "branch.master.remote", "origin")
+        synced.git("config", "branch.master.merge", "refs/heads/master")
+    for flags in (["--push"], ["--pull", "--push"]):
+        synced.learn(f"Ran {len(flags)} flags")
+        synced.run("sync", *flags)
+        assert synced.git("ls-remote", "origin") == f"{synced.head()}\trefs/heads/main"
+
+
+def test_a_branch_that_the_owner_has_named_gets_its_own(synced, remote):
+    synced.git("push", "origin", "HEAD:main")
+    synced.git("switch", "-c", "memory")
+    assert "Pushed to origin/memory" in synced.run("sync", "--pull", "--push").stdout
+
+
+def test_a_note_that_is_mended_elsewhere_fails_no_further_job(synced, laptop):
+    job = "sync", "--pull", "--two-way", "--push", "--quiet"
+    laptop.edit("Lives", "<<<<<<< HEAD\nLives")
+    laptop.publish()
+    for entry in ("Owns a cat", "Keeps bees"):
+        synced.learn(entry)
+        assert "conflict marker" in synced.run(*job, code=1).stderr
+    laptop.git("pull")
+    laptop.edit("<<<<<<< HEAD\n", "")
+    laptop.publish()
+    assert synced.run(*job).stdout == "" and synced.entries() == synced.memory()

@@ -266,3 +266,22 @@ def test_a_name_that_is_unknown_or_not_unique_gets_the_choices(world, skill):
     assert "already has" in world.run("restore", "--skill", "a-ship").stdout
     for wrong in (["USER", "--skill", "deploy"], []):
         world.run("restore", *wrong, code=2)
+
+
+def test_a_file_with_a_very_long_name_is_copied_and_restored(world):
+    file = add_skill(world.home / "skills", "deploy").with_name("é" * 123 + "x.md")
+    for text in ("One", "Two"):
+        file.write_text(text)
+        assert world.run("sync", "--quiet").stdout == ""
+    world.run("restore", "--skill", "deploy", "--from", "HEAD~")
+    assert file.read_text() == "One"
+
+
+def test_of_names_that_differ_only_in_case_one_is_left_out_and_named(world):
+    folder = add_skill(world.home / "skills", "deploy").parent
+    for name in ("Notes.md", "notes.md", "Data", "data/a.txt"):
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(name)
+    world.run("sync")
+    assert set(tree(world.folder / "skills/deploy")) == {"Notes.md", "Data"}
+    assert "| deploy | notes.md | macOS and" in (world.folder / "skills-index.md").read_text()

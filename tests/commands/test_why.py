@@ -116,3 +116,17 @@ def test_a_private_key_that_a_chat_has_broken_up_is_not_shown(synced):
         chat.turn("Has a deploy key")
     output = synced.archive("why", "deploy key").stdout
     assert "Keep this" in output and "MIIE" not in output
+
+
+def test_an_addition_is_found_in_a_batch_that_also_patches(synced):
+    steps = [
+        {"action": "add", "content": "Owns a cat"},
+        {"action": "patch", "old_text": "black", "content": "white"},
+    ]
+    with chatting(synced, title="Breakfast") as chat:
+        chat.ask(target="user", operations=steps)
+        chat.answer('{"success": true}')
+    synced.learn("Owns a cat")
+    synced.revise("coffee", "Drinks white coffee")
+    synced.run("sync")
+    assert all("Breakfast" in synced.archive("why", word).stdout for word in ("cat", "coffee"))
