@@ -8168,16 +8168,20 @@ class Losses:
             problem = f"{len(gone)} of the {len(had)} custom skills have been removed from Hermes."
             self.offer_undo(problem, skills=copies)
 
-    def check_vault(self, repo: Repo, found: Sequence[Comparison], removed: set[Path]) -> None:
-        """Tell if our whole folder was deleted, or most of the archive beyond what we `removed`."""
+    def check_vault(self, repo: Repo, found: Sequence[Comparison], our_removals: set[Path]) -> None:
+        """Tell if files were deleted in bulk: most of the archive, or any along with our pages.
+
+        A pull keeps each file that was changed here, so even a deleted folder may leave some.
+        """
         place, names = self.place, ArchiveFile.names_in(self.place)
         file = RecordFile(self.records.folder / f"archive-{place.key}.json")
         had = file.get(ArchiveRecord).names
-        gone = set(had).difference(names, (path.name for path in removed))
-        deleted = [c for c in found if c.state is NoteState.ABSENT and c.snapshot.last.revision]
-        deleted = deleted if len(deleted) == len(STORES) else []
-        if deleted or is_most(len(gone), len(had)):
+        gone = set(had).difference(names, (path.name for path in our_removals))
+        pages = self.records.pages().generated.keys() & {OVERVIEW, SKILLS_INDEX}
+        is_swept = not all((place.profile_dir / name).exists() for name in pages)
+        if is_swept or is_most(len(gone), len(had)):
             files = list(self.lost_files(repo, gone))
+            deleted = (each for each in found if each.state is NoteState.ABSENT)
             notes = [change for each in deleted for change in self.lost_edits(repo, each)]
             parts = [count(len(files), "archived entry")] if files else []
             parts += ["the notes' tags and waiting edits"] if notes else []
@@ -8846,8 +8850,7 @@ class Transaction:
             self.record_for_undo()
         if self.attempted and (repo := self.committer.repo):
             with self.report.guard():
-                found, self.found = self.found, []  # A command may finish twice.
-                Losses(place, self.report).check_vault(repo, found, self.committer.removed)
+                Losses(place, self.report).check_vault(repo, self.found, self.committer.removed)
         if self.attempted:
             with self.report.guard():
                 SkillCopier(self.pages).update()

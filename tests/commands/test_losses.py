@@ -26,7 +26,8 @@ def archived(synced):
     return synced
 
 
-def test_a_phone_deletes_our_whole_folder(shared):
+@pytest.mark.parametrize("learned", [[], ["Uses Debian"]], ids=["idle", "a hook has committed"])
+def test_a_phone_deletes_our_whole_folder(shared, learned):
     server = Server(shared(set_up_household).root)
     server.edit("## Entry 1", "## Entry 1: Style #pin")
     server.edit("calm", "bold", "SOUL")
@@ -34,6 +35,8 @@ def test_a_phone_deletes_our_whole_folder(shared):
     server.laptop.archive("archive", "USER", "coffee")
     server.job(), server.laptop_job(), server.job()
     server.on_the_phone(lambda phone: shutil.rmtree(phone.folder))
+    server.learn(*learned, store="MEMORY")
+    server.run("sync", "--defer-alerts")
     [said], [said_on_laptop] = server.job().splitlines(), server.laptop_job().splitlines()
     assert "1 archived entry and the notes' tags and waiting edits" in said
     take_back(said), take_back(said_on_laptop)
