@@ -10867,7 +10867,7 @@ class Undoing:
         record = record_of_event(notes, event)
         forgotten = place.records.forgotten().keys() & map(digest, record.texts_to_return())
         if forgotten or record.source == "forget":
-            cause = "would bring back an entry that forget has taken"
+            cause = "is part of a forget, or would bring back an entry that forget has taken"
             raise SyncError(self.key, cause, "To have it again, type it into the note.")
         return record
 

@@ -72,7 +72,11 @@ class Witness:
         self.texts, self.stores, self.credentials = {}, {}, []  # The first two are by key.
         self.wanted = set()  # Nobody has removed these.
         self.on_the_way = set()  # These were typed in one clone, for the machine of another.
+        self.typed_out = set()  # The owner has deleted these from some note.
+        self.asked_back = set()  # These may leave a machine, until it hears of the request.
+        self.tags = defaultdict(set)  # The facts that the owner has given each tag.
         self.local = defaultdict(set)  # What has ever had #local, by place.
+        self.numbers = {}  # By place: each key's number. It is new if the entry has been away.
         self.seen, self.forgotten = defaultdict(set), defaultdict(set)
         self.committed = defaultdict(set)
 
@@ -129,11 +133,12 @@ class Witness:
             self.local[place].update(*(tagged(place.note(store), "#local") for store in STORES))
         for place, view in views.items():
             elsewhere = set().union(*(self.local[p] for p in self.places if p is not place))
-            left = (earlier[place].live - view.live - elsewhere) & self.wanted
+            left = (earlier[place].live - view.live - elsewhere - self.asked_back) & self.wanted
             assert not left, "an entry that nobody removed has left a machine"
-            left = earlier[place].archive - view.anywhere - self.forgotten[place]
+            left = earlier[place].archive.difference(view.anywhere, *self.forgotten.values())
             assert not left, "an entry has left the archive for nowhere"
             self.check_texts(place)
+            self.check_headings(place)
             self.check_versions(place, view)
 
     def check_texts(self, place):
@@ -142,6 +147,14 @@ class Witness:
                 key = min(keys(entry), default=None)
                 written = self.texts.get(key), self.stores.get(key)
                 assert (entry, store) == written, "Hermes has a text that nobody wrote there"
+
+    def check_headings(self, place):
+        assert self.facts(self.local[place]) <= self.tags["#local"], "a tag was inherited"
+        text = "\n".join(place.text(store) for store in STORES if place.note(store).exists())
+        now = {key: n for n, key in re.findall(r"## Entry (\d+).*\n.*\b(w\d+z)\b", text)}
+        before, self.numbers[place] = self.numbers.get(place, {}), now
+        moved = {key for key in now if before.get(key, now[key]) != now[key]}
+        assert not moved - self.asked_back, "an entry has a new number"
 
     def check_versions(self, place, view):
         """The overview and the backups do not count, as both are thinned out in time."""
@@ -180,8 +193,6 @@ class Witness:
         self.wanted |= self.on_the_way
         self.committed.clear()
         self.check({place: View.of(place) for place in self.places})
-        # A new fact inherits #local if it takes the place of a last entry that had the tag. So we
-        # go by the tags that the notes have shown, and not by those that the owner has typed.
         plain = {key for key in self.wanted if self.texts[key].endswith(key)}
         first, second = (View.of(place).hermes & plain for place in sharing)
         assert not (first ^ second).difference(*self.local.values()), "an entry was not shared"
