@@ -981,15 +981,18 @@ def successors(changes: Iterable[Change]) -> dict[str, str]:
     return {old: change.new[0] for change in changes if change.new for old in change.old}
 
 
-def rewrites(before: Sequence[str], after: Sequence[str]) -> Iterator[Change]:
+def rewrites(
+    before: Sequence[str], after: Sequence[str], replacing: Collection[str] = ()
+) -> Iterator[Change]:
     """Yield the edits, and each text that stands in another's place, whatever its words.
 
-    Hermes adds at the end, so there such a text counts as an addition.
+    Hermes adds at the end, so there such a text counts as an addition, unless it is `replacing`.
     """
     yield from (change for change in find_changes(before, after) if change.kind == "edited")
     for olds, news in in_same_position(before, after, link_edits(before, after)):
-        if after[-1] not in news:
-            yield from (Change((old,), (new,)) for old, new in zip(olds, news))
+        for old, new in zip(olds, news):
+            if after[-1] not in news or new in replacing:
+                yield Change((old,), (new,))
 
 
 def with_successors(marked: set[str], changes: Iterable[Change]) -> set[str]:
@@ -1314,9 +1317,8 @@ class MarkdownFile(NamedTuple):
         if opening and closing:
             return MarkdownFile(text, text[opening.end() : closing.start()], text[closing.end() :])
         if text.startswith("___") and (flat := re.match(FLATTENED, text)):
-            return MarkdownFile(
-                text, "\n".join([*filter(None, flat.groups()), ""]), text[flat.end() :]
-            )
+            properties = "\n".join([*filter(None, flat.groups()), ""])
+            return MarkdownFile(text, properties, text[flat.end() :])
         return MarkdownFile(text, None, text)
 
     @staticmethod
@@ -2382,7 +2384,7 @@ class Snapshot(NamedTuple):
     masks: Masks = Masks({}, set(), {})
     forgotten: AbstractSet[str] = frozenset()  # Digests of what `forget` took since the note.
     local: Sequence[str] = ()  # The texts that have had #local, and that the owner has not freed.
-    agent_calls: Sequence[Change] = ()  # Its last edits and removals, if #local needs them.
+    replacing: Collection[str] = ()  # The entries that the agent may have put in another's place.
     went_back: bool = False  # Whether the memory file seems to be an earlier one, put back.
 
 
@@ -2501,8 +2503,9 @@ class Comparison(NamedTuple):
     def agent_mass_removal(self) -> list[str]:
         """Return the entries that Hermes has just lost, if those are most or its file went back."""
         changes = find_changes(self.last_synced, self.hermes)
-        is_doubtful = self.snapshot.went_back or is_mass_removal(changes, len(self.last_synced))
-        return lost_entries(changes) if is_doubtful else []
+        if self.snapshot.went_back:
+            return [old for change in changes for old in change.old]
+        return lost_entries(changes) if is_mass_removal(changes, len(self.last_synced)) else []
 
     @property
     def pauses(self) -> list[str]:
@@ -2537,12 +2540,8 @@ class Comparison(NamedTuple):
         local = earlier | self.note.tagged(LOCAL) | self.note.tagged_among(self.hermes, LOCAL)
         last = self.snapshot.last_revision
         before = last.base if last else sorted(earlier)
-        made = set(local)
-        for [piece], new in self.snapshot.agent_calls:
-            if any(piece in entry for entry in made):
-                made.update(text for text in new if text not in before)
-        local |= made.intersection(self.hermes)
-        return with_successors(local, rewrites(before, self.hermes) if local else ())
+        changes = rewrites(before, self.hermes, self.snapshot.replacing) if local else ()
+        return with_successors(local, changes)
 
     @property
     def is_from_another_home(self) -> bool:
@@ -2699,7 +2698,7 @@ class Request:
         """Return what Hermes should hold, or None to leave it alone."""
         return None
 
-    def asks_for(self) -> Iterable[str]:
+    def asks_for(self, hermes: list[str]) -> Iterable[str]:
         """Return the entries that are to stay, even if another machine has removed them."""
         return self.returning.entries
 
@@ -2781,8 +2780,9 @@ class Restore(Request):
     def __init__(self, entries: list[str], keep: bool, trust: bool) -> None:
         self.entries, self.keep, self.screened = entries, keep, not trust
 
-    def asks_for(self) -> Iterable[str]:
-        return self.entries
+    def asks_for(self, hermes: list[str]) -> Iterable[str]:
+        lacking = set(self.entries).difference(hermes)
+        return lacking if self.keep and lacking else self.entries
 
     def propose(self, comparison: Comparison) -> Proposal:
         entries = merge([], comparison.hermes, self.entries).entries if self.keep else self.entries
@@ -2930,7 +2930,7 @@ class Undo(Request):
             held = dict.fromkeys(self.change.changes, UNDECIDED)
         return Proposal(entries, changes, held, is_exact=True)
 
-    def asks_for(self) -> Iterable[str]:
+    def asks_for(self, hermes: list[str]) -> Iterable[str]:
         return self.change.hermes.went
 
     def made_in_hermes(self, comparison: Comparison) -> Transition:
@@ -3612,12 +3612,12 @@ class Overview(NamedTuple):
         held = sum(map(len, self.held.values()))
         if waiting := sum(comparison.waiting_count for comparison in self.stores.values()) - held:
             remedy = f"The agent gets this when you {self.step('import')}:"
-            yield callout(
-                "todo", f"{count(waiting, 'edit')} to import", remedy, *self.waiting(False)
-            )
+            title = f"{count(waiting, 'edit')} to import"
+            yield callout("todo", title, remedy, *self.waiting(is_held=False))
         if held:
             remedy = f"An import would not take this. To see what to do, {self.step('status')}:"
-            yield callout("warning", f"{count(held, 'edit')} held", remedy, *self.waiting(True))
+            title = f"{count(held, 'edit')} held"
+            yield callout("warning", title, remedy, *self.waiting(is_held=True))
         if self.staged:
             title = f"{count(len(self.staged), 'write')} awaiting approval"
             remedy = "A write of the agent's takes effect once you send its line in a chat:"
@@ -3973,7 +3973,7 @@ class Exchange:
                 held[change] = Hold(
                     HoldKind.PINNED, "another machine removed a pinned entry", remedy
                 )
-            elif doubted.intersection(map(self.ledger.counter, lost_entries([change]))):
+            elif doubted.intersection(map(self.ledger.counter, change.old)):
                 cause = "another machine removed most entries, or went back to an earlier version"
                 remedy = "Restore the entries there, or pass --force to remove them here too"
                 held[change] = Hold(HoldKind.MASS_REMOVAL, cause, remedy)
@@ -4344,9 +4344,8 @@ def clear_temporaries(folder: Path) -> None:
 
 def back_up(path: Path, data: bytes) -> Path:
     """Return a backup beside `path` that holds `data`: the newest if it does, else a new one."""
-    path = path.with_name(
-        os.fsencode(path.name)[:235].decode(errors="ignore")
-    )  # Leaves room for the ending.
+    start = os.fsencode(path.name)[:235]  # That leaves room for the ending.
+    path = path.with_name(start.decode(errors="ignore"))
     # Hermes's own backups end in a plain number of seconds, and are never pruned.
     ours = re.compile(re.escape(path.name) + r"\.bak\.\d{8}T\d{6}")
     backups = [path.with_name(name) for name in list_folder(path.parent) if ours.fullmatch(name)]
@@ -4753,25 +4752,24 @@ class Profile:
                 files[path] = 0, b""
                 with suppress(SyncError, OSError):
                     files[path] = path.stat().st_mtime_ns, read_file(path) or b""
-        return [
-            StagedWrite.parse(path, files[path][1]) for path in sorted(files, key=files.__getitem__)
-        ]
+        oldest_first = sorted(files, key=files.__getitem__)
+        return [StagedWrite.parse(path, files[path][1]) for path in oldest_first]
 
-    def recent_calls(self, store: Store) -> list[Change]:
-        """Return the edits and removals that the agent has last asked for, the oldest first."""
+    def recent_calls(self, store: Store) -> list[Change] | None:
+        """Return the changes that the agent has last asked for, or None if it has never chatted."""
         import sqlite3
 
-        address, edits = f"{(self.home / 'state.db').as_uri()}?mode=ro", list[Change]()
-        query = """SELECT tool_calls FROM messages WHERE tool_calls LIKE '%"memory"%'
-                   AND id > (SELECT max(id) FROM messages) - 10000 ORDER BY id"""
+        address, rows, changes = f"{(self.home / 'state.db').as_uri()}?mode=ro", [], []
+        query = "SELECT tool_calls FROM messages ORDER BY id DESC LIMIT 10000"
         with suppress(sqlite3.Error), closing(sqlite3.connect(address, uri=True)) as database:
-            for [calls] in database.execute(query):
-                with suppress(*MALFORMED):
-                    functions = (call["function"] for call in json.loads(calls))
-                    for each in (each for each in functions if each["name"] == "memory"):
-                        target, changes = read_memory_call(json.loads(each["arguments"]))
-                        edits += [c for c in changes if target is store and c.old]
-        return edits
+            rows = database.execute(query).fetchall()
+        for [calls] in reversed(rows):
+            with suppress(*MALFORMED):
+                functions = (call["function"] for call in json.loads(calls))
+                for each in (each for each in functions if each["name"] == "memory"):
+                    target, asked = read_memory_call(json.loads(each["arguments"]))
+                    changes += asked if target is store else []
+        return changes if rows else None
 
     @cached_property
     def masks(self) -> Masks:
@@ -5168,9 +5166,8 @@ class InstalledSkills:
 
     def bundled(self) -> dict[str, str]:
         """Return the name of each bundled skill, with the MD5 that it had when it was installed."""
-        lines = (
-            line.partition(":") for line in decode_leniently(read_file(self.manifest)).splitlines()
-        )
+        manifest = decode_leniently(read_file(self.manifest))
+        lines = (line.partition(":") for line in manifest.splitlines())
         return {name.strip(): checksum.strip() for name, _, checksum in lines}
 
     @classmethod
@@ -6118,11 +6115,9 @@ class Remote:
         default = re.findall(r"ref: refs/heads/(.+)\tHEAD", listed)
         if heads and self.branch not in heads:
             self.branch = next(name for name in (*default, *usual, *heads) if name in heads)
+            tracking = {"remote": self.name, "merge": f"refs/heads/{self.branch}"}
             with GitWriteGuard(repo).on_refs():
-                for key, value in {
-                    "remote": self.name,
-                    "merge": f"refs/heads/{self.branch}",
-                }.items():
+                for key, value in tracking.items():
                     repo.git("config", name := f"branch.{repo.branch}.{key}", value)
                     repo.config[name] = value
         return repo.resolve(self.upstream)
@@ -6268,11 +6263,7 @@ class Place:
 
     def init_command(self, job: Sequence[str]) -> str:
         """Return the command that gives this place a job with these options."""
-        where = {
-            **self.options,
-            "vault": "",
-            **({"profile": ""} if "--all-profiles" in job else {}),
-        }
+        where = {**self.options, "vault": ""} | ({"profile": ""} if "--all-profiles" in job else {})
         return command_line(SYNC_PROGRAM, "init", self.vault_dir, *job, **where)
 
     def needed_options(self) -> dict[str, object]:
@@ -6625,33 +6616,32 @@ class StoreReader:
         return self.with_evidence(snapshot) if store.has_entries else snapshot
 
     def with_evidence(self, snapshot: Snapshot) -> Snapshot:
-        """Add what tells how entries have left the memory file, if any have since the last sync."""
+        """Add what tells how entries have left the memory file, if any have since the last sync.
+
+        Hermes records no call of its background review, so any other text may be a replacement.
+        """
         store, last = snapshot.store, snapshot.last_revision
         hermes = store.parse_leniently(snapshot.memory_data)
         if not last or snapshot.memory_data is None or set(last.base) <= set(hermes):
             return snapshot
-        if snapshot.local or LOCAL.encode() in (snapshot.note_data or b"").lower():
-            snapshot = snapshot._replace(agent_calls=self.profile.recent_calls(store))
-        return snapshot._replace(went_back=self.went_back(snapshot, last, hermes))
+        if (calls := self.profile.recent_calls(store)) is not None:
+            is_added = {new: not call.old for call in calls for new in call.new}
+            snapshot = snapshot._replace(replacing={e for e in hermes if not is_added.get(e)})
+        gone = set(last.base).difference(hermes)
+        is_asked = any(old in entry for call in calls or () for old in call.old for entry in gone)
+        synced = self.records.revision_file(store, snapshot.last.revision).stat().st_mtime
+        went_back = snapshot.memory_path.stat().st_mtime < synced or (
+            len(gone) > 1 and not is_asked and self.is_earlier_version(store, last, hermes)
+        )
+        return snapshot._replace(went_back=went_back)
 
-    def went_back(self, snapshot: Snapshot, last: Revision, hermes: list[str]) -> bool:
-        """Tell whether a memory file is older than the last sync, or is an earlier version again.
-
-        Such a version has to lack two entries, and none that the agent has asked to remove.
-        """
-        store, records = snapshot.store, self.records
-        synced = records.revision_file(store, snapshot.last.revision).stat().st_mtime
-        if snapshot.memory_path.stat().st_mtime < synced:
-            return True
-        if len(lost := lost_entries(find_changes(last.base, hermes))) < 2:
-            return False
+    def is_earlier_version(self, store: Store, last: Revision, hermes: list[str]) -> bool:
+        """Tell whether Hermes has had just these entries before, new ones aside."""
         versions, name = list[set[str]](), last.follows
-        while len(versions) < REVISIONS_KEPT and (revision := records.revision(store, name)):
+        while len(versions) < REVISIONS_KEPT and (revision := self.records.revision(store, name)):
             versions.append(set(revision.base))
             name = revision.follows
-        if set(last.base).union(*versions).intersection(hermes) not in filter(None, versions):
-            return False
-        return not any(c.old[0] in e for c in self.profile.recent_calls(store) for e in lost)
+        return set(last.base).union(*versions).intersection(hermes) in filter(None, versions)
 
     def compare(self, store: Store, importing: bool = False) -> Comparison:
         return compare(self.read(store), importing)
@@ -7217,9 +7207,8 @@ class StoreNotices:
             text = "a deleted or blank note is written again from Hermes"
             yield self.info(f"{text}, without its waiting edits.")
         elif comparison.state is NoteState.UNKNOWN and comparison.waiting:
-            yield self.info(
-                "this home has not written this note, so nothing is removed on either side."
-            )
+            text = "this home has not written this note"
+            yield self.info(f"{text}, so nothing is removed on either side.")
         elif comparison.state is NoteState.OLD and comparison.importing:
             yield self.info("the note is an earlier version, and import goes back to it.")
         elif comparison.state is NoteState.OLD_EDITED and not comparison.collided:
@@ -7326,9 +7315,8 @@ class StoreNotices:
         total = len(comparison.last_synced)
         problem = f"mass removal: the agent dropped {len(lost)} of {total} entries."
         if comparison.snapshot.went_back:
-            problem = (
-                f"memory went back to an earlier version, without {count(len(lost), 'entry')}."
-            )
+            without = count(len(lost), "entry")
+            problem = f"memory went back to an earlier version, without {without}."
         restore = self.place.command("restore", self.store, "--from", backup.name, "--keep")
         remedy = f"To put them back: {restore}"
         if self.store.size([*comparison.hermes, *lost]) > comparison.limit:
@@ -7426,9 +7414,7 @@ class PlaceNotices:
     @staticmethod
     def cut_history(repo: Repo | None) -> Iterator[Notice]:
         if repo and (repo.common_dir / "shallow").exists():
-            problem = (
-                "The vault is a shallow clone, so log, why, undo and restore miss older changes."
-            )
+            problem = "The vault is a shallow clone: log, why, undo and restore miss older changes."
             remedy = f"To get the whole history: {repo.command('fetch', '--unshallow')}"
             yield Notice(Kind.FILE, Level.ADVICE, problem, remedy, key="shallow")
 
@@ -7474,9 +7460,8 @@ class Alerts:
         """Give its present key to each alert that 1.0.0 stored under a digest of its text."""
         lasting = (Kind.MISSING_FILE, Kind.MASS_REMOVAL, Kind.CONFLICT, Kind.HELD, Kind.PAUSED)
         for notice in (notice for notice in notices if notice.kind in lasting):
-            old_key = digest(
-                [re.sub(r"\d[\d,]*", "", notice.old_text or notice.text), notice.changes]
-            )
+            wording = re.sub(r"\d[\d,]*", "", notice.old_text or notice.text)
+            old_key = digest([wording, notice.changes])
             if old_key in self.said:
                 self.said[notice.key] = self.said.pop(old_key)
             self.unsaid.pop(old_key, None)  # The notice itself is due.
@@ -8302,11 +8287,8 @@ class PageWriter:
         }
 
         waiting = [comparison for comparison in stores.values() if comparison.waiting]
-        others = (
-            [p for p in profile.all_profiles() if p.name in pages["Other profiles"]]
-            if profile.is_default
-            else []
-        )
+        named = profile.all_profiles() if profile.is_default else []
+        others = [each for each in named if each.name in pages["Other profiles"]]
 
         def relative(paths: Mapping[str, Path]) -> dict[str, str]:
             folder = place.profile_dir
@@ -8913,7 +8895,7 @@ class Transaction:
         before, store, records = plan.before, plan.before.store, self.place.records
         if pauses := before.pauses:
             records.save_last_sync(store, before.snapshot.last._replace(pauses=pauses))
-        records.add_intent(store, plan.request.asks_for(), before.agent_mass_removal)
+        records.add_intent(store, plan.request.asks_for(before.hermes), before.agent_mass_removal)
         if plan.revision:
             records.save_revision(store, plan.after.snapshot.revision_name, plan.revision)
         if plan.memory_data is None:
@@ -9933,22 +9915,14 @@ class Joining:
     def resume(place: Place, dry_run: bool, report: Report) -> None:
         """After a rebuild, become the machine whose folder it has read, if that has a name."""
         place = place if place.machine else place.on(place.machines.first_name(), is_first=True)
-        if place.machine in ("", FIRST) or place.machines.identity() == (
-            place.machine,
-            place.is_first,
-        ):
+        name = place.machine
+        if name in ("", FIRST) or place.machines.identity() == (name, place.is_first):
             return
         if not dry_run:
             Joining.become(place, report)
-        report.info(
-            f"This home {'would take' if dry_run else 'takes'} the place of {place.machine}."
-        )
-        if others := [
-            each.machine for each in place.machines.all() if each.machine != place.machine
-        ]:
-            report.info(
-                f"For another's place, rebuild a new home with --machine: {', '.join(others)}"
-            )
+        report.info(f"This home {'would take' if dry_run else 'takes'} the place of {name}.")
+        if others := ", ".join(p.machine for p in place.machines.all() if p.machine != name):
+            report.info(f"For another's place, rebuild a new home with --machine: {others}")
 
     def choose(self, is_current: bool) -> Place:
         """Return this home's place. `is_current` is False if the vault may lack others' notes."""
@@ -10046,9 +10020,7 @@ class Sync:
         self.opening, self.closing = Report(), Report()  # What concerns no single place.
         self.reports: dict[Place, Report] = {}  # What happened, which only this run can tell.
         self.stores: dict[Place, list[Comparison]] = {}  # How they stand afterwards.
-        self.unjoined: set[Path] = (
-            set()
-        )  # Our folders in which this home has failed to get a place.
+        self.unjoined: set[Path] = set()  # Our folders in which this home could get no place.
 
     def join(self, selection: Selection) -> None:
         """Give this home its place in each vault. One where that fails is not synced."""
@@ -10065,9 +10037,7 @@ class Sync:
         by_vault = defaultdict(list)
         for place in selection.places(self.opening):
             by_vault[place.vault_dir].append(place)
-        joined = (
-            [p for p in each if p.tool_dir not in self.unjoined] for each in by_vault.values()
-        )
+        joined = ([p for p in ps if p.tool_dir not in self.unjoined] for ps in by_vault.values())
         self.opening.each(filter(None, joined), self.sync_vault)
         unreached = [place for place in chain(*by_vault.values()) if place not in self.stores]
         self.opening.each(unreached, self.keep_versions)
@@ -10212,6 +10182,7 @@ class Sync:
             Sharing(place).run(change, stores)
         elif self.options.share is False and Sharing(place).stores:
             change.write(change.pages.write, {LEDGER: None}, [LEDGER])
+            change.report.info(*["This machine would stop sharing."] if change.is_dry else [])
             place.records.put_sharing(stores=[])
 
     @staticmethod
@@ -10592,13 +10563,9 @@ class PlaceView:
                 report.lines.append(f"  {write.summary or unread}")
             for change in write.changes:  # Its old text may be a piece, so no words are marked.
                 report.lines += change_lines(Change(change.old, ()), Change((), change.new))
-            row = {
-                "id": write.id,
-                "store": name,
-                "command": write.command,
-                "summary": write.summary,
-            }
-            rows.append({**row, "changes": list(map(Change.json, write.changes))})
+            row = {"id": write.id, "store": name, "command": write.command}
+            changes = list(map(Change.json, write.changes))
+            rows.append({**row, "summary": write.summary, "changes": changes})
         return {"staged": rows}
 
     def diff(self, chosen: Sequence[Store]) -> dict[str, object]:
@@ -10912,9 +10879,8 @@ class Undoing:
                 restore = SkillRestore(place, version, installed, skills, change.report)
                 if not restore.exists and restore.is_allowed(self.trust or is_ours):
                     change.write(restore.write)
-                    change.report.add(
-                        restore.notice("would restore" if change.is_dry else "restored")
-                    )
+                    verb = "would restore" if change.is_dry else "restored"
+                    change.report.add(restore.notice(verb))
                     change.write(change.report.add, NEW_SESSION)
 
     def files_to_return(self, record: UndoRecord) -> Iterator[ArchiveFile]:
@@ -11400,13 +11366,9 @@ class AgentSkill(InstalledFiles):
         backend = (config.option("terminal", "backend") or Yaml()).text()
         backend = backend or config.dotenv("TERMINAL_ENV") or "local"
         if backend != "local" and self.is_in(self.profile):
-            problem = (
-                f"The agent's commands run in {backend}, where its skill may not reach the archive."
-            )
-            remove = self.job.init_line("--no-agent-archive")
-            yield warning(
-                problem, f"/mem find works all the same. To remove the skill, run: {remove}"
-            )
+            problem = f"The agent's skill may not reach the archive, as commands run in {backend}."
+            remedy = "/mem find works all the same. To remove the skill, run:"
+            yield warning(problem, f"{remedy} {self.job.init_line('--no-agent-archive')}")
 
 
 class ChatPlugin(InstalledFiles):
@@ -11509,16 +11471,18 @@ def preview_init(job: Job, joining: Joining, options: argparse.Namespace, report
     """Report what `init` would set up, and what its first sync would take and share."""
     sync, own = Sync(options_as(SyncOptions, options)), joining.place
     things = ", ".join(unique(thing.name for thing in due_things(job, own, options)))
-    report.info(f"Vault: {job.vault}", f"Would set up or update: {things}")
+    report.info(f"Vault: {job.vault}", f"Would bring in line with these options: {things}")
     if sync.options.shared or joining.name:
-        own = (
-            own if own.machines.identity() and joining.name == joining.had else joining.choose(True)
-        )
+        if not own.machines.identity() or joining.name != joining.had:
+            own = joining.choose(is_current=True)
         report.info(f"This machine would be {own.machine}, and have {own.machine_dir}")
+    if not job.vault.is_dir():
+        report.info("The vault would be created. To preview its first sync, make the folder.")
     for place in Selection.of(options).places(report) if job.vault.is_dir() else ():
         sync.sync_place(place := place.on(own.machine, own.is_first))
         report.add(*sync.reports[place].notices)
-    report.info("Nothing was changed" + (", or pulled." if sync.options.pull else "."))
+    unpulled = ", or pulled: this holds only if the vault has all that its remote has"
+    report.info(f"Nothing was changed{unpulled if sync.options.pull else ''}.")
 
 
 def init_command(options: argparse.Namespace) -> Report:
@@ -11695,9 +11659,8 @@ class Doctor:
                 return
             for text, patterns in zip(comparison.hermes, hits):
                 if patterns:
-                    entry = (
-                        f'{comparison.store}\'s "{excerpt(self.profile.masks.redact(text), 40)}"'
-                    )
+                    start = excerpt(self.profile.masks.redact(text), 40)
+                    entry = f'{comparison.store}\'s "{start}"'
                     problem = f"Hermes keeps {entry} out of the prompt ({patterns[0]})."
                     if comparison.store is SOUL and hermes.version > (0, 19):
                         problem = f"Hermes finds a threat in SOUL ({patterns[0]}), and loads it."

@@ -77,6 +77,47 @@ def test_the_tag_follows_real_edits_in_any_words_until_it_is_taken_off(trio, tag
     assert "Arch, by the way" in trio[0].memory()
 
 
+def test_a_rewrite_that_hermes_does_not_record_stays_local(trio, tagged):
+    with chatting(tagged) as chat:
+        chat.say("Hello")
+    settle(*trio)
+    tagged.revise("Ubuntu", "Host OS: Debian")  # As by the background review.
+    assert settle(*trio) == "" and trio[0].memory() == FOUR
+    assert "#local\nHost OS: Debian" in tagged.text()
+
+
+def test_a_call_that_names_a_word_of_a_local_entry_passes_no_tag(trio, tagged):
+    tagged.learn("The dog runs at dawn")
+    settle(*trio)
+    with chatting(tagged) as chat:
+        chat.turn(replace("runs", CAT), replace("dog", "Keeps bees"), CAT)  # The first is refused.
+    settle(*trio)
+    assert memories(trio[0]) == [{*FOUR, CAT, "Keeps bees"}]
+
+
+def test_putting_entries_back_revives_no_other_that_was_removed_elsewhere(trio):
+    server, laptop, _ = trio
+    version = laptop.head()
+    laptop.forget("coffee")
+    settle(*trio)
+    server.forget("chess")
+    settle(server)
+    laptop.run("restore", "USER", "--from", version, "--keep")
+    assert settle(laptop, *trio) == "" and memories(*trio) == [set(FOUR[:3])] * 3
+
+
+def test_a_backup_that_only_lacks_an_edit_is_doubted_too(trio):
+    server, laptop, desk = trio
+    shutil.copy2(laptop.memory_file(), backup := laptop.root / "backup")
+    server.revise("chess", edit := "Plays chess on Sundays")
+    settle(*trio)
+    shutil.copy2(backup, laptop.memory_file())
+    said = settle(laptop, server, desk)
+    assert memories(server, desk) == [{*FOUR[:3], edit}] * 2
+    shell("sh", "-c", printed_command(said, "To put them back"))
+    assert settle(laptop, server, desk) == "" and memories(*trio) == [{*FOUR, edit}] * 3
+
+
 @pytest.mark.parametrize(
     ("copy", "newer"),
     [(shutil.copy2, [CAT]), (shutil.copy, [CAT, "Keeps bees"])],
@@ -138,5 +179,6 @@ def test_a_dry_run_shows_what_a_new_machine_would_take_and_give(trio):
     assert all(entry in takes for entry in FOUR[:3]) and CAT in gives and UBUNTU in gives
     assert CHESS not in said and "hunter2000" not in said
     assert UBUNTU not in new.run(*init, "--share-only", "USER").stdout
-    assert str(new.root / "Nowhere") in new.run(*init, "--share", new.root / "Nowhere").stdout
+    assert "would be created" in new.run(*init, "--share", new.root / "Nowhere").stdout
+    assert "would stop sharing" in trio[0].run("init", "--no-share", "--dry-run").stdout
     assert snapshot(new.root) == before and not (new.root / "Nowhere").exists()

@@ -53,7 +53,7 @@ def test_no_entry_is_lost_over_syncthing(world, seed):
 
 
 def test_it_notices_a_request_that_a_removal_overrules(household, monkeypatch):
-    monkeypatch.setattr(engine.Request, "asks_for", lambda _: ())
+    monkeypatch.setattr(engine.Request, "asks_for", lambda *_: ())
     story = Story(household, 0)
     story.step(story.agent_adds, story.server, "USER")
     for place in (story.server, story.laptop):

@@ -82,8 +82,10 @@ class Story:
         """Run a command that may bring entries back. They are then wanted again.
 
         That beats a removal on its way from another machine, but not one that waits in a note.
+        A forget leaves such a one in the other machine's note.
         """
         in_doubt = self.witness.typed_out - self.witness.at_rest()
+        in_doubt = in_doubt.union(*self.witness.forgotten.values())
         run = self.run(place, *arguments, **options)
         self.witness.wanted |= run.after.live - run.before.live - in_doubt
         self.witness.asked_back |= run.after.live - run.before.live
@@ -295,7 +297,6 @@ class Story:
             assert not taken & run.after.anywhere, "forget left the entry"
             self.witness.removed(taken)
             self.witness.forgotten[place] |= taken
-            self.witness.typed_out |= taken  # It has edited the other machine's note too.
             commands = [each for each in self.commands[place] if key in each[1].changed]
             if commands and self.rng.random() < 0.7:
                 self.undo(place, *self.rng.choice(commands))
