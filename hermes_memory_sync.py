@@ -4759,10 +4759,13 @@ class Profile:
         """Return the changes that the agent has last asked for, or None if it has never chatted."""
         import sqlite3
 
-        address, rows, changes = f"{(self.home / 'state.db').as_uri()}?mode=ro", [], []
+        path, changes = self.home / "state.db", []
         query = "SELECT tool_calls FROM messages ORDER BY id DESC LIMIT 10000"
-        with suppress(sqlite3.Error), closing(sqlite3.connect(address, uri=True)) as database:
-            rows = database.execute(query).fetchall()
+        try:
+            with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as database:
+                rows = database.execute(query).fetchall()
+        except sqlite3.Error:
+            return [] if path.exists() else None
         for [calls] in reversed(rows):
             with suppress(*MALFORMED):
                 functions = (call["function"] for call in json.loads(calls))
@@ -5379,7 +5382,8 @@ class Git:
 
     def command(self, verb: str, *arguments: str) -> str:
         """Return a git command that the owner can paste in any folder."""
-        settings = self.missing_identity() if verb in ("pull", "rebase") else []
+        commits = verb in ("pull", "rebase") and "--abort" not in arguments
+        settings = self.missing_identity() if commits else []
         options = (word for setting in settings for word in ("-c", setting))
         return quoted("git", "-C", self.top, *options, verb, *arguments)
 

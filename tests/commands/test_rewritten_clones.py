@@ -1,6 +1,7 @@
 """Other clones after `forget --rewrite-history`: they follow it, and never push the text back."""
 
 import os
+import re
 import shutil
 
 import pytest
@@ -145,7 +146,10 @@ def test_a_forced_push_that_only_drops_commits_is_no_reason_to_forget_their_entr
     synced.run("sync", "--push")
     laptop.commit_all()
     laptop.git("push", "--force")
-    assert "git pull --no-rebase" in follow_advice(synced).stderr and CAT in synced.memory()
+    advice = follow_advice(synced).stderr
+    shell("sh", "-c", re.search("If that was a mistake, run (.*)", advice)[1])
+    synced.run("sync", *JOB)
+    assert CAT in synced.memory() and CAT in synced.entries()
 
 
 def test_a_history_that_was_started_again_is_no_reason_to_forget_anything(pair):

@@ -77,9 +77,13 @@ def test_the_tag_follows_real_edits_in_any_words_until_it_is_taken_off(trio, tag
     assert "Arch, by the way" in trio[0].memory()
 
 
-def test_a_rewrite_that_hermes_does_not_record_stays_local(trio, tagged):
-    with chatting(tagged) as chat:
-        chat.say("Hello")
+@pytest.mark.parametrize("is_readable", [True, False])
+def test_a_rewrite_that_hermes_does_not_record_stays_local(trio, tagged, is_readable):
+    if is_readable:
+        with chatting(tagged) as chat:
+            chat.say("Hello")
+    else:
+        (tagged.home / "state.db").write_text("No database")
     settle(*trio)
     tagged.revise("Ubuntu", "Host OS: Debian")  # As by the background review.
     assert settle(*trio) == "" and trio[0].memory() == FOUR

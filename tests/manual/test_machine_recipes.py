@@ -25,7 +25,7 @@ def test_a_server_and_a_laptop(user):
 
 def test_sharing_over_git(user):
     user.add_remote()
-    assert "(this one): shares USER and MEMORY" in follow("docs/machines.md", "Sharing over git")
+    assert "(this one): shares USER, ledger" in follow("docs/machines.md", "Sharing over git")
     other = user.but(home="other/.hermes", vault="other/Notes")
     other.git("clone", user.root / "remote.git", ".")
     follow("docs/machines.md", "Sharing over git", env={"HOME": user.root / "other"})
