@@ -1,6 +1,7 @@
 """Ways to take `tidy` through its steps, and the model-written stores and answers for it."""
 
 import json
+import re
 
 import hermes_memory_sync as engine
 from support.chats import chatting
@@ -23,8 +24,9 @@ def fill_from_sample(world, name):
     for skill, description in sample["skills"].items():
         add_skill(world.home / "skills", skill, f"name: {skill}\ndescription: {description}")
     world.run("sync", code=None)  # If the store had other entries, that is a mass removal.
+    headings = re.findall(r"(?m)^## Entry \d+$", world.text(store))
     for index in sample["pinned"]:
-        world.edit(f"## Entry {index + 1}\n", f"## Entry {index + 1} #pin\n", store)
+        world.edit(f"{headings[index]}\n", f"{headings[index]} #pin\n", store)
     with chatting(world) as chat:
         for fact in sample["refused"]:
             assert not chat.turn(fact, target=store.lower())["success"]
