@@ -24,7 +24,8 @@ STYLE = """
 body { font: 15px/1.5 sans-serif; color: #222; background: white; margin: 16px 32px }
 h1 { font-size: 1.6em } h2 { font-size: 1.3em } h3 { font-size: 1.05em; margin-bottom: 0 }
 a { color: #6b4fd8 } code { font-size: 0.9em } ul, p { margin: 0.5em 0 }
-table { border-collapse: collapse } td, th { border: 1px solid #ddd; padding: 3px 10px }
+table { border-collapse: collapse; margin-bottom: 10px }
+td, th { border: 1px solid #ddd; padding: 3px 10px }
 details { background: #e8f1fc; border-radius: 4px; padding: 8px 14px; margin: 10px 0 }
 summary { font-weight: bold } details[open] summary { list-style: none }
 .warning, .question { background: #fdf0e3 } .danger { background: #fde8ea }
@@ -61,4 +62,4 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, pytest.MonkeyPatch.context() as patches:
         patches.setenv("HOME", scratch)
         server = live_a_month(World(Path(scratch)), patches)
-        draw(as_html(server.overview()), PROJECT / "docs/overview.png", Path(scratch), 1060)
+        draw(as_html(server.overview()), PROJECT / "docs/overview.png", Path(scratch), 1180)
