@@ -127,7 +127,6 @@ from hermes_memory_sync import (
     matching,
     open_vault,
     options_as,
-    print_safely,
     pull_for,
     read_file,
     read_json,
@@ -4354,13 +4353,6 @@ ALWAYS_REMAINS = (
 )
 
 
-def is_confirmed(plan: Sequence[str]) -> bool:
-    print_safely("\n".join(plan), sys.stdout)
-    with suppress(EOFError):
-        return input("Forget it? [y/N] ").strip().lower() in ("y", "yes")
-    return False
-
-
 class Forget:
     """One `forget`: it chooses, shows its plan, takes the text out, and says what is left."""
 
@@ -4449,7 +4441,8 @@ class Forget:
                 raise SyncError(f'"{self.selector}"', cause, remedy)
             return found
         plan = [line for forgetting, servers in due.items() for line in forgetting.plan(servers)]
-        if not self.is_wanted([*(plan or ["None of our files has it."]), *self.history_plan()]):
+        plan = [*(plan or ["None of this tool's files has it."]), *self.history_plan()]
+        if not report.confirm(plan, "Forget it?", options):
             return report
         with report.guard():
             for forgetting, servers in due.items():
@@ -4458,16 +4451,6 @@ class Forget:
                 rewrite.run([f for f in forgettings if f.place.vault_dir == vault], report)
             self.conclude(forgettings, list(due))
         return report
-
-    def is_wanted(self, plan: list[str]) -> bool:
-        """Show the plan, and tell whether to carry it out."""
-        options = self.options
-        asks = not (options.yes or options.dry_run) and sys.stdin is not None and sys.stdin.isatty()
-        self.report.lines += [] if asks else plan
-        if options.dry_run or (is_confirmed(plan) if asks else options.yes):
-            return not options.dry_run
-        self.report.point_out("Nothing was changed.", "" if asks else "To go ahead, add --yes.")
-        return False
 
     def search(self, forgettings: Sequence[Forgetting]) -> Report:
         """Return a notice for each place that has the text."""

@@ -34,7 +34,7 @@ Each section uses only those above it. The pure ones touch no file, process or c
     Pages         pure  The overview and the skills index
     Ledgers       pure  What each machine says about its entries, and the `Exchange` between them
     Driver        pure  Merging two versions of a file of ours, for git
-    System              Files, records, locks and processes
+    System              Files, records, locks, processes and the terminal
     Hermes              A `Profile` with its settings and skills, and the `InstalledHermes`
     Git                 `Repo` and its `History`, `GitWriteGuard`, `Remote` and `Pull`
     Places              A `Place` (a profile's folder in a vault), its records, stores and history
@@ -54,8 +54,9 @@ Each section uses only those above it. The pure ones touch no file, process or c
     Commands            sync, export, import, restore, rebuild, status, diff, log, merge-driver
     Undo                undo
     Installed things    What `init` sets up and `doctor` checks: scripts, job, hook, skill, plugin
+    Removal             init --remove
     Set-up              init, doctor
-    Command line        Printing, options, demo, `main`
+    Command line        `Program`, demo, the table of commands, `main`
 
 Part of hermes-memory-sync (MIT licence).
 """
@@ -149,7 +150,7 @@ ARCHIVE_HELPERS = (
     *("read_memory_call", "unescaped", "has_excerpts", "LEDGER", "OUR_NAME", "spelled_out"),
     # For files and processes
     *("read_file", "read_json", "write_file", "real_home"),
-    *("run_process", "command_line", "print_safely"),
+    *("run_process", "command_line"),
 )
 
 
@@ -4159,6 +4160,11 @@ PROCESS_LIMIT = 30
 SLOW_PROCESS_LIMIT = 90
 ARCHIVE_SCRIPT = (f"{ARCHIVE_PROGRAM}.py", "hermes_memory_archive.py")  # In a clone; in a wheel.
 OUR_LABEL = b"Part of hermes-memory-sync"  # In each file that `init` installs.
+COLOURS = {
+    r"^  \+ .*|\{\+.*?\+\}|^  (ok|fixed) ": "32",  # Green: added lines and words, and passes.
+    r"^  - .*|\[-.*?-\]|^  fail |^error:": "31",  # Red: removed lines and words, and failures.
+    r"^  warn ": "33",  # Yellow.
+}
 
 
 def read_file(path: Path) -> bytes | None:
@@ -4549,6 +4555,33 @@ def command_line(program: str, *arguments: object, **options: object) -> str:
         if value:
             arguments += (f"--{name.replace('_', '-')}", value)
     return quoted(*start, *arguments)
+
+
+def shows_colour() -> bool:
+    """Tell whether the terminal shows colours. Windows's own console would print the codes."""
+    terminal = os.environ.get("TERM") or os.environ.get("WT_SESSION") or ("dumb" if WINDOWS else "")
+    return terminal != "dumb" and not os.environ.get("NO_COLOR")
+
+
+def spelled_out(text: str) -> str:
+    """Return a text with its control and invisible characters as `<U+200B>`."""
+    if text.replace("\n", "").isprintable():
+        return text
+    return re.sub(f"[{INVISIBLE}\ud800-\udfff]", lambda found: f"<U+{ord(found[0]):04X}>", text)
+
+
+def print_safely(text: str, stream: TextIO | None) -> None:
+    """Print to any terminal, with control and invisible characters spelled out."""
+    text = text.rstrip("\n")
+    if stream is None or not text:  # None if whoever started us closed it.
+        return
+    text, encoding = spelled_out(text), stream.encoding or "ascii"
+    if "utf" not in encoding.lower():
+        text = text.replace("█", "#").replace("░", ".")
+    if stream.isatty() and shows_colour():
+        for pattern, colour in COLOURS.items():
+            text = re.sub(f"(?m){pattern}", f"\x1b[{colour}m\\g<0>\x1b[0m", text)
+    print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
 
 
 # ==================================================================================================
@@ -7077,6 +7110,20 @@ class Report:
             with self.guard():
                 outcomes.append(work(item))
         return outcomes
+
+    def confirm(self, plan: list[str], question: str, options: argparse.Namespace) -> bool:
+        """Show a plan, and tell whether to carry it out. Only --yes or --dry-run spares asking."""
+        is_wanted = options.yes
+        asks = not (options.yes or options.dry_run) and sys.stdin is not None and sys.stdin.isatty()
+        if asks:
+            print_safely("\n".join(plan), sys.stdout)
+            with suppress(EOFError):
+                is_wanted = input(f"{question} [y/N] ").strip().lower() in ("y", "yes")
+        else:
+            self.lines += plan
+        if not (is_wanted or options.dry_run):
+            self.point_out("Nothing was changed.", "" if asks else "To go ahead, add --yes.")
+        return bool(is_wanted) and not options.dry_run
 
     def conclude(self, if_nothing: str) -> Report:
         """Return the report, with this line if nothing was changed and nothing went wrong."""
@@ -9790,6 +9837,11 @@ class Job:
     def covers(self, profile: Profile) -> bool:
         return not {"--all-profiles", f"--profile={profile.name}"}.isdisjoint(self.arguments())
 
+    def is_our_script(self, name: str) -> bool:
+        """Tell whether `init` has written, for any vault, the script that has or had this name."""
+        is_named = re.fullmatch(r"hermes.memory.(archive|sync(-[0-9a-f]{8})?)\.(py|sh)", name)
+        return bool(is_named) and OUR_LABEL in (read_file(self.scripts / name) or OUR_LABEL)
+
     def all_listed(self) -> list[dict[str, Any]]:
         return list(read_json(self.profile.home / "cron/jobs.json").get("jobs", []))
 
@@ -9842,11 +9894,11 @@ class Job:
         )
         return shlex.join([*start, *arguments, *where.arguments()])
 
-    def arguments(self) -> list[str]:
-        """Return the wrapper's command line, or none if the wrapper is not as we write it."""
+    def arguments(self, wrapper: Path | None = None) -> list[str]:
+        """Return the command line of its wrapper or another. It is empty unless we wrote that."""
         import ast
 
-        text = decode(read_file(self.wrapper), self.wrapper)
+        text = decode(read_file(wrapper := wrapper or self.wrapper), wrapper)
         if literal := re.search(r"(?ms)^ARGUMENTS = (\[.*?^\])", text):
             with suppress(ValueError, SyntaxError):
                 return list(map(str, ast.literal_eval(literal[1])))
@@ -10968,6 +11020,7 @@ HOME_CHANNEL = r"""(?xm)
                           | home_channel: )
 """
 BOM = "\ufeff".encode()
+Deletion = tuple[str, Callable[[], object]]  # What `init --remove` is to delete, and how.
 AGENT_SKILL = """\
 ---
 name: {name}
@@ -11015,7 +11068,7 @@ def as_cron_fields(schedule: str) -> str:
 
 
 class Installed(ABC):
-    """One thing that `init` sets up and `doctor` checks."""
+    """One thing that `init` sets up and removes, and that `doctor` checks."""
 
     name: str  # Of its check in `doctor`.
     if_well: str  # What that says when it finds nothing.
@@ -11048,6 +11101,10 @@ class Installed(ABC):
     @abstractmethod
     def troubles(self) -> Iterator[Notice]:
         """Yield what is wrong with it."""
+
+    @abstractmethod
+    def deletions(self) -> Iterator[Deletion]:
+        """Yield all that the profile has of it, for any vault."""
 
     def edit_config(self, keys: list[str], add: list[str], drop: Callable[[Yaml], object]) -> None:
         """Change one list in config.yaml, as `Yaml.with_list` does, after a backup."""
@@ -11094,6 +11151,12 @@ class Scripts(Installed):
         for path in [job.scripts, job.scripts / "__pycache__", job.wrapper, *programs]:
             writable = failure(f"{path} is writable by others, and cron runs it.")
             yield from too_open(path, 0o022, writable)
+
+    def deletions(self) -> Iterator[Deletion]:
+        folder = self.job.scripts
+        for path in map(folder.joinpath, filter(self.job.is_our_script, list_folder(folder))):
+            for file in [*folder.glob(f"__pycache__/{path.stem}.*.pyc"), path]:
+                yield str(file), partial(file.unlink, missing_ok=True)
 
 
 class CronEntry(Installed):
@@ -11152,6 +11215,16 @@ class CronEntry(Installed):
             remedy = "Check --schedule, then run init again."
             raise SyncError(f"hermes cron {action[0]}", why, remedy)
         return entry
+
+    def deletions(self) -> Iterator[Deletion]:
+        for entry in self.job.all_listed():
+            if self.job.is_our_script(os.path.basename(entry.get("script") or "")):
+                yield self.place.label(f"the job {entry['name']}"), partial(self.unregister, entry)
+
+    def unregister(self, entry: Mapping[str, Any]) -> None:
+        result = self.profile.run_hermes("cron", "remove", entry["id"])
+        if any(other["id"] == entry["id"] for other in self.job.all_listed()):
+            raise SyncError("hermes cron remove", result.complaint, "Mend that, then run again.")
 
     def troubles(self) -> Iterator[Notice]:
         if not (entry := self.job.entry()):
@@ -11244,14 +11317,18 @@ class Hook(Installed):
             commands.append(job.command(job.archive_script, self.place, "rescue", "--from-hook"))
         return commands
 
-    def command_of(self, item: Yaml) -> str:
-        """Return a listed hook's command if it is one of ours, and for no other vault."""
+    @staticmethod
+    def our_command(item: Yaml) -> str:
+        """Return a listed hook's command if it is one of ours, or else ""."""
         command = item.mapping().get("command", Yaml()).text()
         ours = r"hermes.memory.(sync\S* sync .*--defer-alerts|archive\S* rescue --from-hook)"
-        is_ours = re.search(ours, command)
+        return command if re.search(ours, command) else ""
+
+    def command_of(self, item: Yaml) -> str:
+        """Like `our_command`, for a hook that is for no other vault."""
         with suppress(ValueError):
-            if is_ours and self.option(command, "vault") in ("", str(self.place.vault_dir)):
-                return command
+            if self.option(self.our_command(item), "vault") in ("", str(self.place.vault_dir)):
+                return self.our_command(item)
         return ""
 
     @staticmethod
@@ -11259,9 +11336,16 @@ class Hook(Installed):
         found = re.search(f"\0--{name}[=\0]([^\0]*)", "\0".join(shlex.split(command)))
         return str(expand(found[1])) if found else ""
 
+    def items(self) -> list[Yaml]:
+        return self.config.top.get("hooks", Yaml()).mapping().get(self.EVENT, Yaml()).items()
+
     def listed(self) -> list[str]:
-        hooks = self.config.top.get("hooks", Yaml()).mapping().get(self.EVENT, Yaml())
-        return list(filter(None, map(self.command_of, hooks.items())))
+        return list(filter(None, map(self.command_of, self.items())))
+
+    def deletions(self) -> Iterator[Deletion]:
+        if any(map(self.our_command, self.items())):
+            take_out = partial(self.edit_config, ["hooks", self.EVENT], [], self.our_command)
+            yield f"the hook in {self.config.path}", take_out
 
     def arguments(self) -> list[str]:
         return self.flags if self.listed() else []
@@ -11310,6 +11394,10 @@ class InstalledFiles(Installed):
     def render(self) -> list[bytes]:
         """Return what the files should hold."""
 
+    @property
+    def folder(self) -> Path:
+        return (self.profile.home / self.paths[0]).parent
+
     def found(self) -> dict[Path, bytes | None]:
         return {path: read_file(path) for path in map(self.profile.home.joinpath, self.paths)}
 
@@ -11323,21 +11411,27 @@ class InstalledFiles(Installed):
         """Write the files, or remove them."""
         found, script = self.found(), self.job.archive_script
         for path in (path for path, old in found.items() if old and OUR_LABEL not in old):
-            raise SyncError(path, f"is not our {self.name}, so it was left alone", "Move it away.")
+            raise SyncError(path, f"is another {self.name}, so it was left alone", "Move it away.")
         if is_wanted and not script.exists():
-            remedy = f"Put {script.name} beside the engine, then run init again."
+            remedy = f"Put {script.name} beside hermes_memory_sync.py, then run init again."
             raise SyncError(script, f"is missing, and {self.title} needs it", remedy)
-        for path, data in zip(found, self.render() if is_wanted else repeat(b"")):
-            if is_wanted:
-                write_file(path, data, 0o600)
-            else:
-                path.unlink(missing_ok=True)
-        folder = min(found).parent
+        for path, data in zip(found, self.render() if is_wanted else ()):
+            write_file(path, data, 0o600)
+        self.delete([] if is_wanted else found)
         if is_wanted or any(found.values()):
-            report.info(f"{'Installed' if is_wanted else 'Removed'} {self.title}: {folder}")
-        with suppress(OSError):  # Unless it has files.
-            remove_folder(folder / "__pycache__")
-            folder.rmdir()
+            report.info(f"{'Installed' if is_wanted else 'Removed'} {self.title}: {self.folder}")
+
+    def delete(self, paths: Iterable[Path]) -> None:
+        """Delete these files and any bytecode, and the folder if that leaves it empty."""
+        for path in paths:
+            path.unlink(missing_ok=True)
+        with suppress(OSError):
+            remove_folder(self.folder / "__pycache__")
+            self.folder.rmdir()
+
+    def deletions(self) -> Iterator[Deletion]:
+        if ours := [path for path, data in self.found().items() if OUR_LABEL in (data or b"")]:
+            yield f"{self.title} in {self.folder}", partial(self.delete, ours)
 
     def troubles(self) -> Iterator[Notice]:
         current = self.render() if self.is_in(self.profile) else []
@@ -11404,11 +11498,23 @@ class ChatPlugin(InstalledFiles):
         wanted = {"enabled"} if is_wanted else set()
         if options.chat is None and "disabled" in lists:  # The owner has told Hermes so.
             wanted = lists
-        for key in sorted(lists ^ wanted, reverse=True):
+        self.list_in(wanted)
+        if self.found() != files or config.loads_plugin() != (lists == {"enabled"}):
+            restart = self.profile.hermes_command("gateway", "restart")
+            report.info(f"For the chat to {'get' if is_wanted else 'lose'} /mem, run: {restart}")
+
+    def list_in(self, wanted: set[str]) -> None:
+        """Have just these of config.yaml's lists of plugins name ours."""
+        for key in sorted(self.profile.config.lists_with_plugin() ^ wanted, reverse=True):
             add = [f"- {PLUGIN}"] if key in wanted else []
             self.edit_config(["plugins", key], add, drop=lambda item: item.text() == PLUGIN)
-        if self.found() != files or config.loads_plugin() != (lists == {"enabled"}):
-            report.info(f"Restart the gateway{', then send /mem in a chat' if is_wanted else ''}.")
+
+    def deletions(self) -> Iterator[Deletion]:
+        is_another = any(self.found().values()) and not self.is_in(self.profile)
+        if self.profile.config.lists_with_plugin() and not is_another:
+            line = f"the plugin's line in {self.profile.home / 'config.yaml'}"
+            yield line, partial(self.list_in, set())
+        yield from super().deletions()
 
     def record_place(self, choice: bool | None) -> None:
         """Record where /mem works. Without --chat, it stays with another vault that it has."""
@@ -11427,6 +11533,101 @@ class ChatPlugin(InstalledFiles):
 
 
 INSTALLED = (Scripts, CronEntry, Hook, AgentSkill, ChatPlugin)  # `init` keeps to this order.
+
+
+# ==================================================================================================
+# Removal
+# ==================================================================================================
+
+
+class Removal:
+    """What `init --remove` deletes in one profile, and what it has to leave."""
+
+    def __init__(self, profile: Profile) -> None:
+        self.profile, self.job = profile, Job(profile, Path())  # That is the job of no vault.
+        self.places = list(self.synced_places())
+        self.needs = list(self.needs_for_secrets())
+        backups = filter(
+            list_folder, [profile.backlog, profile.note_backups, profile.skill_backups]
+        )
+        self.kept = [*backups, *(profile.state_dir.glob("secrets.json*") if self.needs else ())]
+
+    def synced_places(self) -> Iterator[Place]:
+        """Yield the profile's place in its usual vault, and in that of any profile's wrapper."""
+        pattern = f"scripts/{SYNC_PROGRAM}-????????.py"
+        wrappers = (profile.home.glob(pattern) for profile in self.profile.all_folders())
+        for arguments in [[], *map(self.job.arguments, chain(*wrappers))]:
+            given = dict(word.partition("=")[::2] for word in arguments)
+            selection = Selection(vault=given.get("--vault"), folder=given.get("--folder"))
+            with suppress(SyncError, OSError):
+                (place := selection.place_of(self.profile)).vault.require_folder()
+                yield place
+
+    def needs_for_secrets(self) -> Iterator[str]:
+        """Yield each reason to keep the values behind the marks, which no vault has."""
+        if not any(self.profile.state_dir.glob("secrets.json*")):
+            return
+        for place in self.places:
+            for file in ArchiveFile.all_in(place, MEMORIES, damage := Report()):
+                if re.search(ANY_MASK, "\n".join(file.note.shown)):
+                    promote = place.command("promote", file.store, file.id, program=ARCHIVE_PROGRAM)
+                    yield f"An archived entry needs a masked value. To bring it back: {promote}"
+            yield from (notice.text for notice in damage.notices)
+        searched = {place.records.file.path for place in self.places}
+        if not searched.issuperset(self.profile.state_dir.glob("place-*.json")):
+            yield "A vault was not found, and its archived entries may need masked values."
+
+    def installed(self) -> Iterator[Deletion]:
+        """Yield the `INSTALLED` things, each before any that it starts, and the merge driver."""
+        for kind in reversed(INSTALLED):
+            yield from kind(self.job, Place(self.profile, Path(), Path(), {})).deletions()
+        for repo in filter(None, Report().each(self.places, lambda p: p.vault.find_repo())):
+            if f"merge.{SYNC_PROGRAM}.driver" in repo.config:
+                unset = partial(repo.git, "config", "--remove-section", f"merge.{SYNC_PROGRAM}")
+                yield f"the merge driver in {repo.git_dir / 'config'}", unset
+
+    def records(self) -> Iterator[Deletion]:
+        if set(self.profile.state_dir.glob("*")).difference(self.kept):
+            yield f"the tool's records in {self.profile.state_dir}", self.delete_records
+
+    def delete_records(self) -> None:
+        with self.profile.run_lock():  # Wait for a run that is still going.
+            records = set(self.profile.state_dir.iterdir()).difference(self.kept)
+        for path in records:
+            (remove_folder if path.is_dir() and not path.is_symlink() else Path.unlink)(path)
+        if not self.kept:
+            self.profile.state_dir.rmdir()
+
+    def remarks(self) -> Iterator[str]:
+        """Yield what stays and may need the owner."""
+        yield from (f"Warning: {need}" for need in unique(self.needs))
+        for path in self.kept:
+            yield f"{path} stays, as it may be the only copy. Delete it once you can spare it."
+        if entry := self.job.entry():
+            remove = self.profile.hermes_command("cron", "remove", entry["id"])
+            yield f"Your own job {entry['name']} stays. If it starts this tool, run: {remove}"
+
+
+def remove_command(options: argparse.Namespace) -> Report:
+    """Run `init --remove`. It stops at the first failure, and a second run goes on from there."""
+    given = {name for name, value in given_options(options).items() if value is not False}
+    if given - {"remove", "yes", "dry_run", "hermes_home", "all_profiles", "run", "parser"}:
+        raise UsageError("--remove is for every profile and vault, and takes only --yes")
+    profiles, report = Profile.choose(options.hermes_home, "default").all_folders(), Report()
+    removals = list(map(Removal, reversed(profiles)))  # The others may use the root's scripts.
+    deletions = dict(chain(*map(Removal.installed, removals), *map(Removal.records, removals)))
+    remarks = [remark for removal in removals for remark in removal.remarks()]
+    if not deletions:
+        report.info(f"The tool is not set up in {profiles[0].root}.", *remarks)
+        return report
+    plan = ["To be deleted:", *(f"  {what}" for what in deletions)]
+    plan += ["Your memory, its backups, .env and the vault stay.", *remarks]
+    if report.confirm(plan, "Remove the tool?", options):
+        with report.guard():
+            for delete in deletions.values():
+                delete()
+            report.info("Removed. Restart the gateway, and delete any line for it in your crontab.")
+    return report
 
 
 # ==================================================================================================
@@ -11490,6 +11691,8 @@ def preview_init(job: Job, joining: Joining, options: argparse.Namespace, report
 
 
 def init_command(options: argparse.Namespace) -> Report:
+    if options.remove:
+        return remove_command(options)
     profile, report = Profile.choose(options.hermes_home, options.profile), Report()
     vault = profile.config.find_vault(options.path or options.vault)
     job = Job(profile, vault)
@@ -11738,11 +11941,6 @@ def doctor_command(options: argparse.Namespace) -> Report:
 # Command line
 # ==================================================================================================
 
-COLOURS = {
-    r"^  \+ .*|\{\+.*?\+\}|^  (ok|fixed) ": "32",  # Green: added lines and words, and passes.
-    r"^  - .*|\[-.*?-\]|^  fail |^error:": "31",  # Red: removed lines and words, and failures.
-    r"^  warn ": "33",  # Yellow.
-}
 # Hermes swaps a failed job's output for a false provider error if it holds any of these. A hyphen
 # goes after the part that is matched.
 PROVIDER_WORDS = r"""(?xi)
@@ -11759,33 +11957,6 @@ def text_lines(report: Report) -> Iterator[str]:
         if notice.level is not Level.ERROR:
             yield notice.text
             yield from change_lines(*notice.changes)
-
-
-def shows_colour() -> bool:
-    """Tell whether the terminal shows colours. Windows's own console would print the codes."""
-    terminal = os.environ.get("TERM") or os.environ.get("WT_SESSION") or ("dumb" if WINDOWS else "")
-    return terminal != "dumb" and not os.environ.get("NO_COLOR")
-
-
-def spelled_out(text: str) -> str:
-    """Return a text with its control and invisible characters as `<U+200B>`."""
-    if text.replace("\n", "").isprintable():
-        return text
-    return re.sub(f"[{INVISIBLE}\ud800-\udfff]", lambda found: f"<U+{ord(found[0]):04X}>", text)
-
-
-def print_safely(text: str, stream: TextIO | None) -> None:
-    """Print to any terminal, with control and invisible characters spelled out."""
-    text = text.rstrip("\n")
-    if stream is None or not text:  # None if whoever started us closed it.
-        return
-    text, encoding = spelled_out(text), stream.encoding or "ascii"
-    if "utf" not in encoding.lower():
-        text = text.replace("█", "#").replace("░", ".")
-    if stream.isatty() and shows_colour():
-        for pattern, colour in COLOURS.items():
-            text = re.sub(f"(?m){pattern}", f"\x1b[{colour}m\\g<0>\x1b[0m", text)
-    print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
 
 
 class Command(NamedTuple):
@@ -12127,7 +12298,9 @@ COMMANDS = {
             Option.toggle("--chat", "look after memory from Hermes's chats, with /mem"),
             Option.toggle("--hook", "also sync after every write to memory"),
             Option.toggle("--agent-archive", "let the agent search its archive, and add to it"),
-            Option.switch("--no-cron", "register no job"),
+            Option.switch("--no-cron", "register no job, and print a line for the system's cron"),
+            Option.switch("--remove", "take the tool out of every profile, after asking"),
+            Option.switch("--yes", "with --remove: do not ask"),
             Option.dry_run(),
         ],
         [

@@ -53,7 +53,7 @@ def test_it_stays_until_it_is_switched_off(synced):
 @pytest.mark.parametrize("flag", ["--agent-archive", "--no-agent-archive"])
 def test_the_owners_skill_of_that_name_is_left_alone(synced, flag):
     path = add_skill(synced.home / "skills", "memory-archive", body="Mine\n")
-    assert "is not our skill" in install(synced, flag, code=1).stderr
+    assert "is another skill" in install(synced, flag, code=1).stderr
     assert path.read_text() == "Mine\n"
 
 

@@ -55,7 +55,7 @@ def test_the_rest_of_the_config_stays_as_it_is(synced, config):
     (path := synced.home / "config.yaml").write_bytes(config.encode())
     enabled, disabled, *rest = lists_and_rest(config)
     for flags, ours in (["--chat"], {"memory-sync"}), ([], {"memory-sync"}), (["--no-chat"], set()):
-        assert ("Restart the gateway" in init(synced, *flags)) == bool(flags)
+        assert ("gateway restart" in init(synced, *flags)) == bool(flags)
         edited = path.read_bytes().decode()
         assert lists_and_rest(edited) == (enabled | ours, disabled - {"memory-sync"}, *rest)
         assert [mark in edited for mark in "\r\ufeff"] == [mark in config for mark in "\r\ufeff"]
@@ -83,7 +83,7 @@ def test_a_plugin_of_the_owners_with_our_name_is_left_alone(synced):
     plugin(synced).write_text("# Mine")
     assert "plugin" not in init(synced)
     for flag in ("--chat", "--no-chat"):
-        assert "is not our plugin" in synced.run("init", "--no-cron", flag, code=1).stderr
+        assert "is another plugin" in synced.run("init", "--no-cron", flag, code=1).stderr
     assert plugin(synced).read_text() == "# Mine"
 
 
