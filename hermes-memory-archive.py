@@ -59,6 +59,7 @@ from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote, urlsplit
 
 from hermes_memory_sync import (
+    ARCHIVE_PROGRAM,
     CHAT_STEPS,
     ENCRYPTED,
     FILLING,
@@ -128,6 +129,7 @@ from hermes_memory_sync import (
     open_vault,
     options_as,
     pull_for,
+    quoted,
     read_file,
     read_json,
     read_memory_call,
@@ -146,7 +148,6 @@ from hermes_memory_sync import (
 
 __all__ = ["main"]
 
-NAME = "hermes-memory-archive"
 TARGET = 80  # The fullness, in percent, that `tidy` and `suggest` aim for.
 Result = TypeVar("Result")
 
@@ -924,7 +925,7 @@ SCOPES = ("per_tag", "combined", "all_combinations", "shared")
 # The fields of a template that only a running chat can fill in.
 CHAT_FIELD = r"\{(platform|user|session|project|chat|thread)\b"
 STATUS_REMEDIES = {
-    3: "We follow no redirect, as the key would go along. Put the final address in api_url.",
+    3: "No redirect is followed, as the key would go along. Put the final address in api_url.",
     4: "Check api_url, the key and the bank in its settings.",
     5: "Look at Hindsight's log and its language model, then run again.",
 }
@@ -1176,7 +1177,7 @@ class SkillFiles:
         origins = {skill.origin for skill in same} - {"custom"}
         if origins or name in installed.bundled():
             kind = "hub" if origins == {"hub"} else "bundled"
-            raise SyncError(name, f"is a {kind} skill, which we never change", another)
+            raise SyncError(name, f"is a {kind} skill, which this tool never changes", another)
         if len(same) > 1:
             raise SyncError(name, f"is the name of {len(same)} skills", another)
         folder = Path(same[0].folder) if same else installed.for_new / name
@@ -1496,7 +1497,7 @@ def find_archived(place: Place, store: Store, selector: str) -> ArchiveFile:
     if matching(list(by_text), selector):
         return by_text[select(list(by_text), selector, str(place.archive_dir))]
     skipped = "".join(f"\n{notice.text}" for notice in damage.notices)
-    remedy = f"See what it has with: {place.command('list', store, program=NAME)}{skipped}"
+    remedy = f"See what it has with: {place.command('list', store)}{skipped}"
     cause = f'has no readable {store} entry with the id or text "{selector}"'
     raise SyncError(place.archive_dir, cause, remedy)
 
@@ -1527,12 +1528,16 @@ def promotion(archived: ArchiveFile, comparison: Comparison, trust: bool) -> Mov
     return Move(out, note, trust, "promote")
 
 
+def target_option(target: float | None) -> list[str]:
+    return [f"--target={target:g}"] if target not in (None, TARGET) else []
+
+
 def room_command(archived: ArchiveFile, limit: int) -> str:
-    """Return a `suggest` whose target leaves room for an archived entry."""
+    """Return a `tidy` whose target leaves room for an archived entry."""
     needed = archived.store.size(["", *archived.note.entries])  # With a delimiter before it.
     target = max(100 * (limit - needed) // max(limit, 1), 1)
-    lower = [f"--target={target}"] if target < TARGET else []
-    return archived.place.command("suggest", archived.store, *lower, program=NAME)
+    lower = target_option(min(target, TARGET))
+    return archived.place.command("tidy", archived.store, *lower)
 
 
 def promote_command(options: argparse.Namespace) -> Report:
@@ -1625,7 +1630,9 @@ def screened(found: list[ArchiveFile], report: Report) -> list[ArchiveFile]:
         findings = screen(place, store, texts, report)
         kept |= {archived.path for archived, text in zip(files, texts) if not findings[text]}
     if len(kept) < len(found):
-        report.info(f"Screening left out {count(len(found) - len(kept), 'entry')}.")
+        report.info(
+            f"Left out as a possible prompt injection: {count(len(found) - len(kept), 'entry')}."
+        )
     return [archived for archived in found if archived.path in kept]
 
 
@@ -1665,10 +1672,6 @@ def search_command(options: argparse.Namespace) -> Report:
 # ==================================================================================================
 
 OWNERS_CHOICE = "no evidence, your choice"
-
-
-def target_option(target: float | None) -> list[str]:
-    return [f"--target={target:g}"] if target not in (None, TARGET) else []
 
 
 class Suggestion:
@@ -1713,7 +1716,7 @@ class Suggestion:
         return chosen
 
     def command(self, *arguments: str) -> str:
-        return self.place.command("archive", self.store, *arguments, program=NAME)
+        return self.place.command("archive", self.store, *arguments)
 
     def row(self, entry: str) -> dict[str, object]:
         return {
@@ -1732,7 +1735,7 @@ class Suggestion:
         if self.comparison.used <= self.allowed:
             yield f"{standing}: nothing needs to move."
         elif not self.evidence:
-            yield f"{standing}, and no entry has evidence against it."
+            yield f"{standing}, and no entry is plainly over."
         else:
             percent = 100 * self.size_without(*self.evidence) // self.comparison.limit
             yield f"{standing}. Moving {count(len(self.evidence), 'entry')} takes it to {percent}%:"
@@ -1750,7 +1753,7 @@ class Suggestion:
             yield f"{label}: a possible contradiction. Both stay, so correct the one that is wrong:"
             yield from (f"  {entry_id(entry)}  {excerpt(entry)}" for entry in pair)
         if self.size_without(*self.evidence) > self.allowed:
-            tidy = self.place.command("tidy", self.store, *target_option(self.target), program=NAME)
+            tidy = self.place.command("tidy", self.store, *target_option(self.target))
             yield f"To get {label} down to {goal}, have a model shorten it:\n  {tidy}"
 
 
@@ -1768,7 +1771,9 @@ def suggest_command(options: argparse.Namespace) -> Report:
         moves = report.each(Store.chosen(options.store, MEMORIES), partial(suggest, place))
         run_moves(place, filter(None, moves), report, options.dry_run)
     if not options.apply and any(each.evidence for each in suggestions):
-        report.info(f"To move those with evidence, run:\n  {apply_command(options, suggestions)}")
+        report.info(
+            f"To archive those that are over, run:\n  {apply_command(options, suggestions)}"
+        )
     report.data = {
         "entries": [s.row(entry) for s in suggestions for entry in (*s.evidence, *s.choices)],
         "contradictions": [
@@ -1790,8 +1795,8 @@ def apply_command(options: argparse.Namespace, suggestions: list[Suggestion]) ->
         words.append(f"--bank={options.bank}")
     if options.all_profiles:
         words.append("--all-profiles")
-        return command_line(NAME, *words, **{**place.options, "profile": ""})
-    return place.command(*words, program=NAME)
+        return command_line(*words, **{**place.options, "profile": ""})
+    return place.command(*words)
 
 
 # ==================================================================================================
@@ -2229,14 +2234,6 @@ def facts_in(
             yield from refused_in(attempt, ever_held)
 
 
-def entries_now(profile: Profile, store: Store) -> list[str]:
-    return store.parse(read_file(path := profile.memory_file(store)), path)
-
-
-def percent_full(profile: Profile, store: Store) -> int:
-    return 100 * store.size(entries_now(profile, store)) // profile.config.limit(store)
-
-
 def last_tries(facts: Iterable[Fact]) -> list[Fact]:
     """Return the refused facts that no later call restates."""
     later: dict[str, Fact] = {}
@@ -2265,7 +2262,7 @@ def note_refusal(profile: Profile, session: object, arguments: Any, result: obje
     attempts = []
     with suppress(*MALFORMED):  # Such a call did nothing.
         attempts.append(Call.of(0, str(session), time.time(), "", arguments).answered(str(result)))
-    facts = facts_in(attempts, partial(entries_now, profile))
+    facts = facts_in(attempts, profile.entries)
     if refused := [fact for fact in facts if fact.refused]:
         with profile.run_lock():
             file = rescue_file(profile)
@@ -2305,7 +2302,7 @@ class Rescue:
 
         The history is read only if the caller gets that far, and only once.
         """
-        yield from entries_now(self.profile, store)
+        yield from self.profile.entries(store)
         if store not in self.past_entries:
             self.past_entries[store] = []
             with suppress(SyncError):  # A damaged note must not stop the rescue.
@@ -2334,7 +2331,7 @@ class Rescue:
             return []
         archive = ArchiveFile.all_in(place, [store], Report())
         unrecorded = {a.text for a in archive if a.reason == REFUSED}  # As after a kill.
-        kept = [*entries_now(self.profile, store), *(archived.text for archived in archive)]
+        kept = [*self.profile.entries(store), *(archived.text for archived in archive)]
         repo = place.vault.find_repo()
         versions = repo.history.versions([place.archive_dir]) if repo else []
         paths = {version.path for version in versions}
@@ -2396,9 +2393,9 @@ class Rescue:
         waiting = Counter(file.store for file in archive if fact_key(file.store, file.text) in keys)
         for store, number in waiting.items():
             label, were = place.label(store), "was" if number == 1 else "were"
-            percent = percent_full(self.profile, store)
+            percent = self.profile.percent_full(store)
             named = [store] if percent <= TARGET else []  # Or `tidy` might take only the other.
-            tidy = command_line(NAME, "tidy", *named, **place.needed_options())
+            tidy = command_line("tidy", *named, **place.needed_options())
             text = f"{label} is {percent}% full, and {count(number, 'fact')} {were} refused."
             Alerts(place).leave(f"refused {label} {keys[-1]}", f"{text} To make room: {tidy}")
         return bool(waiting)
@@ -2412,8 +2409,8 @@ def rescued_lines(place: Place, facts: list[Fact], dry_run: bool) -> Iterator[st
             yield from (f"  {entry_id(text)}  {excerpt(text)}" for text in texts)
             if not dry_run:
                 key = entry_id(texts[0]) if len(texts) == 1 else "ID"
-                yield f"To make room: {place.command('tidy', store, program=NAME)}"
-                yield f"To bring one in: {place.command('promote', store, key, program=NAME)}"
+                yield f"To make room: {place.command('tidy', store)}"
+                yield f"To bring one in: {place.command('promote', store, key)}"
 
 
 def rescue_command(options: argparse.Namespace) -> Report:
@@ -2644,7 +2641,7 @@ class Check:
 
     def require_screened(self, *texts: str) -> None:
         if reasons := unique(reason for text in texts for reason in self.findings.get(text, ())):
-            raise Refusal(f"screening holds it: {', '.join(reasons)}")
+            raise Refusal(f"it may be a prompt injection: {', '.join(reasons)}")
 
     def checked(self, wish: Wish) -> TidyChange:
         """Return the change that a wish comes to, or raise why there is none."""
@@ -2731,7 +2728,7 @@ class Check:
         if wish.text:
             yield from rewording_doubts(shown, wish.text, view.usual_words)
             if any(map(self.findings.get, old)):
-                yield "it rewords an entry that screening would hold"
+                yield "it rewords an entry that may be a prompt injection"
             return
         for entry in shown:
             yield from move_doubts(entry, is_about_owner, bool(wish.skill))
@@ -2943,7 +2940,7 @@ def propose(views: list[StoreView], items: Sequence[Any], target: float, report:
     report.data["code"] = code = shown.save(target)
     report.lines += [*shown.outcome_lines(), *shown.change_lines(), "", *shown.refusal_lines()]
     report.info("Read the changes, as no check can prove that the meaning is the same.")
-    command = place.command("tidy", "--apply", code, program=NAME)
+    command = place.command("tidy", "--apply", code)
     if shown.changes and not shown.sound:
         report.info(f"All are doubtful. To apply some, add their numbers to: {command}")
         return
@@ -2988,9 +2985,7 @@ class Tidying:
         if not (proposal := self.proposals.load(self.code)) or proposal.waiting:
             cause = f"is no code of a proposal in the profile {self.place.profile.name}"
             remedy = "A code works once, for a week, and not after forget. For a new one, see:"
-            raise SyncError(
-                self.code, cause, f"{remedy} {self.place.command('tidy', program=NAME)}"
-            )
+            raise SyncError(self.code, cause, f"{remedy} {self.place.command('tidy')}")
         last = len(proposal.changes)
         remedy = f"Name those that you want, from 1 to {last}."
         if not set(self.numbers) <= {*range(1, last + 1)}:
@@ -3104,7 +3099,7 @@ def read_answer(name: str) -> list[Any]:
 
 
 def ways_to_tidy(place: Place, words: Sequence[object]) -> Iterator[str]:
-    command = partial(place.command, "tidy", *words, program=NAME)
+    command = partial(place.command, "tidy", *words)
     yield "tidy has a model propose how to shorten, merge and move entries. It checks the answer,"
     yield "and shows it to you. Nothing changes until you apply it, and the originals are archived."
     if place.profile.chat_record():
@@ -3653,7 +3648,7 @@ class Forgetting:
             return set()
         stores = self.holdings.stores
         texts = [e for s in stores for e in stores[s].in_use if e not in self.entries.get(s, ())]
-        texts += chain(*(entries_now(self.profile, s) for s in STORES if not s.has_entries))
+        texts += chain(*(self.profile.entries(s) for s in STORES if not s.has_entries))
         texts = [text for text in texts if not any(word in text for word in self.words)]
         for path in custom_skill_files(self.profile):
             text = decode_leniently(path.read_bytes())
@@ -3714,10 +3709,10 @@ class Forgetting:
         if self.words:
             yield f"{self.place.label('Words')} to be replaced by {FORGOTTEN}, with no undo:"
             yield from (f"  - {redact(word)}" for word in sorted(self.words))
-        yield "It is removed from Hermes's memory, its notes, our backups and our records."
+        yield "It is removed from Hermes's memory, its notes, and this tool's backups and records."
         files = [version.file.path for version in self.edits(self.holdings.on_disk)]
         for store in STORES:
-            entries = entries_now(self.profile, store)
+            entries = self.profile.entries(store)
             if any(self.eraser.reword(store, entry) not in ("", entry) for entry in entries):
                 files.append(self.profile.memory_file(store))
         places = [redact(str(path)) for path in files]
@@ -4391,8 +4386,8 @@ class Forget:
         flags = unique([*given, *more])
         where = {**self.places[0].options, **({"profile": ""} if "--all-profiles" in flags else {})}
         if any(word.startswith("-") for word in words):
-            return f"{command_line(NAME, 'forget', *flags, **where)} {command_line('--', *words)}"
-        return command_line(NAME, "forget", *words, *flags, **where)
+            return f"{command_line('forget', *flags, **where)} {quoted('--', *words)}"
+        return command_line("forget", *words, *flags, **where)
 
     def choose(self) -> list[Forgetting]:
         """Return what each profile is to forget: the entry that has the words, or else those."""
@@ -4436,7 +4431,7 @@ class Forget:
         due = {f: f.servers() if with_servers else [] for f in forgettings if f.is_due()}
         if not (due or options.rewrite_history):
             if not (found := self.search(forgettings)).troubles:
-                cause = f"{NO_ENTRY}, and in none of our files"
+                cause = f"{NO_ENTRY}, and in none of this tool's files"
                 remedy = "Try fewer words. To search all of git too, add --rewrite-history."
                 raise SyncError(f'"{self.selector}"', cause, remedy)
             return found
@@ -4474,7 +4469,7 @@ class Forget:
         report.info("Start a new session (/new): a running one still knows it.", ALWAYS_REMAINS)
         if old := sum(len(each.old_versions) for each in done if not self.rewrites):
             report.info(
-                f"Git's history still has it, in {count(old, 'version')} of our files. To take it "
+                f"Git's history still has it, in {count(old, 'version')} of the notes. To take it "
                 f"out with git-filter-repo, run: {self.again('--rewrite-history')}"
             )
 
@@ -4523,11 +4518,10 @@ REVIEW_SIZE = 10_000  # Of what the owner has to read whole before saying yes.
 REPLY_STEPS = {
     **CHAT_STEPS,
     "undo": "To see the last changes, send {} log",
-    "suggest": "If it needs room, send {} tidy",
 }
 IN_A_TERMINAL = "in a terminal on Hermes's machine"
-# In a remedy: an option, a command, or a page of the manual.
-NEEDS_TERMINAL = r"(?<![\w-])--[a-z]|hermes.memory|\b(git|hermes) [a-z]|\b[Rr]un\b(?! again)|docs/"
+# In a remedy: an option, a command, or the manual.
+NEEDS_TERMINAL = r"(?<![\w-])--[a-z]|hermes.memory|\b(git|hermes) [a-z]|\b[Rr]un\b(?! again)|manual"
 # The progress of a command that a chat does without.
 ROUTINE = r"""(?x)
     Committed: | Archived[ ]as | Up[ ]to[ ]date | Nothing[ ](to[ ]import|was[ ]undone)
@@ -4601,7 +4595,7 @@ class Reply:
         """Read the stores, and learn their credentials, which other texts may have unlabelled."""
         profile, notes = self.place.profile, self.place.stores.readable()
         self.masks = masks_always_on(profile)
-        self.entries = [*chain(*Report().each(STORES, partial(entries_now, profile)))]
+        self.entries = [*chain(*Report().each(STORES, profile.entries))]
         self.masks.learn(self.entries)
         return notes
 
@@ -4816,7 +4810,7 @@ class ChatCommand(ABC):
         return rescue.report
 
     def rows_of(self, store: Store) -> list[Row]:
-        return [Row(store, entry) for entry in entries_now(self.profile, store)]
+        return [Row(store, entry) for entry in self.profile.entries(store)]
 
     def store_named(self, text: str, among: Sequence[Store]) -> Store | None:
         store, line = Store.named(text, among), f"{self.start} {self.line.command}"
@@ -4878,7 +4872,7 @@ class ChatCommand(ABC):
     # How full memory is
 
     def standing(self, store: Store) -> str:
-        percent, is_on = percent_full(self.profile, store), self.profile.config.enabled(store)
+        percent, is_on = self.profile.percent_full(store), self.profile.config.enabled(store)
         about = ABOUT[store.name] if is_on else "switched off in Hermes"
         return f"{self.place.label(store)} ({about}) is {percent}% full"
 
@@ -4890,10 +4884,10 @@ class ChatCommand(ABC):
         for store in MEMORIES:
             with suppress(SyncError, OSError):
                 facts = {file.text for file in refused if file.store is store}
-                facts.difference_update(entries_now(self.profile, store))
+                facts.difference_update(self.profile.entries(store))
                 refusals = f", and has refused {count(len(facts), 'fact')}" if facts else ""
                 self.say(f"{self.standing(store)}{refusals}.")
-                percents.append(percent_full(self.profile, store))
+                percents.append(self.profile.percent_full(store))
                 has_refused |= bool(facts)
         if max(percents, default=0) > (TARGET if has_refused else FILLING - 1):
             self.say(f"To make room, send {self.start} tidy")
@@ -4904,7 +4898,7 @@ class ChatCommand(ABC):
         """In the root's own chat, say how full the other profiles are."""
         for profile in filter(Profile.chat_record, others_seen_from(self.profile)):
             with suppress(SyncError, OSError):
-                percents = {store: percent_full(profile, store) for store in MEMORIES}
+                percents = {store: profile.percent_full(store) for store in MEMORIES}
                 stores = ", ".join(f"{store} {percent}%" for store, percent in percents.items())
                 fullest, start = max(percents.values()), f"{self.start} in {profile.name}"
                 step = f"To make room, send {start} tidy" if fullest >= FILLING else f"See {start}"
@@ -5705,7 +5699,7 @@ COMMANDS = {
         [
             ANY_STORE,
             TO_TARGET,
-            Option.switch("--apply", "archive the entries that have evidence against them"),
+            Option.switch("--apply", "archive the entries that it finds"),
             *TO_HINDSIGHT,
             Option.dry_run(),
             Option.json(),
@@ -5716,11 +5710,13 @@ COMMANDS = {
         tidy_command,
         "have your own model shorten, merge and move entries",
         [
-            Option.value("words", "STORE | N", "a store or, with --apply, changes", nargs="*"),
+            Option.value(
+                "words", "STORE | N", "a store or, with --apply, the changes to make", nargs="*"
+            ),
             Option.switch("--prompt", "print what to ask the model"),
             Option.value("--answer", "FILE", "check its answer (- is stdin), and propose changes"),
             Option.value(
-                "--apply", "CODE", "make a proposal's sound changes, or those numbered", str.lower
+                "--apply", "CODE", "make a proposal's changes, except doubtful ones", str.lower
             ),
             TO_TARGET,
             *TO_HINDSIGHT,
@@ -5728,7 +5724,7 @@ COMMANDS = {
             Option.json(),
         ],
         [
-            f"tidy --prompt | llm | {NAME} tidy --answer -",
+            f"tidy --prompt | llm | {ARCHIVE_PROGRAM} tidy --answer -",
             "tidy MEMORY --answer answer.txt",
             "tidy --apply 4f2a",
             "tidy --apply 4f2a 1 3 4",
@@ -5746,13 +5742,13 @@ COMMANDS = {
     ),
     "why": Command(
         why_command,
-        "show an entry's life, and the conversation that it came from",
+        "show an entry's changes, and the conversation behind each",
         [WORDS, Option.json()],
         ["why coffee", "why MEMORY 3f9a1c2e"],
     ),
     "forget": Command(
         forget_command,
-        "remove an entry or some words for good, with every copy that we made",
+        "remove an entry or some words for good, with all copies",
         [
             Option.value("words", "[STORE] TEXT", "an entry's id, or some words", nargs="*"),
             Option.switch(
@@ -5762,7 +5758,7 @@ COMMANDS = {
                 "--everywhere", "take the words out of SOUL, comments and old skills too"
             ),
             Option.switch("--yes", "do not ask first"),
-            Option.toggle("--hindsight", "delete what we sent to Hindsight too (the default)"),
+            Option.toggle("--hindsight", "delete its copy in Hindsight too (the default)"),
             Option.dry_run(),
         ],
         [
@@ -5776,7 +5772,7 @@ COMMANDS = {
     ),
 }
 ARCHIVE = Program(
-    NAME,
+    ARCHIVE_PROGRAM,
     "Make room in Hermes Agent's memory without losing anything.",
     COMMANDS,
     {

@@ -121,7 +121,7 @@ else:
     NamedTuple = type.__new__(NamedTupleMaker, "NamedTuple", (), {})
 
 __all__ = ["main", "merge"]
-__version__ = "1.1.0"
+__version__ = "1.2.0"
 
 # All that hermes-memory-archive.py may import. The two files are installed together, so these names
 # may change from one release to the next.
@@ -150,7 +150,7 @@ ARCHIVE_HELPERS = (
     *("read_memory_call", "unescaped", "has_excerpts", "LEDGER", "OUR_NAME", "spelled_out"),
     # For files and processes
     *("read_file", "read_json", "write_file", "real_home"),
-    *("run_process", "command_line"),
+    *("run_process", "command_line", "quoted", "ARCHIVE_PROGRAM"),
 )
 
 
@@ -173,6 +173,7 @@ ESCAPES = dict(zip("abfnrtv\\\"'", "\a\b\f\n\r\t\v\\\"'"))
 DOUBLE_QUOTED = r'"(?:[^"\\]|\\[\s\S])*"'
 DAY = 24 * 3600
 SYNC_PROGRAM, ARCHIVE_PROGRAM = "hermes-memory-sync", "hermes-memory-archive"
+ARCHIVE_COMMANDS = "archive|search|list|promote|suggest|tidy|rescue|why|forget|chat"
 PLUGIN = "memory-sync"  # Hermes's name for our plugin, which gives its chats /mem.
 # What reading JSON of the wrong shape may raise.
 MALFORMED = ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError
@@ -204,6 +205,11 @@ class SyncError(Exception):
 
 class UsageError(Exception):
     """A command line that argparse accepts but that makes no sense."""
+
+
+def program_of(command: str) -> str:
+    """Return the name of the program that has a command."""
+    return ARCHIVE_PROGRAM if re.match(ARCHIVE_COMMANDS, command) else SYNC_PROGRAM
 
 
 def decode(data: bytes | None, path: object, encoding: str = "", errors: str = "strict") -> str:
@@ -1657,13 +1663,13 @@ class NoteReader:
         text, frontmatter = self.page.text, self.page.frontmatter
         preamble, *blocks = read_body(self)
         if frontmatter is None and ("\0" in text[:4] or not blocks):
-            shapeless = "has neither frontmatter nor Entry heading"
+            shapeless = "has neither properties nor an Entry heading"
             cause = "is not UTF-8 text" if "\0" in text else shapeless
             remedy = "Mend it, or move it away to have it written again from Hermes."
             raise SyncError(self.path, cause, remedy, 1)
         if preamble.typed and MarkdownFile.split(preamble.typed).properties():
             remedy = "Join the two blocks of properties."
-            raise SyncError(self.path, "the frontmatter is doubled", remedy, self.first_line)
+            raise SyncError(self.path, "the properties are doubled", remedy, self.first_line)
         blocks = self.known.without_editing(blocks) if self.known else blocks
         entries = unique(block.text for block in blocks if block.text)
         note = Note(entries, blocks, preamble, frontmatter or "", tuple(self.hints))
@@ -1781,8 +1787,8 @@ class NoteReader:
         never_ends = frontmatter is None and re.match(r"\s*---[ \t]*(\n|$)", self.page.text)
         for number, line in enumerate((frontmatter or "").split("\n"), 2):
             if never_ends or HEADING.match(line):
-                remedy = "End it with a --- line."
-                raise SyncError(self.path, "the frontmatter is not closed", remedy, 1)
+                remedy = "End them with a --- line."
+                raise SyncError(self.path, "the properties are not closed", remedy, 1)
             self.check_marker(number, line)
 
     def check_diff_marks(self) -> None:
@@ -1808,7 +1814,7 @@ class NoteReader:
         self.check_marker(number, line)
         if FRONTMATTER_LINE.match(line):
             remedy = "Keep one block of properties, at the very top, between --- lines."
-            raise SyncError(self.path, "the frontmatter is doubled or garbled", remedy, number)
+            raise SyncError(self.path, "the properties are doubled or garbled", remedy, number)
 
     def check_inside(self, what: str, opened: int, lines: list[str]) -> None:
         """Raise if the lines in a fence or comment show that it was meant to end earlier."""
@@ -1858,7 +1864,7 @@ class Hold(NamedTuple):
 
 UNRESOLVED = Hold(
     HoldKind.UNKNOWN_MARK,
-    "it has the mark of a credential that this Hermes home does not know",
+    "it has the mark of a credential that this Hermes does not know",
     "Delete the mark, or put other words in its place",
 )
 
@@ -2281,7 +2287,7 @@ PAGES = {
     ARCHIVE_INDEX: GeneratedPage(
         "archive index", "archive", keeps_edits=True, needs_encryption=True
     ),
-    LEDGER: GeneratedPage("ledger", "ledger", has_excerpts=False, needs_encryption=True),
+    LEDGER: GeneratedPage("sharing", "ledger", has_excerpts=False, needs_encryption=True),
 }
 OUR_NAMES = [*map(str, STORES), *(name.removesuffix(".md") for name in PAGES)]  # In our folder.
 
@@ -3067,7 +3073,7 @@ class Planner(NamedTuple):
         in_note = before.merged if verdict.held else request.note_entries(before)
         merged = store.merge(base, hermes, in_note)
         if merged is None:
-            cause = "a waiting edit collides with that version"
+            cause = "a waiting edit conflicts with that version"
             remedy = "Import it, or delete the note to discard it."
             raise SyncError(before.snapshot.note_path, cause, remedy)
         if set(request.returning.entries) <= set(merged.entries):
@@ -3490,11 +3496,11 @@ def gauge(percent: float, width: int = 20) -> str:
     return "█" * filled + "░" * (width - filled)
 
 
-def next_step(chat: str, profile: str, command: str, program: str = SYNC_PROGRAM) -> str:
+def next_step(chat: str, profile: str, command: str) -> str:
     """Return the words that tell a reader to send a command or, with no `chat` prefix, run it."""
     if chat:
         return f"send `{chat}`" if command == "status" else f"send `{chat} {command}`"
-    return f"run `{program} {command}" + (f" --profile {profile}`" if profile else "`")
+    return f"run `{program_of(command)} {command}" + (f" --profile {profile}`" if profile else "`")
 
 
 class Overview(NamedTuple):
@@ -3599,29 +3605,29 @@ class Overview(NamedTuple):
     def callouts(self) -> Iterator[str]:
         if self.decisions:
             lines = [f"- {self.quote(decision)}" for decision in self.decisions]
-            status = f"To see what to do about each, {self.step('status')}:"
-            yield callout("danger", "Your decision is needed", status, *lines)
+            remedy = f"To see what to do, {self.step('status')}"
+            yield callout("danger", "Your decision is needed", *lines, "", remedy)
         for store in MEMORIES:
             comparison = self.stores[store]
             if store in self.switched_off:
                 yield callout("warning", f"{store} is switched off in config.yaml")
             elif comparison.percent >= FILLING:
-                tidy = self.step(f"tidy {store}", ARCHIVE_PROGRAM)
-                remedy = f"A full store refuses new facts. To make room, {tidy}."
-                verb = "is" if comparison.percent > 100 else "has"
-                yield callout("warning", f"{store} {verb} {comparison.room}", remedy)
+                tidy = self.step(f"tidy {store}")
+                title = f"{store} is {int(comparison.percent)}% full"
+                risk = f"{comparison.room}. A full store refuses new facts."
+                yield callout("warning", title, risk, "", f"To make room, {tidy}")
         held = sum(map(len, self.held.values()))
         if waiting := sum(comparison.waiting_count for comparison in self.stores.values()) - held:
-            remedy = f"The agent gets this when you {self.step('import')}:"
-            title = f"{count(waiting, 'edit')} to import"
-            yield callout("todo", title, remedy, *self.waiting(is_held=False))
+            remedy = f"To give this to the agent, {self.step('import')}"
+            title = f"{count(waiting, 'edit')} waiting"
+            yield callout("todo", title, *self.waiting(is_held=False), "", remedy)
         if held:
-            remedy = f"An import would not take this. To see what to do, {self.step('status')}:"
+            remedy = f"The agent cannot get this yet. To see what to do, {self.step('status')}"
             title = f"{count(held, 'edit')} held"
-            yield callout("warning", title, remedy, *self.waiting(is_held=True))
+            yield callout("warning", title, *self.waiting(is_held=True), "", remedy)
         if self.staged:
             title = f"{count(len(self.staged), 'write')} awaiting approval"
-            remedy = "A write of the agent's takes effect once you send its line in a chat:"
+            remedy = "To let the agent save one, send its line in a chat:"
             yield callout("question", title, remedy, *self.approvals())
 
     def waiting(self, is_held: bool) -> Iterator[str]:
@@ -4538,19 +4544,18 @@ def quoted(*arguments: object) -> str:
     return (subprocess.list2cmdline if WINDOWS else shlex.join)(list(map(str, arguments)))
 
 
-def command_line(program: str, *arguments: object, **options: object) -> str:
-    """Return a command that the owner can paste. An option without a value is left out."""
-    start = [program]
-    if program in (SYNC_PROGRAM, ARCHIVE_PROGRAM):
-        installed = Path(os.path.abspath(sys.argv[0])).parent / program
-        source = file_beside_engine(f"{program.replace('-', '_')}.py", f"{program}.py")
-        script = file_beside_engine(f"{program}.sh") or source
-        if found := which(str(installed)):
-            start = [program if which(program) == found else str(installed)]
-        elif script and os.access(script, os.X_OK) and not WINDOWS:
-            start = [str(script)]
-        else:
-            start = [sys.executable, str(source or f"{program}.py")]
+def command_line(*arguments: object, **options: object) -> str:
+    """Return a command of ours that the owner can paste. An option without a value is left out."""
+    program = program_of(str(arguments[0]))
+    installed = Path(os.path.abspath(sys.argv[0])).parent / program
+    source = file_beside_engine(f"{program.replace('-', '_')}.py", f"{program}.py")
+    script = file_beside_engine(f"{program}.sh") or source
+    if found := which(str(installed)):
+        start = [program if which(program) == found else str(installed)]
+    elif script and os.access(script, os.X_OK) and not WINDOWS:
+        start = [str(script)]
+    else:
+        start = [sys.executable, str(source or f"{program}.py")]
     for name, value in options.items():
         if value:
             arguments += (f"--{name.replace('_', '-')}", value)
@@ -4729,7 +4734,7 @@ class Profile:
 
     def hermes_command(self, *arguments: str) -> str:
         named = ["-p", self.name] if self.name_in_commands else []
-        return command_line("hermes", *named, *arguments)
+        return quoted("hermes", *named, *arguments)
 
     def run_hermes(self, *arguments: str) -> ProcessResult:
         environment = {**os.environ, "HERMES_HOME": str(self.root), "NO_COLOR": "1"}
@@ -4754,6 +4759,12 @@ class Profile:
 
     def memory_file(self, store: Store) -> Path:
         return self.home / store.file
+
+    def entries(self, store: Store) -> list[str]:
+        return store.parse(read_file(path := self.memory_file(store)), path)
+
+    def percent_full(self, store: Store) -> int:
+        return 100 * store.size(self.entries(store)) // self.config.limit(store)
 
     def lock(self, store: Store) -> AbstractContextManager[object]:
         """Take Hermes's own lock on a memory file, if it has one."""
@@ -5742,7 +5753,7 @@ class GitWriteGuard:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Wait for any git of ours, and mend what it left if it was killed."""
-        with lock_file(self.folder / "lock", "an earlier git of ours", RUN_LOCK_WAIT) as descriptor:
+        with lock_file(self.folder / "lock", "an earlier sync's git", RUN_LOCK_WAIT) as descriptor:
             self.repo.descriptors = [descriptor]
             try:
                 if self.file.exists():
@@ -5981,7 +5992,7 @@ class MergeDriver:
         if merged is not None:
             write(merged)
         elif repo.attempt("merge-file", str(ours), str(base), str(theirs)).code:
-            cause = "is not a file of ours, and has a conflict"
+            cause = "is none of this tool's files, and has a conflict"
             raise SyncError(name, cause, "Resolve it by hand.")
 
     @staticmethod
@@ -6186,7 +6197,7 @@ class Remote:
         for folder, own in groupby(versions, lambda v: max(masks.keys() & (top / v.path).parents)):
             for version in history.with_credentials(list(own), masks[folder]):
                 cause = f"not pushed: commit {version.commit} holds a credential"
-                forget = command_line(ARCHIVE_PROGRAM, "forget", "VALUE", "--rewrite-history")
+                forget = command_line("forget", "VALUE", "--rewrite-history")
                 remedy = f"If it is none, run git push yourself once. If it is, run: {forget}"
                 raise SyncError(version.path, cause, remedy)
         if history.unencrypted(versions) and self.public_address():
@@ -6295,13 +6306,13 @@ class Place:
     def label(self, store: Store | str) -> str:
         return str(store) if self.profile.is_default else f"{self.profile.name}/{store}"
 
-    def command(self, *arguments: object, program: str = SYNC_PROGRAM) -> str:
-        return command_line(program, *arguments, **self.options)
+    def command(self, *arguments: object) -> str:
+        return command_line(*arguments, **self.options)
 
     def init_command(self, job: Sequence[str]) -> str:
         """Return the command that gives this place a job with these options."""
         where = {**self.options, "vault": ""} | ({"profile": ""} if "--all-profiles" in job else {})
-        return command_line(SYNC_PROGRAM, "init", self.vault_dir, *job, **where)
+        return command_line("init", self.vault_dir, *job, **where)
 
     def needed_options(self) -> dict[str, object]:
         """Return the options less those that a command by hand would arrive at by itself."""
@@ -6351,8 +6362,7 @@ class Place:
 def pull_for(places: Sequence[Place], remote: Remote) -> Pull:
     """Prepare the pull of the vault that some profiles have in common."""
     options = {**places[0].options, "profile": ""}
-    words = "forget", "--rewrite-history", "--all-profiles", "--yes"
-    rewrite = command_line(ARCHIVE_PROGRAM, *words, **options)
+    rewrite = command_line("forget", "--rewrite-history", "--all-profiles", "--yes", **options)
     return Pull(remote, {place.tool_dir for place in places}, rewrite)
 
 
@@ -7185,7 +7195,7 @@ class StoreNotices:
             remedy = f"See diff; delete the note for Hermes's text, or take the note's: {force()}"
             if not comparison.snapshot.last.revision:
                 problem = "the note and Hermes have different texts."
-                remedy = f"On a new home, run rebuild. Otherwise: {remedy}"
+                remedy = f"On a new machine, run rebuild. Otherwise: {remedy}"
             key = digest([comparison.hermes, comparison.owner])
             yield self.notice(Kind.COLLISION, Level.ATTENTION, problem, remedy, key=key)
         elif comparison.mass_removal:
@@ -7206,7 +7216,7 @@ class StoreNotices:
         passed = [mark for mark in (warn_at, NEARLY_FULL) if comparison.percent >= mark]
         if passed and place.profile.config.enabled(store):
             problem = f"{int(comparison.percent)}% full, {comparison.room} ({comparison.usage})."
-            tidy = command_line(ARCHIVE_PROGRAM, "tidy", **place.needed_options())
+            tidy = command_line("tidy", **place.needed_options())
             remedy = f"A full store refuses new facts. To make room: {tidy}"
             key = f"{FULL} {store} {passed[-1]:g}"
             notice = self.notice(Kind.FULL, Level.ADVICE, problem, remedy, key=key)
@@ -7258,7 +7268,7 @@ class StoreNotices:
             text = "a deleted or blank note is written again from Hermes"
             yield self.info(f"{text}, without its waiting edits.")
         elif comparison.state is NoteState.UNKNOWN and comparison.waiting:
-            text = "this home has not written this note"
+            text = "this Hermes has not written this note"
             yield self.info(f"{text}, so nothing is removed on either side.")
         elif comparison.state is NoteState.OLD and comparison.importing:
             yield self.info("the note is an earlier version, and import goes back to it.")
@@ -7285,7 +7295,7 @@ class StoreNotices:
     # Two-way sync
 
     def pause_reasons(self) -> str:
-        unknown = "meeting a note that this home has not written (as after a rebuild)"
+        unknown = "meeting a note that this Hermes has not written (as after a rebuild)"
         return " and ".join(self.comparison.pauses).replace(Pause.UNKNOWN, unknown)
 
     def by_hand(self) -> str:
@@ -7312,8 +7322,7 @@ class StoreNotices:
             keep = place.command("restore", store, "--entry", entry_id(changes[0].old[0]))
             return f"{hold.remedy}. To keep it on every machine: {keep}"
         if kind is HoldKind.NO_ROOM:
-            tidy = place.command("tidy", store, program=ARCHIVE_PROGRAM)
-            return f"{hold.remedy}. To make room: {tidy}"
+            return f"{hold.remedy}. To make room: {place.command('tidy', store)}"
         if kind is HoldKind.SCREENED:
             return f"Read it with diff. If you mean it, run: {self.import_line('--trust')}"
         if kind is HoldKind.MASS_REMOVAL:
@@ -7394,7 +7403,9 @@ class StoreNotices:
             yield self.notice(Kind.PROGRESS, Level.INFO, problem, changes=changes)
 
     def lost_on_joining(self, lost: list[str]) -> Notice:
-        problem = f"this home loses {count(len(lost), 'entry')} that another machine had removed."
+        problem = (
+            f"this machine loses {count(len(lost), 'entry')} that another machine had removed."
+        )
         remedy = f"Its history keeps them: {self.log('--removed')}"
         return self.notice(Kind.APPLIED, Level.ADVICE, problem, remedy, facts=lost)
 
@@ -7479,14 +7490,12 @@ class PlaceNotices:
                 remedy = f"On each machine, add the line .git to {folder / '.stignore'}"
                 yield warning(f"Syncthing carries {git_dir}. {risk}", remedy)
         if copies := [name for name in list_folder(git_dir) if "conflict" in name.lower()]:
-            remedy = (
-                "Have the carrier leave .git out, as docs/machines.md says, and delete the copy."
-            )
-            yield warning(f"A file carrier has left {git_dir / copies[0]}. {risk}", remedy)
+            remedy = "Add .git to the files that it ignores, and delete the copy."
+            yield warning(f"A file sync program has left {git_dir / copies[0]}. {risk}", remedy)
 
     def unscanned(self, subject: str) -> Notice:
         problem = "new text went unscanned: Hermes's scanner was not found."
-        doctor = command_line(SYNC_PROGRAM, "doctor", **self.place.needed_options())
+        doctor = command_line("doctor", **self.place.needed_options())
         return Notice(Kind.UNSCANNED, Level.ADVICE, problem, f"See why: {doctor}", subject)
 
 
@@ -7766,7 +7775,7 @@ class ArchiveFile(NamedTuple):
     def index_page(place: Place, found: Sequence[ArchiveFile], damage: Report) -> str:
         """Return the text of archive-index.md."""
         named = place.profile.name_in_commands
-        promote = next_step(place.chat_prefix, named, "promote STORE ID", ARCHIVE_PROGRAM)
+        promote = next_step(place.chat_prefix, named, "promote STORE ID")
         sections = [
             "# Archive",
             f"{count(len(found), 'entry')} outside the agent's memory. To bring one in, "
@@ -8354,16 +8363,13 @@ class PageWriter:
             staged=profile.staged,
             decisions=unique(decisions),
             held=dict(Report().each(waiting, lambda c: (c.store, judge(place, c, Import()).held))),
-            profiles=dict(Report().each(others, self.fullness_of)),
+            profiles=dict(
+                Report().each(others, lambda p: (p.name, [*map(p.percent_full, MEMORIES)]))
+            ),
             links={label: relative(paths) for label, paths in pages.items()},
             skills=place.records.pages().skills,
             feed=place.records.pages().changes,
         )
-
-    @staticmethod
-    def fullness_of(profile: Profile) -> tuple[str, list[int]]:
-        sizes = {s: s.size(s.parse_leniently(read_file(profile.memory_file(s)))) for s in MEMORIES}
-        return profile.name, [100 * sizes[s] // profile.config.limit(s) for s in MEMORIES]
 
     def update_overview(self, stores: Mapping[Store, Comparison]) -> None:
         overview = self.overview(stores)
@@ -8495,7 +8501,7 @@ class PageWriter:
         if old is not None and old != new and not record.is_unedited(name, old):
             notice = partial(Notice, Kind.FILE, subject=str(path))
             if not (ours or known or PageStamp.read(old).ours):
-                problem = "not made by us, so left alone."
+                problem = "not made by this tool, so left alone."
                 remedy = "Move it away to have it generated."
                 self.report.add(notice(Level.ATTENTION, problem, remedy, key=name))
                 return name, old, False
@@ -8644,9 +8650,9 @@ class SkillCopier:
         lacking = sum(skill.name != InstalledSkills.OURS for skill in absent)  # `init` writes that.
         if lacking and not self.record.skills:
             options = {**self.place.needed_options(), "profile": ""}
-            rebuild = command_line(SYNC_PROGRAM, "rebuild", **options)
-            problem = f"The vault lists {count(lacking, 'skill')} that this home lacks."
-            self.report.info(f"{problem} To fill a new home from the vault: {rebuild}")
+            rebuild = command_line("rebuild", **options)
+            problem = f"The vault lists {count(lacking, 'skill')} that this Hermes lacks."
+            self.report.info(f"{problem} To fill a new Hermes from the vault: {rebuild}")
         return own._replace(limits={**limits, **own.limits}).body(absent)
 
     def gather(
@@ -8681,7 +8687,7 @@ class SkillCopier:
         masks.learn_marks(marked, set(text.splitlines()))
         if not masks.any_unresolved(map(masks.reveal, marked), [text]):
             return self.masked(data)
-        cause = "stays as it is, because this home does not know what a mark in it stands for"
+        cause = "stays as it is, because this Hermes does not know what a mark in it stands for"
         remedy = "If the skill no longer has that credential, delete this copy."
         self.installed.unseen.append(SyncError(self.place.profile_dir / name, cause, remedy))
         return old
@@ -8939,7 +8945,7 @@ class Transaction:
                 comparison = reader.compare(store)
                 follow_up = self.plan(comparison, request, Verdict(comparison.hermes))
                 self.write_hermes_side(follow_up)
-        raise SyncError(self.place.note(store), "kept changing while we merged", "Run again.")
+        raise SyncError(self.place.note(store), "kept changing during the sync", "Run again.")
 
     def write_hermes_side(self, plan: Plan) -> None:
         """Record all that must be known before either side changes, and replace the memory file."""
@@ -9334,7 +9340,7 @@ class SkillVersion(NamedTuple):
         odd = rf"(?s)\.{{0,2}}|\.bundled_manifest|.*[\0\ud800-\udc7f{forbidden}].*"
         is_odd = any(re.fullmatch(odd, p) or InstalledSkills.SKIPPED.fullmatch(p) for p in parts)
         if is_odd or (is_file and InstalledSkills.why_left_out(*parts)):
-            cause = f"{self.listed.name} was not restored: we never write to {path!r}"
+            cause = f"{self.listed.name} was not restored: {path!r} may not be written"
             raise SyncError(self.place.profile_dir / SKILLS_INDEX, cause, "Mend that line.")
 
 
@@ -9535,7 +9541,7 @@ class Rebuild:
         """Return the limit that holds from now on. One that the home sets itself is only raised."""
         profile, present = self.profile, self.profile.config.limit(store)
         wanted = self.inventory.limits.get(store.name, present)
-        size = store.size(store.parse(read_file(path := profile.memory_file(store)), path))
+        size = store.size(profile.entries(store))
         if wanted > present or (size <= wanted < present == store.default_limit):
             self.hermes(profile, "config", "set", f"memory.{store.limit_key}", str(wanted))
             profile.config = ProfileConfig(profile)  # Hermes has changed the file.
@@ -9667,7 +9673,7 @@ class Option:
 
     @staticmethod
     def trust() -> Option:
-        return Option.switch("--trust", "let through text that screening would hold")
+        return Option.switch("--trust", "let through text that may be a prompt injection")
 
 
 def given_options(options: argparse.Namespace) -> dict[str, Any]:
@@ -9681,27 +9687,22 @@ def options_as(kind: type[Record], options: argparse.Namespace) -> Record:
 
 
 PLACE_OPTIONS = (
-    Option.value("--vault", "PATH", f"the Obsidian vault (default: {VAULT_KEY})"),
-    Option.value(
-        "--folder", "NAME", f"our folder in the vault (default: {FOLDER_KEY}, or _hermes)"
-    ),
-    Option.value("--hermes-home", "PATH", "the Hermes home (default: HERMES_HOME, or ~/.hermes)"),
-    Option.value("--profile", "NAME", "one profile; the root is called default"),
+    Option.value("--profile", "NAME", "one profile, instead of the one that Hermes uses"),
     Option.switch("--all-profiles", "every profile"),
+    Option.value("--vault", "PATH", "another vault than the one that init has recorded"),
+    Option.value("--folder", "NAME", f"another folder in the vault than {DEFAULT_FOLDER}"),
+    Option.value("--hermes-home", "PATH", "another Hermes than ~/.hermes"),
     Option.value("--machine", "NAME", f"a machine, by {A_NAME}", machine_name),
 )
 # The options of `sync` that `init` also takes, writes into the cron wrapper, and keeps.
 JOB_OPTIONS = (
-    Option.toggle("--two-way", "also import the vault's edits, where nothing is in doubt"),
-    Option.toggle("--pull", "merge the git upstream first"),
-    Option.toggle("--push", "push afterwards"),
-    Option.toggle("--whole-vault", "commit the rest of the vault too"),
-    Option.toggle("--share", "have one memory with the other machines that share this vault"),
+    Option.toggle("--two-way", "also import waiting edits, unless in doubt"),
+    Option.toggle("--pull", "first pull from the vault's git remote"),
+    Option.toggle("--push", "push to it afterwards"),
+    Option.toggle("--whole-vault", "commit your own notes too"),
+    Option.toggle("--share", "exchange entries with your other machines"),
     Option.value(
-        "--share-only",
-        "STORE",
-        "share only USER, or only MEMORY",
-        partial(Store.named, among=MEMORIES),
+        "--share-only", "STORE", "only USER or MEMORY", partial(Store.named, among=MEMORIES)
     ),
     Option.percent("--warn-at", "fullness to alert at, from 1 to 100 (default: 90)"),
 )
@@ -9869,7 +9870,7 @@ class Job:
         root = self.profile.root
         home = None if root == Profile.default_root() else root
         name = None if "--all-profiles" in self.arguments() else self.profile.name_in_commands
-        return command_line(SYNC_PROGRAM, "init", self.vault, *more, hermes_home=home, profile=name)
+        return command_line("init", self.vault, *more, hermes_home=home, profile=name)
 
     def programs(self) -> dict[Path, bytes]:
         """Return the programs that `init` installs. An engine that was copied alone has fewer."""
@@ -9976,9 +9977,9 @@ class Joining:
             return
         if not dry_run:
             Joining.become(place, report)
-        report.info(f"This home {'would take' if dry_run else 'takes'} the place of {name}.")
+        report.info(f"This machine {'would take' if dry_run else 'takes'} the place of {name}.")
         if others := ", ".join(p.machine for p in place.machines.all() if p.machine != name):
-            report.info(f"For another's place, rebuild a new home with --machine: {others}")
+            report.info(f"For another's place, rebuild a new Hermes with --machine: {others}")
 
     def choose(self, is_current: bool) -> Place:
         """Return this home's place. `is_current` is False if the vault may lack others' notes."""
@@ -9988,7 +9989,9 @@ class Joining:
                 continue
             if name != place.machine and self.has_written(other) is False:
                 remedy = "Choose another name or, to take its place, run rebuild --machine."
-                raise SyncError(other.machine_dir, f"belongs to another home called {name}", remedy)
+                raise SyncError(
+                    other.machine_dir, f"belongs to another machine called {name}", remedy
+                )
             return other
         is_first = self.may_be_first(is_current) and not self.leaves_its_folder()
         return place.on(name or place.machines.free_name(), is_first)
@@ -10033,7 +10036,7 @@ class Joining:
 
 def two_homes_notices(place: Place, stores: Iterable[Comparison]) -> Iterator[Notice]:
     if any(comparison.is_from_another_home for comparison in stores):
-        problem = "another Hermes home seems to write this folder too, so their notes get mixed."
+        problem = "another Hermes seems to write this folder too, so their notes get mixed."
         init = Job.of(place).init_line("--machine", place.machines.free_name())
         remedy = f"To part them, run this on one of the two (with --share for one memory): {init}"
         notice = Notice(Kind.TWO_HOMES, Level.ADVICE, problem, remedy, str(place.machine_dir))
@@ -10403,7 +10406,7 @@ def rebuild_command(options: argparse.Namespace) -> Report:
         with report.guard():
             Rebuild(place, options, report).run()
     if not report.notices:
-        report.info("This home already has all that the vault holds.")
+        report.info("This Hermes already has all that the vault holds.")
     Joining.resume(places[0], options.dry_run, report)
     report.info("A vault never holds keys (.env), sessions, other jobs or settings, or hub skills.")
     jobs = dict(report.each(places, lambda place: (place, place.vault.skills_index().job)))
@@ -10522,7 +10525,7 @@ class StoreStatus(NamedTuple):
         else:
             yield f"  {name:<6}  {count(self.chars, 'character')}, no limit"
         if self.waiting:
-            facts.append(f"{count(self.waiting, 'vault edit')} to import")
+            facts.append(f"{count(self.waiting, 'edit')} waiting in the note")
         if self.unsynced:
             facts.append(f"{count(self.unsynced, 'agent change')} to sync")
         if self.incoming:
@@ -10598,9 +10601,9 @@ class PlaceView:
             name, state = place.machine or FIRST, "shares nothing"
             if ledger:
                 shared = " and ".join(s.name for s in MEMORIES if s.name in ledger.stores)
-                state = f"shares {shared}, ledger changed {to_the_minute(ledger.changed)}"
+                state = f"shares {shared}, last changed {to_the_minute(ledger.changed)}"
             elif place in sharing.unread:
-                state = "its ledger cannot be read"
+                state = "its shared.md cannot be read"
             self.report.lines.append(f"  Machine {name}{' (this one)' if is_ours else ''}: {state}")
             row = {"name": name, "this": is_ours, "folder": str(place.profile_dir)}
             rows.append({**row, "ledger_changed": ledger.changed if ledger else None})
@@ -10615,7 +10618,7 @@ class PlaceView:
             name = str(write.store or write.queue)
             report.lines.append(f"{place.label(name)}: awaiting approval: {write.command}")
             if not write.changes:
-                unread = f"We cannot read pending/{write.queue}/{write.id}.json."
+                unread = f"pending/{write.queue}/{write.id}.json cannot be read."
                 report.lines.append(f"  {write.summary or unread}")
             for change in write.changes:  # Its old text may be a piece, so no words are marked.
                 report.lines += change_lines(Change(change.old, ()), Change((), change.new))
@@ -11283,7 +11286,7 @@ class CronEntry(Installed):
             return "that is no chat"
         if platform in ("origin", "all"):
             return "" if with_home_channel or entry.get("origin") else "no home channel is set"
-        return "" if platform in {*PLATFORMS, *with_home_channel} else "we know no such platform"
+        return "" if platform in {*PLATFORMS, *with_home_channel} else "that is no known platform"
 
     @staticmethod
     def gateway_runs(home: Path) -> bool:
@@ -11570,7 +11573,7 @@ class Removal:
         for place in self.places:
             for file in ArchiveFile.all_in(place, MEMORIES, damage := Report()):
                 if re.search(ANY_MASK, "\n".join(file.note.shown)):
-                    promote = place.command("promote", file.store, file.id, program=ARCHIVE_PROGRAM)
+                    promote = place.command("promote", file.store, file.id)
                     yield f"An archived entry needs a masked value. To bring it back: {promote}"
             yield from (notice.text for notice in damage.notices)
         searched = {place.records.file.path for place in self.places}
@@ -11742,7 +11745,7 @@ class Doctor:
         "filter": "No filter is named, or it works.",
         "remote": "There is no remote, or it answers and is not public.",
         "copies": "There are no conflict copies.",
-        "machines": "No other home writes this folder or its .git, and all ledgers can be read.",
+        "machines": "No other Hermes writes this folder or .git, and each shared.md is whole.",
     }
 
     def __init__(self, place: Place) -> None:
@@ -11806,7 +11809,7 @@ class Doctor:
             if memory.exists() and memory.stat().st_uid != owner:
                 problem = f"{memory} has another owner than its home."
                 risk = "Hermes overwrites what it cannot open."
-                yield failure(f"{problem} {risk}", f"Run: {command_line('chown', owner, memory)}")
+                yield failure(f"{problem} {risk}", f"Run: {quoted('chown', owner, memory)}")
             for path in (memory, self.place.note(store)):
                 yield from too_open(path, 0o077, warning(f"{path} is open to other users."))
 
@@ -11819,9 +11822,11 @@ class Doctor:
         path, data = comparison.snapshot.memory_path, comparison.snapshot.memory_data
         entries, text, problems = comparison.hermes, decode(data, path), []
         if data and data.startswith(BOM):
-            problems.append(f"{path} starts with a BOM, so its first entry is blocked.")
+            problems.append(f"{path} starts with a byte order mark, so its first entry is blocked.")
         if text.strip() != DELIMITER.join(filter(None, map(str.strip, text.split(DELIMITER)))):
-            problems.append(f"{path} has drift, so Hermes refuses replace and remove.")
+            problems.append(
+                f"{path} has stray spacing, so Hermes refuses to edit or remove entries."
+            )
         fix = partial(self.repair, store) if Repair().rewrites_anyway(comparison) else None
         is_tolerated = problems and self.profile.hermes.version >= (0, 22)
         if not is_tolerated:
@@ -11831,7 +11836,7 @@ class Doctor:
             problem = f"{path} ends in a § line, which will garble the next entry."
             yield warning(problem, "Delete that line.")
         if any(len(entry) > self.profile.config.limit(store) for entry in entries):
-            problem = f"{path} has one entry over the whole limit, which Hermes counts as drift."
+            problem = f"{path} has one entry over the whole limit, so Hermes refuses to edit any."
             yield failure(problem, "Split it in the note and import, or raise the limit.")
 
     def repair(self, store: Store) -> None:
@@ -11854,7 +11859,7 @@ class Doctor:
             yield from self.attempt(check, store)
 
     def check_scanner(self) -> Iterator[Notice]:
-        hermes, effect = self.profile.hermes, "imports are screened for hidden text only"
+        hermes, effect = self.profile.hermes, "imports are checked for hidden text only"
         for comparison in self.memories():
             hits = hermes.scan(comparison.store, comparison.hermes)
             if hits is None and hermes.version < (0, 15):
@@ -11881,8 +11886,7 @@ class Doctor:
             ours = list(filter(self.place.owns, {*ours, self.place.archive_dir}))
             versions, history = repo.history.versions(ours, "-m"), repo.history
             exposed = {v.path: v for v in history.with_credentials(versions, self.profile.masks)}
-            words = "forget", "OLD_VALUE", "--rewrite-history"
-            forget = self.place.command(*words, program=ARCHIVE_PROGRAM)
+            forget = self.place.command("forget", "OLD_VALUE", "--rewrite-history")
             for path, version in exposed.items():
                 problem = f"Git's history still has a credential: {path}, commit {version.commit}."
                 yield warning(problem, f"Replace the credential. Then run: {forget}")
@@ -11893,7 +11897,7 @@ class Doctor:
         yield from PlaceNotices.cut_history(repo)
         guard = GitWriteGuard(repo)
         if guard.file.exists():
-            problem = "A run of ours is writing to git, or was stopped while it did."
+            problem = "A sync is writing to git, or was stopped while it did."
             yield warning(problem, f"The next sync mends that: {self.place.command('sync')}")
         if guard.index_lock.exists() and not guard.has_index():
             remedy = "If no git is running, delete it."
@@ -11911,7 +11915,9 @@ class Doctor:
             if filtered and (plain := repo.history.unencrypted(repo.history.versions(filtered))):
                 versions = count(len({version.new for version in plain}), "version")
                 problem = f"The notes have a filter, but history has {versions} in plain text."
-                yield warning(problem, "Start a new history, as docs/privacy.md describes.")
+                yield warning(
+                    problem, 'To remove those, see "Starting the history again" in the manual.'
+                )
 
     def check_remote(self) -> Iterator[Notice]:
         repo = self.place.vault.find_repo()
@@ -11948,7 +11954,6 @@ PROVIDER_WORDS = r"""(?xi)
     | time(?=out) | auth(?=enticat|oriz)
 """
 CHAT_LENGTH = 145  # Of a failed job's message.
-ARCHIVE_COMMANDS = words("archive search list promote suggest tidy rescue why forget chat")
 
 
 def text_lines(report: Report) -> Iterator[str]:
@@ -11980,27 +11985,39 @@ class Program:
         self.name, self.summary, self.commands, self.tasks = name, summary, commands, tasks
 
     def parser(self, name: str = "") -> argparse.ArgumentParser:
-        """Return one command's parser, or without a name the one that lists them all."""
+        """Return one command's parser, or without a name the one that lists them all.
+
+        Only that one describes the `PLACE_OPTIONS`.
+        """
+        options: Sequence[Option] = ()
+        hidden: dict[str, Any] = {"help": argparse.SUPPRESS} if name else {}
+        description = self.summary
+        epilog = f"For one command's own options, and examples: {self.name} COMMAND --help"
+        for task, names in self.tasks.items():
+            rows = (f"\n  {key:<14}{self.commands[key].summary}" for key in names.split())
+            description += f"\n\n{task}:{''.join(rows)}"
         if name:
             _, description, options, examples = self.commands[name]
-        else:
-            description, options, examples = self.summary, (), []
-            for task, names in self.tasks.items():
-                description += f"\n\n{task}:"
-                for key in names.split():
-                    description += f"\n  {key:<14}{self.commands[key].summary}"
-                    examples = [*examples, self.commands[key].examples[0]]
+            epilog = "examples:" + "".join(f"\n  {self.name} {example}" for example in examples)
+            epilog += f"\n\nFor --profile, --vault and other shared options: {self.name} --help"
         parser = argparse.ArgumentParser(
             prog=f"{self.name} {name}".strip(),
             usage=None if name else "%(prog)s COMMAND [options]",
             description=description,
-            epilog="examples:" + "".join(f"\n  {self.name} {example}" for example in examples),
-            formatter_class=partial(argparse.RawDescriptionHelpFormatter, width=78),
+            epilog=epilog,
+            formatter_class=partial(argparse.RawDescriptionHelpFormatter, width=80),
             allow_abbrev=False,
+            add_help=False,
         )
-        for option in (*options, *PLACE_OPTIONS):
+        for option in options:
             parser.add_argument(option.name, **option.settings)
-        parser.add_argument("--version", action="version", version=f"{self.name} {__version__}")
+        shared = parser.add_argument_group("options of every command")
+        for option in PLACE_OPTIONS:
+            shared.add_argument(option.name, **option.settings | hidden)
+        shared.add_argument(
+            "--version", action="version", version=f"{self.name} {__version__}", **hidden
+        )
+        shared.add_argument("-h", "--help", action="help", help=argparse.SUPPRESS)
         return parser
 
     def parse(self, arguments: Sequence[str]) -> argparse.Namespace:
@@ -12013,9 +12030,8 @@ class Program:
                 continue
             if word in self.commands:
                 return self.parse_command(word, [*arguments[:index], *arguments[index + 1 :]])
-            if word in COMMANDS or word in ARCHIVE_COMMANDS:
-                other = SYNC_PROGRAM if word in COMMANDS else ARCHIVE_PROGRAM
-                self.parser().error(f"{word} is a command of the other program, {other}")
+            if word in COMMANDS or re.fullmatch(ARCHIVE_COMMANDS, word):
+                self.parser().error(f"{word} is a command of the other program, {program_of(word)}")
         parser = self.parser()
         _, unknown = parser.parse_known_args(arguments)
         problem = "a command is needed (cron passes no arguments to a script)"
@@ -12177,30 +12193,25 @@ def demo_command(options: argparse.Namespace) -> Report:
     return Demo(folder).run()
 
 
-A_DATE = "a date such as 2026-06-28, 2026-06, 'last week' or '3 days ago'"
 COMMANDS = {
     "sync": Command(
         sync_command,
-        "bring the agent's changes into the vault, and commit",
+        "bring the agent's changes into the notes, and commit",
         [
             *JOB_OPTIONS,
-            Option.switch("--quiet", "for cron: print only what needs a person, once"),
-            Option.switch(
-                "--defer-alerts", "for hooks: print only errors, and leave alerts to --quiet"
-            ),
+            Option.switch("--quiet", "for the job: print only alerts, each once"),
+            Option.switch("--defer-alerts", "for the hook: leave the alerts to --quiet"),
         ],
         ["sync", "sync --all-profiles --vault ~/Notes", "sync --pull --two-way --push --quiet"],
     ),
     "export": Command(export_command, "like sync, without the commit", [], ["export"]),
     "import": Command(
         import_command,
-        "give the vault's edits to the agent",
+        "give the agent the edits that wait in the notes",
         [
             Option.store(STORES, nargs="?"),
             Option.dry_run(),
-            Option.switch(
-                "--force", "allow a mass removal, or take the note's side of a SOUL collision"
-            ),
+            Option.switch("--force", "allow a mass removal; in a conflict, take the note's SOUL"),
             Option.trust(),
         ],
         ["import --dry-run", "import USER"],
@@ -12229,18 +12240,20 @@ COMMANDS = {
                 type=lambda word: word.removeprefix(NO_OPTION),
             ),
             Option.switch("--removed", "only entries that were removed, or lost some words"),
-            Option.value("--since", "DATE", f"from the start of {A_DATE}", Period.parse),
-            Option.value("--until", "DATE", f"up to the end of {A_DATE}", Period.parse),
             Option.value(
-                "-n", "N", "the most changes to show", lambda n: int(n) if int(n) >= 0 else None
+                "--since", "DATE", "from a date: 2026-06-28 or '3 days ago'", Period.parse
             ),
+            Option.value(
+                "--until", "DATE", "up to the end of such a date as 2026-06", Period.parse
+            ),
+            Option.value("-n", "N", "the most to show", lambda n: int(n) if int(n) >= 0 else None),
             Option.json(),
         ],
         ["log USER coffee", "log --removed --since '2 weeks ago'"],
     ),
     "restore": Command(
         restore_command,
-        "bring back one entry, a whole version, or a skill",
+        "bring back from git an entry, a whole version or a skill",
         [
             Option.store(STORES, nargs="?"),
             Option.value("--skill", "NAME", "a custom skill, instead of a store"),
@@ -12260,9 +12273,7 @@ COMMANDS = {
         undo_command,
         "take back one change, and keep all that came after it",
         [
-            Option.value(
-                "id", "ID", "a change's id (default: list the last few)", str.lower, nargs="?"
-            ),
+            Option.value("id", "ID", "a change's id; without it, list some", str.lower, nargs="?"),
             Option.dry_run(),
             Option.trust(),
         ],
@@ -12270,7 +12281,7 @@ COMMANDS = {
     ),
     "rebuild": Command(
         rebuild_command,
-        "fill a new Hermes home from the vault",
+        "fill a new Hermes from the vault",
         [
             Option.value("path", "VAULT", "the vault, or a clone of it", nargs="?"),
             Option.dry_run(),
@@ -12284,9 +12295,11 @@ COMMANDS = {
     ),
     "init": Command(
         init_command,
-        "set up the vault, the scripts and the cron job",
+        "set the tool up, change its options, or remove it",
         [
             Option.value("path", "VAULT", "the vault, which is created if need be", nargs="?"),
+            Option.value("--deliver", "TARGET", "where Hermes sends alerts, such as telegram"),
+            Option.toggle("--chat", "look after memory from Hermes's chats, with /mem"),
             *JOB_OPTIONS,
             Option.value(
                 "--schedule",
@@ -12294,8 +12307,6 @@ COMMANDS = {
                 f"five cron fields or 'every 6h' (default: {SCHEDULE})",
                 lambda when: when if when.startswith("every ") or len(when.split()) == 5 else None,
             ),
-            Option.value("--deliver", "TARGET", "where Hermes sends alerts, such as telegram"),
-            Option.toggle("--chat", "look after memory from Hermes's chats, with /mem"),
             Option.toggle("--hook", "also sync after every write to memory"),
             Option.toggle("--agent-archive", "let the agent search its archive, and add to it"),
             Option.switch("--no-cron", "register no job, and print a line for the system's cron"),
@@ -12304,9 +12315,9 @@ COMMANDS = {
             Option.dry_run(),
         ],
         [
-            "init ~/Notes --deliver telegram --chat",
-            "init --two-way --all-profiles",
-            "init ~/Notes --share --pull --push",
+            "init ~/Notes --deliver telegram --chat --all-profiles",
+            "init --pull --two-way --push",
+            "init --remove",
         ],
     ),
     "merge-driver": Command(
@@ -12322,7 +12333,7 @@ COMMANDS = {
         doctor_command,
         "check the whole set-up",
         [
-            Option.switch("--fix", "mend permissions, a BOM and spacing drift, after a backup"),
+            Option.switch("--fix", "mend permissions and the spacing of memory files"),
             Option.switch("--verbose", "also list the checks that passed"),
             Option.json(),
         ],

@@ -8,9 +8,11 @@ import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 from support.programs import (
+    ARCHIVE,
     SYNC,
     archive_script,
     shell,
@@ -67,9 +69,21 @@ def test_wrong_usage_exits_2(world, line):
     assert not snapshot(world.root)
 
 
-@pytest.mark.parametrize("command", ["", *engine.COMMANDS])
-def test_help_has_examples(world, command):
-    assert f"examples:\n  hermes-memory-sync {command}" in world.run(*command.split(), "-h").stdout
+@pytest.mark.parametrize("program", [engine.SYNC, archive_script["ARCHIVE"]], ids=lambda p: p.name)
+def test_a_commands_help_has_its_own_options_and_examples_and_one_line_for_the_rest(program):
+    shared = [option.name for option in engine.PLACE_OPTIONS]
+    assert all(program.parser().format_help().count(f"{flag} ") == 1 for flag in shared)
+    for name, command in program.commands.items():
+        own, examples = program.parser(name).format_help().split("examples:\n")
+        flags = {option.name for option in command.options if option.name.startswith("-")}
+        assert flags <= set(re.findall(r"(?m)^  (-[\w-]+)", own)) <= flags
+        assert examples.startswith(f"  {program.name} {name}")
+        assert examples.endswith(f"shared options: {program.name} --help\n")
+
+
+def test_no_message_cites_a_file_of_the_project():
+    for program in (engine.__file__, ARCHIVE):
+        assert not re.findall(r"docs/\S*|README|tests/\S*", Path(program).read_text())
 
 
 def test_no_hermes_home_and_no_git_are_clear_errors(world):

@@ -1,17 +1,15 @@
-"""The ways to install: one copied file, a wheel, a git URL."""
+"""The ways to install: one copied file, or pipx or uv with a clone, a wheel or a git URL."""
 
 import glob
 import shutil
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 from support.chats import chatting
 from support.depth import slow
+from support.packages import copy_of_project, offer_only_local_packages
 from support.programs import (
     PROJECT,
-    git,
     printed_command,
     shell,
 )
@@ -56,32 +54,33 @@ def test_a_stray_file_among_profiles_or_machines_is_skipped_on_python_3_9(trio, 
 
 
 @slow
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_package_works(synced, source):
-    clone, target = synced.root / "clone", synced.root / "installed"
-    shutil.copytree(PROJECT, clone, ignore=shutil.ignore_patterns(".*", "tests", "__pycache__"))
-    git(clone, "init")
-    git(clone, "add", ".")
-    git(clone, "commit", "-m", "all")
-    pip, offline = [sys.executable, "-m", "pip"], ["--no-index", "--no-build-isolation"]
+@pytest.mark.parametrize("source", ["folder", "wheel", "git"])
+@pytest.mark.parametrize("installer", ["pipx install", "uv tool install"])
+def test_an_installed_tool_works_without_its_clone(synced, monkeypatch, installer, source):
+    offer_only_local_packages(monkeypatch)
+    clone = copy_of_project(synced.root / "clone")
     if source == "wheel":
-        shell(*pip, "wheel", *offline, clone)
-    package = next(Path().glob("*.whl")) if source == "wheel" else f"git+file://{clone}"
-    shell(*pip, "install", *offline, "--ignore-installed", "--prefix", target, package)
+        shell("uv", "build", "--out-dir", synced.root, clone)  # By way of the source archive.
+    packages = {"folder": ".", "wheel": next(synced.root.glob("*.whl"), "")}
+    shell(*installer.split(), packages.get(source, f"git+file://localhost{clone}"), cwd=clone)
     shutil.rmtree(clone)
-    env = {"PYTHONPATH": next(target.glob("lib/*/site-packages"))}
-    synced.learn("Owns a cat")
-    shell(target / "bin/hermes-memory-sync", "sync", env=env)
-    assert "Owns a cat" in synced.entries()
-    output = shell(target / "bin/hermes-memory-archive", "archive", "USER", "cat", env=env).stdout
-    assert printed_command(output, "To undo").startswith(f"{target}/bin/hermes-memory-sync ")
-    shell(target / "bin/hermes-memory-sync", "init", "--no-cron", env=env)
+    sync, archive = (synced.root / f".local/bin/hermes-memory-{n}" for n in ("sync", "archive"))
+
+    shell(sync, "init", "--chat")
     with chatting(synced) as chat:
-        chat.turn("Keeps bees. " * 120)
-    assert "rescued 1 fact" in shell(target / "bin/hermes-memory-archive", "rescue", env=env).stdout
-    assert (
-        "MEMORY is 58% full"
-        in shell(target / "bin/hermes-memory-sync", "demo", "d", env=env).stdout
-    )
-    shell(synced.home / "scripts/hermes-memory-sync.sh", "status")
-    assert "Owns a cat" in shell(synced.home / "scripts/hermes-memory-archive.py", "list").stdout
+        chat.turn(refused := "Keeps bees. " * 119 + "And hens.")
+    synced.learn("Owns a cat")
+    job, said = synced.fire(synced.jobs()[0])
+    assert job["last_status"] == "ok" and "1 fact was refused. To make room, send /mem" in said
+    assert "Owns a cat" in synced.entries() and synced.archived() == [refused]
+    assert "Owns a cat" in synced.hermes("mem", "show")
+    undo = printed_command(shell(archive, "archive", "USER", "cat").stdout, "To undo")
+    assert undo.startswith(f"{sync} ") and "Owns a cat" in shell("sh", "-c", undo).stdout
+    assert "MEMORY is 58% full" in shell(sync, "demo", "try").stdout
+
+    shell(*installer.replace("install", "uninstall").split(), "hermes-memory-sync")
+    synced.learn("Owns a dog")
+    synced.fire(job)
+    assert "Owns a dog" in synced.entries() and not sync.exists()
+    shell(synced.home / "scripts/hermes-memory-sync.sh", "init", "--remove", "--yes")
+    assert synced.jobs() == []
