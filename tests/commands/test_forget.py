@@ -1,14 +1,12 @@
 """What `forget` takes, and which copies it names."""
 
-import os
-import pty
 import shutil
 
 import pytest
 from support.chats import chatting, replace
 from support.forgetting import CAT, FIRST, SECRET, for_good, spread, traces
 from support.machines import settle
-from support.programs import ARCHIVE, needs, rewrite, shell
+from support.programs import ARCHIVE, needs, rewrite, shell, typing
 from support.world import FOUR, add_skill, backups, snapshot
 
 import hermes_memory_sync as engine
@@ -65,11 +63,8 @@ def test_it_shows_its_plan_and_changes_nothing_without_a_yes(shared):
 
 @pytest.mark.parametrize(("answer", "code"), [("y\n", 0), ("\n", 3)])
 def test_on_a_terminal_it_asks(synced, answer, code):
-    keyboard, terminal = pty.openpty()
-    os.write(keyboard, answer.encode())
-    output = shell(ARCHIVE, "forget", "chess", stdin=terminal, code=code).stdout
-    os.close(keyboard)
-    os.close(terminal)
+    with typing(answer) as terminal:
+        output = shell(ARCHIVE, "forget", "chess", stdin=terminal, code=code).stdout
     assert output.index("Plays chess") < output.index("[y/N]")
     assert synced.memory() == (FOUR if code else FOUR[:3])
 

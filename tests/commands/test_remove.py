@@ -1,13 +1,12 @@
 """`init --remove` takes out all that `init` has set up, and nothing else."""
 
 import os
-import pty
 import shutil
 import sys
 
 import pytest
 from support.depth import slow
-from support.programs import PROJECT, SYNC, printed_command, script, shell
+from support.programs import PROJECT, SYNC, printed_command, script, shell, typing
 from support.releases import unpacked
 from support.world import FOUR, add_skill, snapshot
 
@@ -78,10 +77,9 @@ def test_without_a_yes_it_only_shows_what_would_go(chat_home):
 
 @pytest.mark.parametrize(("answer", "code"), [("y\n", 0), ("\n", 3), ("\x04", 3)])
 def test_the_installed_copy_asks_on_a_terminal(chat_home, answer, code):
-    keyboard, terminal = pty.openpty()
-    os.write(keyboard, answer.encode())
     launcher = chat_home.home / "scripts" / SYNC.name
-    said = shell(launcher, "init", "--remove", stdin=terminal, code=code).stdout
+    with typing(answer) as terminal:
+        said = shell(launcher, "init", "--remove", stdin=terminal, code=code).stdout
     assert said.index("To be deleted") < said.index("Remove the tool? [y/N]")
     assert bool(traces(chat_home)) == bool(code)
 

@@ -4,11 +4,7 @@ import os
 
 import pytest
 from support.manual import follow
-from support.programs import (
-    ARCHIVE,
-    PROJECT,
-    SYNC,
-)
+from support.programs import ARCHIVE, SYNC
 from support.world import FOUR
 
 
@@ -26,7 +22,7 @@ def reader(world, monkeypatch):
 
 @pytest.fixture
 def user(reader, shared):
-    """The same, after the README's set-up, with one more entry to sync."""
-    shared(lambda _: follow("README.md", "Set it up", cwd=PROJECT))
+    """The same, after the set-up, with one more entry to sync."""
+    shared(lambda _: follow("docs/getting-started.md", "Set it up"))
     reader.learn("Owns a cat")
     return reader

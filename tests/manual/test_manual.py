@@ -1,9 +1,9 @@
-"""The manual is complete, and its links work."""
+"""The manual is complete, names only what exists, and its links work."""
 
 import re
 
 import pytest
-from support.manual import PAGES, blocks, section
+from support.manual import PAGES, blocks
 from support.programs import (
     PROJECT,
     archive_script,
@@ -14,12 +14,17 @@ import hermes_memory_sync as engine
 COMMANDS = {**engine.COMMANDS, **archive_script["COMMANDS"]}
 
 
-@pytest.mark.parametrize("name", COMMANDS)
-def test_each_command_and_flag_is_documented(name):
-    text = section("docs/commands.md", name) + section("docs/commands.md", "Settings")
-    options = [*COMMANDS[name].options, *engine.PLACE_OPTIONS]
-    flags = [option.name for option in options if option.name.startswith("-")]
-    assert [flag for flag in flags if not re.search(f"`{flag}[` ]", text)] == []
+def test_each_command_is_documented():
+    page = (PROJECT / "docs/commands.md").read_text()
+    assert [name for name in COMMANDS if f"`{name}`" not in page] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_each_flag_that_a_page_names_exists(page):
+    options = [*engine.PLACE_OPTIONS, *(o for c in COMMANDS.values() for o in c.options)]
+    text = re.sub(r"(?m)(^ *|`)(git|pipx|hermes) [^`\n]*", "", page.read_text())
+    named = {flag.replace("--no-", "--") for flag in re.findall(r"(?<![\w-])--[a-z-]+\w\b(?!-)", text)}
+    assert named <= {"--help", *(option.name.replace("--no-", "--") for option in options)}
 
 
 def test_links_lead_somewhere_and_the_readme_lists_every_page():

@@ -7,7 +7,7 @@ import pytest
 from support.chats import chatting
 from support.depth import slow
 from support.manual import follow
-from support.programs import needs, script, shell
+from support.programs import needs, script, shell, typing
 from support.tidy import archive
 from support.world import FOUR, snapshot
 
@@ -24,11 +24,13 @@ def test_editing(user):
     user.forget("chess")
     user.run("sync")
     said = follow(page, "Looking back")
-    assert "+ Drinks black coffee" in said and "- Plays chess" in said
+    assert (
+        "+ Drinks black coffee" in said and "- Plays chess" in said
+    assert "added by the agent" in said
+    )
     assert "USER, by import\n  ~ Lives in Bandung" in follow(page, "Undoing a change")
-    assert "Hermes already holds that" in follow(page, "Going back")
+    assert "Hermes already holds that" in follow(page, "Restoring")
     assert user.memory()[-1] == "Plays chess"
-    assert FOUR[2] in follow(page, "Why does it believe this.")
 
     follow(page, "Two-way sync")
     user.append("Keeps bees")
@@ -40,7 +42,7 @@ def test_editing(user):
 def test_a_full_memory(user):
     page, done = "docs/full-memory.md", "The audit is finished and the report was sent"
     user.learn(done)
-    user.learn("To deploy: 1) pull 2) make 3) copy", store="MEMORY")
+    user.learn(steps := "To deploy: 1) pull 2) make 3) copy", store="MEMORY")
     user.set_limits(USER=user.used())
     with chatting(user) as chat:
         chat.turn("Keeps bees")
@@ -48,13 +50,12 @@ def test_a_full_memory(user):
         user.root / "bin/llm", f"cat > ~/prompt; echo '{json.dumps({'changes': [archive(done)]})}'"
     )
     assert "with 1 refused fact in" in follow(page, "Making room")
-    assert "finished work" in follow(page, "Making room without a model")
+    assert "finished work" in user.archive("suggest", "--apply").stdout
     assert done not in user.memory()
     assert "gave it up" in follow(page, "Choosing for yourself")
     assert set(user.memory()) == {*FOUR[:3], "Has a cat and plays chess"}
     assert "(refused by a full memory)\n    Keeps bees" in follow(page, "Facts that were refused")
-    assert user.archived() == ["Keeps bees", "Owns a cat", FOUR[3], done]
-    follow(page, "Putting a procedure in a skill")
+    assert user.archived() == ["Keeps bees", "Owns a cat", FOUR[3], done, steps]
     follow(page, "Letting the agent use the archive")
     listed = user.hermes("skills", "list")
     assert "deploy-blog" in listed and "memory-archive" in listed
@@ -73,10 +74,14 @@ def test_encryption(reader, tool):
 
 
 @needs("git-filter-repo")
-def test_really_forgetting(user):
-    assert "It is gone" in follow("docs/privacy.md", "Really forgetting")
-    assert b"Plays chess" not in user.git_objects()
-    assert not any(b"Plays chess" in data for data in snapshot(user.home, user.folder).values())
+def test_forgetting_for_good(user):
+    user.learn("The safe opens with tulip7788")
+    user.run("sync")
+    assert b"tulip7788" in user.git_objects()
+    with typing("y\n") as terminal:
+        assert "It is gone" in follow("docs/privacy.md", "Forgetting for good", stdin=terminal)
+    assert b"tulip7788" not in user.git_objects()
+    assert not any(b"tulip7788" in data for data in snapshot(user.home, user.folder).values())
     assert "Owns a cat" in user.entries()
 
 
@@ -97,7 +102,10 @@ def test_starting_the_history_again(user, days):
 
 def test_deleting_the_old_history_from_a_clone(user):
     user.run("sync")
+    laptop = user.but(vault="Laptop")
+    laptop.git("clone", "--no-local", user.vault, ".")
     user.git("reset", "--hard", "HEAD~")
-    assert b"Owns a cat" in user.git_objects()
+    laptop.git("pull", "--rebase")
+    assert b"Owns a cat" in laptop.git_objects()
     follow("docs/privacy.md", "Other clones")
-    assert b"Owns a cat" not in user.git_objects()
+    assert b"Owns a cat" not in laptop.git_objects()

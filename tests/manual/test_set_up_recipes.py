@@ -1,18 +1,23 @@
 """The recipes for setting up and for trouble run as typed."""
 
+import os
 import re
 import shutil
 from pathlib import Path
 
+import pytest
 from support.chats import chatting
 from support.depth import slow
-from support.manual import blocks, follow
+from support.manual import follow
+from support.packages import copy_of_project, offer_only_local_packages
+from support.phone import send
 from support.programs import (
     ARCHIVE,
     PROJECT,
     SYNC,
     script,
     shell,
+    typing,
 )
 from support.world import FOUR, snapshot
 
@@ -21,22 +26,35 @@ import hermes_memory_sync as engine
 START = "docs/getting-started.md"
 
 
+@pytest.fixture
+def clone(world, monkeypatch):
+    """A clone of the project, on a machine that has pipx and not yet the tool."""
+    offer_only_local_packages(monkeypatch)
+    monkeypatch.setenv("PATH", f"{world.root}/.local/bin:{os.environ['PATH']}")
+    copy_of_project(world.root / "URL")
+    follow(START, "Install")
+    return world.root / "hermes-memory-sync"
+
+
 @slow
-def test_installing(world):
-    clone, target = world.root / "clone", world.root / "installed"
-    shutil.copytree(PROJECT, clone, ignore=shutil.ignore_patterns(".*", "tests", "__pycache__"))
-    offline = {"PIP_NO_INDEX": 1, "PIP_NO_BUILD_ISOLATION": 0}  # To pip, 0 turns isolation off.
-    env = {**offline, "PIP_PREFIX": target, "PIP_IGNORE_INSTALLED": 1}
-    follow(START, "Install", cwd=clone, env=env)
-    env = {"PYTHONPATH": next(target.glob("lib/*/site-packages"))}
-    for name in ("hermes-memory-sync", "hermes-memory-archive"):
-        assert engine.__version__ in shell(target / "bin" / name, "--version", env=env).stdout
+def test_installing_and_upgrading(world, clone):
+    user = world.but(vault="Notes")
+    user.learn(*FOUR)
+    follow("README.md", "Set it up", cwd=clone)
+    shell("hermes-memory-sync", "init", "--two-way")
+    source = clone / "hermes_memory_sync.py"
+    source.write_text(source.read_text().replace(f'"{engine.__version__}"', '"99.0"'))
+    follow(START, "Upgrading", cwd=clone)
+    (job,) = user.jobs()
+    assert "99.0" in shell(user.home / "scripts" / ARCHIVE.name, "--version").stdout
+    assert job["deliver"] == "telegram" and user.entries() == FOUR
+    assert "--two-way" in (user.home / "scripts" / job["script"]).read_text()
 
 
 def test_setting_it_up(reader):
-    shown = re.search("  USER .*", blocks(START, "Set it up", "text")[0])[0]
-    assert shown in follow(START, "Set it up")
-    assert reader.entries() == FOUR
+    (work := reader.but(profile="work")).learn("Uses Jira")
+    assert "4 entries" in follow(START, "Set it up")
+    assert reader.entries() == FOUR and work.entries() == ["Uses Jira"]
     assert [(job["schedule"]["expr"], job["deliver"]) for job in reader.jobs()] == [
         ("0 */6 * * *", "telegram")
     ]
@@ -48,40 +66,25 @@ def test_turning_the_chat_on(user):
     assert "USER (about you) is 6% full." in follow("docs/chat.md", "Turning it on")
 
 
-def test_several_profiles(user):
-    work = user.but(profile="work")
-    work.learn("Uses Jira")
-    assert "Profile work" in follow(START, "Several profiles")
-    assert work.entries() == ["Uses Jira"] and "Owns a cat" in user.entries()
-    assert len(user.jobs()) == 1
+def test_a_later_profile_is_synced_and_init_gives_it_the_chat(user):
+    (work := user.but(profile="work")).learn("Uses Jira")
+    user.fire(user.jobs()[0])
+    assert work.entries() == ["Uses Jira"]
+    shell(SYNC, "init")
+    assert "Uses Jira" in send(work, "show") and len(user.jobs()) == 1
 
 
-def test_upgrading(user):
-    user.run("init", "--two-way", "--no-cron")
-    installed, new = user.home / "scripts/hermes_memory_sync.py", Path(engine.__file__).read_text()
-    installed.write_text(f"{new}# Another release\n")
-    follow(START, "Upgrading from 1.0.0")
-    (job,) = user.jobs()
-    assert installed.read_text() == new and job["deliver"] == "telegram"
-    assert "--two-way" in (user.home / "scripts" / job["script"]).read_text()
-
-
-def test_taking_it_out_again(user):
-    user.hermes("cron", "remove", user.jobs()[0]["name"])
-    names = ("hermes-memory-backup.py", "hermes-memory-sync-personal.py")
-    mine = {script(user.home / "scripts" / name, "echo mine") for name in names}
-    user.but(profile="work").learn("wifi password: hunter2000")
-    shell(SYNC, "sync", "--profile", "work")
-    assert list(user.home.rglob("secrets.json"))
-    follow(START, "Take it out again")
-    assert not list(user.home.rglob("secrets.json"))
-    assert user.jobs() == [] and set(snapshot(user.home / "scripts", user.records)) == mine
-    assert user.entries() == FOUR
+def test_removing_the_tool(user):
+    with typing("y\n") as terminal:
+        follow(START, "Removing the tool", stdin=terminal)
+    assert user.jobs() == [] and not snapshot(user.home / "scripts", user.records)
+    assert user.entries() == FOUR and user.memory() == [*FOUR, "Owns a cat"]
 
 
 @slow
 def test_a_second_vault(user):
-    assert "5 entries" in follow("docs/cron.md", "A second vault")
+    shell(SYNC, "init", "~/Work", "--folder", "Hermes")
+    assert "5 entries" in shell(SYNC, "status", "--vault", "~/Work", "--folder", "Hermes").stdout
     assert len(user.jobs()) == 2 and "Up to date" not in shell(SYNC, "sync").stdout
     assert not (user.vault / "Hermes").exists()
 
@@ -100,12 +103,13 @@ def test_moving_a_vault(user):
 
 @slow
 def test_the_hook(user):
-    assert "exit=0" in follow("docs/cron.md", "A sync after every memory write")
+    shell(SYNC, "init", "--hook")
+    assert "exit=0" in user.hermes("hooks", "test", "post_tool_call", "--for-tool", "memory")
     assert "Owns a cat" in user.entries()
 
 
 def test_changing_the_schedule(user):
-    follow("docs/cron.md", "Running the job, and changing its schedule")
+    shell(SYNC, "init", "--schedule", "*/5 * * * *")
     assert [job["schedule"]["expr"] for job in user.jobs()] == ["*/5 * * * *"]
 
 
@@ -114,14 +118,18 @@ def test_a_wrapper_written_by_hand(user):
     user.hermes("cron", "remove", user.jobs()[0]["name"])
     with chatting(user) as chat:
         chat.turn(refused := "x" * 1400)
-    follow("docs/cron.md", "A wrapper written by hand")
+    scripts, where = user.home / "scripts", f"--hermes-home {user.home} --vault {user.vault}"
+    rescue = f"{scripts / ARCHIVE.name} rescue --defer-alerts {where}"
+    script(scripts / "mine.sh", f"{rescue}\n{scripts / SYNC.name} sync --quiet {where}")
+    user.hermes("cron", "create", "every 6h", "--name=mine", "--no-agent", "--script=mine.sh")
+    user.hermes("cron", "run", "mine")
     assert user.archived() == [refused]
     assert user.jobs()[0]["last_status"] == "ok" and "Owns a cat" in user.entries()
     assert "No Hermes cron job" not in user.run("doctor", code=3).stdout
 
 
 @slow
-def test_the_docker_line(world):
+def test_a_home_laid_out_as_in_docker(world):
     data = world.but(home="data", vault="data/vault")
     data.learn("Plays chess")
     (data.home / "home").mkdir()
@@ -129,7 +137,7 @@ def test_the_docker_line(world):
     for path in (SYNC, ARCHIVE, engine.__file__):
         shutil.copy(path, data.home / "hermes-memory-sync")
     env = {"HERMES_HOME": data.home, "HOME": data.home / "home", "HERMES_REAL_HOME": data.home}
-    follow("docs/cron.md", "Docker", env=env)
+    shell(data.home / "hermes-memory-sync" / SYNC.name, "init", data.vault, env=env)
     data.learn("Owns a cat")
     data.hermes("cron", "run", data.jobs()[0]["id"], env=env)
     assert data.entries() == ["Plays chess", "Owns a cat"]
@@ -137,11 +145,11 @@ def test_the_docker_line(world):
 
 def test_asking_the_doctor(user):
     (user.home / "cron/ticker_heartbeat").touch()  # As a running gateway does.
-    assert "all is in order" in follow("docs/troubleshooting.md", "When something goes wrong")
+    assert "all is in order" in follow("docs/troubleshooting.md", "Troubleshooting")
 
 
 def test_the_quoted_alerts_are_in_the_programs():
     page = (PROJECT / "docs/troubleshooting.md").read_text()
-    quoted = re.findall(r"(?m)(?:(?:^| )\*\*|^\| )`(.+?)`", page[: page.index("## After a kill")])
+    quoted = re.findall(r"(?m)^\| `(.+?)`", page)
     programs = Path(engine.__file__).read_text() + ARCHIVE.read_text()
     assert quoted and [words for words in quoted if words not in programs] == []

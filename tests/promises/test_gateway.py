@@ -60,7 +60,7 @@ def test_two_messages_get_a_full_agent_learning_again(home):
         [done] = hermes("message", yes := next_line(proposal))
         exchange = f"{alert}\n\n> /mem tidy\n{proposal}\n\n> {yes}\n{done}\n"
         exchange = exchange.replace(yes, "/mem yes 4f2a").replace(done[-6:], "9c01de")
-        assert [exchange] == blocks("docs/chat.md", "Making room in two messages", "text")
+        assert [exchange] == blocks("README.md", "Making room in two messages", "text")
         assert home.memory("MEMORY") == [*STAYING, ANSWER[0]["text"], FACT]
         assert home.archived() == sorted([*TEA, AUDIT])
         assert hermes("job") == []

@@ -1,6 +1,7 @@
 """Reads the manual, and types its recipes."""
 
 import re
+import textwrap
 
 from support.programs import PROJECT, shell
 
@@ -12,7 +13,8 @@ def section(page, heading):
 
 
 def blocks(page, heading, language="sh"):
-    return re.findall(rf"(?ms)^```{language}\n(.*?)^```$", section(page, heading))
+    found = re.findall(rf"(?ms)^ *```{language}\n(.*?)^ *```$", section(page, heading))
+    return [textwrap.dedent(block) for block in found]
 
 
 def follow(page, heading, **options):

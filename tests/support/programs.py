@@ -5,6 +5,7 @@ import functools
 import importlib.util
 import io
 import os
+import pty
 import py_compile
 import re
 import runpy
@@ -69,6 +70,16 @@ def shell(*command, code=0, env=None, **options):
     if words[0] in (sys.executable, "hermes"):
         spare_compiling()
     return checked(subprocess.run(words, capture_output=True, text=True, env=env, **options), code)
+
+
+@contextlib.contextmanager
+def typing(answer):
+    """Yield a terminal for a program's stdin, on which the answer has been typed."""
+    keyboard, terminal = pty.openpty()
+    os.write(keyboard, answer.encode())
+    yield terminal
+    os.close(keyboard)
+    os.close(terminal)
 
 
 def call(program, *arguments, code=0, env=None):
