@@ -16,7 +16,7 @@ pytestmark = slow
 @pytest.fixture
 def host(user):
     """The remote, which is a folder that git knows by the manual's word for its address."""
-    git(user.root, "init", "--bare", remote := user.root / "remote.git")
+    git(user.root, "init", "--bare", remote := user.root / "ADDRESS")
     git(user.root, "config", "--global", f"url.{remote}.insteadOf", "ADDRESS")
     assert "ssh-ed25519 " in follow("docs/phone.md", "Making a private remote")
     return remote

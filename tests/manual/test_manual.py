@@ -23,7 +23,9 @@ def test_each_command_is_documented():
 def test_each_flag_that_a_page_names_exists(page):
     options = [*engine.PLACE_OPTIONS, *(o for c in COMMANDS.values() for o in c.options)]
     text = re.sub(r"(?m)(^ *|`)(git|pipx|hermes) [^`\n]*", "", page.read_text())
-    named = {flag.replace("--no-", "--") for flag in re.findall(r"(?<![\w-])--[a-z-]+\w\b(?!-)", text)}
+    named = {
+        flag.replace("--no-", "--") for flag in re.findall(r"(?<![\w-])--[a-z-]+\w\b(?!-)", text)
+    }
     assert named <= {"--help", *(option.name.replace("--no-", "--") for option in options)}
 
 

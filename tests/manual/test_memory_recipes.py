@@ -24,10 +24,8 @@ def test_editing(user):
     user.forget("chess")
     user.run("sync")
     said = follow(page, "Looking back")
-    assert (
-        "+ Drinks black coffee" in said and "- Plays chess" in said
+    assert "+ Drinks black coffee" in said and "- Plays chess" in said
     assert "added by the agent" in said
-    )
     assert "USER, by import\n  ~ Lives in Bandung" in follow(page, "Undoing a change")
     assert "Hermes already holds that" in follow(page, "Restoring")
     assert user.memory()[-1] == "Plays chess"
