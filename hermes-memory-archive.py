@@ -1380,7 +1380,7 @@ class Archiving:
                 trial.hold(self.place.label(self.store), problem, remedy)
 
     def hand_over(self) -> None:
-        """Give each entry to Hindsight and to --pipe, or raise."""
+        """Give each entry to Hindsight and to --pipe, or raise. What they took stays there."""
         for entry in self.entries:
             if self.hindsight:
                 self.hindsight.keep(entry)
@@ -3934,7 +3934,10 @@ commit.file_changes = [c for c in commit.file_changes if c.blob_id != b"-"]
 
 
 class Twins:
-    """Pairs each commit of a clone's old history with what another clone's rewrite made of it."""
+    """Pairs each commit of a clone's old history with what another clone's rewrite made of it.
+
+    What the old versions have and the new ones lack was forgotten, so the vault needs no list.
+    """
 
     def __init__(self, remote: Remote, dropped: str, place: Place) -> None:
         """Pair them. Raises if the remote's history is not what a `forget` makes of the old one."""

@@ -691,6 +691,7 @@ def credentials_in_settings(text: str) -> Iterator[str]:
 
 
 def is_word(value: str) -> bool:
+    """Tell whether a value is masked only beside a label, as "⟦credential⟧ jam" gives it away."""
     return value.isalpha() and len(value) < 12
 
 
@@ -1648,6 +1649,7 @@ class NoteReader:
     """Reads a note line by line. Raises SyncError on damage.
 
     With `known` None, as for old versions in git, any closed `verbatim` block is believed.
+    A huge note is slow to read, which is better than refusing it.
     """
 
     def __init__(self, page: MarkdownFile, path: object, known: ExpectedEntries | None) -> None:
@@ -3181,6 +3183,7 @@ class SkillRow(NamedTuple):
         return (self.category, self.name) == (other.category, other.name)
 
     def with_line_ends(self, name: str, data: bytes) -> bytes:
+        """Return a file with the line ends that git may have changed, unless it mixed both."""
         if b"\0" in data:
             return data
         if name in self.crlf:
@@ -6007,7 +6010,10 @@ class MergeDriver:
 
 
 class Pull:
-    """Merges a fetched commit. The work tree only ever moves forward to a finished merge."""
+    """Merges a fetched commit. The work tree only ever moves forward to a finished merge.
+
+    So of git's merge hooks, only `post-merge` runs.
+    """
 
     def __init__(self, remote: Remote, folders: Collection[Path], rewrite: str) -> None:
         """Prepare it. `rewrite` is the command that takes forgotten text out of both histories."""
@@ -7926,7 +7932,10 @@ class Attribution(NamedTuple):
 
 
 def attribute_note(comparison: Comparison, committed: bytes | None, had: list[str]) -> Attribution:
-    """Tell who has changed a note since it was committed with the entries that it `had`."""
+    """Tell who has changed a note since it was committed with the entries that it `had`.
+
+    If both sides have, it is whoever wrote last.
+    """
     snapshot, store, entries = comparison.snapshot, comparison.store, comparison.note.entries
     source, summary, revision = "vault", tally(store.changes(had, entries)), snapshot.revision
     as_we_wrote_it = revision and revision.written == digest(snapshot.note_data)
@@ -8133,7 +8142,7 @@ class Backlog:
                 file.unlink()
 
     def replay(self, comparison: Comparison, committer: Committer) -> None:
-        """Commit each version of a store, after the owner's edits and as a sync would have."""
+        """Commit each version of a store as a sync would, after the owner's edits and dated now."""
         store, files = comparison.store, self.files(comparison.store)
         if not files or not (repo := committer.repo):
             return
@@ -8263,7 +8272,10 @@ class Losses:
                 yield StoreChange(store, Transition([], []), Transition(entries, base), titles)
 
     def follow_rename(self, repo: Repo | None) -> None:
-        """Move the folder of a profile that Hermes has renamed, before it gets a new one."""
+        """Move the folder of a profile that Hermes has renamed, before it gets a new one.
+
+        Its skills' history stays under the old name, which a rebuilt home does not know.
+        """
         place, file = self.place, self.records.file
         if not place.profile_dir.exists() and (old := next(self.folders_left_behind(), None)):
             file.take_over(RecordFile(self.records.folder / f"place-{digest(str(old))}.json"))

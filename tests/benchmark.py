@@ -1,6 +1,10 @@
 """Measures the speed figures of docs/development.md. CI does not run this.
 
 Usage, after tests/run has made .venv:  .venv/bin/python tests/benchmark.py
+
+The floor is a start of Python that imports four standard modules, in a bare virtual environment.
+It is timed in turns with each command, since it varies by half between runs on a shared machine,
+and a ratio by about a tenth. An optimised Python lowers the floor, but not the time that git takes.
 """
 
 import json

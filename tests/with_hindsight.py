@@ -4,6 +4,7 @@ Usage:  .venv/bin/python tests/with_hindsight.py VERSION COMMAND...
 
 The command finds the server's address in TEST_HINDSIGHT_URL, and its key in TEST_HINDSIGHT_KEY.
 It starts at once, while the server is being installed and started, and has to wait for it.
+The server takes 1.2 GB in .venv.
 """
 
 import contextlib

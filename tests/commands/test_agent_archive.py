@@ -71,7 +71,7 @@ def test_a_screened_search_leaves_out_what_an_import_would_hold(synced, old, new
     path.write_text(path.read_text().replace(old, new))
     assert len(synced.found("search", "chess coffee")) == 2
     output = synced.archive("search", "chess coffee", "--screened").stdout
-    assert FOUR[2] in output and "chess" not in output and "left out 1 entry" in output
+    assert FOUR[2] in output and "chess" not in output and "injection: 1 entry" in output
 
 
 @pytest.mark.parametrize(

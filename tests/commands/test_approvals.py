@@ -63,7 +63,7 @@ def test_a_damaged_one_still_counts_and_stops_nothing(synced, stage, data):
     (synced.home / f"pending/memory/{key}.json").write_bytes(data)
     synced.run("sync")
     assert f"/memory approve {key}" in synced.overview()
-    assert f"cannot read pending/memory/{key}.json" in synced.run("diff").stdout
+    assert f"pending/memory/{key}.json cannot be read" in synced.run("diff").stdout
 
 
 def test_a_staged_write_to_a_skill_is_shown_like_one_to_memory(synced, stage, monkeypatch):

@@ -104,7 +104,7 @@ def test_status_counts_each_side(synced):
     output = synced.run("status").stdout
     for fact in (
         "█░",
-        "1 vault edit",
+        "1 edit waiting in the note",
         "2 agent changes",
         "SWITCHED OFF",
         "1 memory write",

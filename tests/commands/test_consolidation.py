@@ -60,8 +60,7 @@ def test_the_command_for_room_makes_enough_for_what_is_promoted(synced):
     synced.archive("archive", "USER", "bees")
     synced.set_limits(USER=synced.used() + 30)
     output = synced.archive("promote", "USER", "bees", code=3).stdout
-    output = shell("sh", "-c", printed_command(output, "If it needs room")).stdout
-    asked = shell("sh", "-c", printed_command(output, "shorten it") + " --prompt").stdout
+    asked = shell("sh", "-c", printed_command(output, "If it needs room") + " --prompt").stdout
     assert int(re.search(r"At least (\d+) characters", asked)[1]) >= len(long) + 3 - 30
     tidy(synced, [archive(FOUR[3])])
     synced.archive("promote", "USER", "bees")

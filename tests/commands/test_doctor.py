@@ -78,8 +78,8 @@ FAULTS = {
     "scripts: writable by others": lambda w: (w.home / "scripts").chmod(0o777),
     "permissions: memories/USER.md is open": lambda w: w.memory_file().chmod(0o644),
     "permissions: _hermes/USER.md is open": lambda w: w.note().chmod(0o644),
-    "memory: BOM": write(USER, "\ufeffone"),
-    "memory: has drift": write(USER, "one \n§\ntwo"),
+    "memory: byte order mark": write(USER, "\ufeffone"),
+    "memory: has stray spacing": write(USER, "one \n§\ntwo"),
     "memory: over the whole limit": write(USER, "x" * 1400),
     "memory: ends in a § line": write(USER, "one\n§"),
     "memory: not UTF-8": lambda w: w.memory_file().write_bytes(b"\xff"),
@@ -100,7 +100,9 @@ FAULTS = {
     "remote: ls-remote failed": lambda w: w.git("remote", "add", "origin", w.root / "gone"),
     "copies: conflict copy": lambda w: (w.folder / "USER 2.md").touch(),
     "machines: Syncthing carries": lambda w: share_beside(w, ".stfolder"),
-    "machines: A file carrier has left": lambda w: share_beside(w, ".git/index (conflicted copy)"),
+    "machines: A file sync program has left": lambda w: share_beside(
+        w, ".git/index (conflicted copy)"
+    ),
 }
 
 

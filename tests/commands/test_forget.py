@@ -345,4 +345,4 @@ def test_a_write_that_awaits_approval_is_named_and_once_rejected_leaves_git_too(
 
 def test_words_that_are_nowhere_are_an_error_and_no_all_clear(synced):
     errors = synced.archive("forget", "kayak", "--yes", code=1).stderr
-    assert "in none of our files" in errors and "--rewrite-history" in errors
+    assert "in none of this tool's files" in errors and "--rewrite-history" in errors

@@ -69,7 +69,7 @@ def test_the_key_follows_no_redirect_and_passes_no_proxy(synced, status, monkeyp
         monkeypatch.setenv("http_proxy", other)
         monkeypatch.setenv("no_proxy", "")
         with answering(lambda *_: (status, "", {"Location": other})) as url:
-            assert "follow no redirect" in failure(synced, url)
+            assert "No redirect is followed" in failure(synced, url)
     assert heard == []
 
 

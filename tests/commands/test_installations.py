@@ -105,4 +105,4 @@ def test_the_release_is_in_the_install_stamp_and_an_unknown_one_is_the_newest(
     (synced.root / "opt/hermes agent/install-stamp.json").write_text(stamp)
     (synced.root / "opt/hermes agent/pyproject.toml").write_text('version = "0.0.0"\n')
     synced.memory_file().write_text("\n\n§\n\n".join(FOUR))
-    assert ("has drift" in run("doctor", code=3).stdout) == is_old
+    assert ("has stray spacing" in run("doctor", code=3).stdout) == is_old

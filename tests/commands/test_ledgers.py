@@ -65,7 +65,7 @@ def test_a_bad_ledger_removes_nothing_and_is_reported_if_it_stays(pair, damage):
     first, second, third = (server.share() for _ in range(3))
     assert first == third == "" and str(laptop.ledger) in second and damage.split(":")[0] in second
     assert server.memory() == FOUR
-    assert "laptop: its ledger cannot be read" in server.run("status", "--check", code=3).stdout
+    assert "laptop: its shared.md cannot be read" in server.run("status", "--check", code=3).stdout
     if damage in ("larger than 4 MiB", "locked by git-crypt", "symlink"):
         assert "shared.md" in laptop.run("sync", "--share", code=1).stderr
         laptop.ledger.unlink()

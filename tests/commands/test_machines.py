@@ -138,12 +138,12 @@ def test_two_homes_in_one_folder_get_one_alert_with_the_line_that_parts_them(syn
             )
         alerts += [home.run("sync", "--quiet", *share * (copied or home is synced)).stdout]
         assert home.run("sync", "--quiet").stdout == ""
-    assert ["another Hermes home" in alert for alert in alerts] == [0, 1, 1, 0, 0, 0]
+    assert ["another Hermes seems" in alert for alert in alerts] == [0, 1, 1, 0, 0, 0]
     shell("sh", "-c", printed_command(alerts[2], r"memory\)") + " --no-cron", code=None)
     assert folder(other) != folder(synced) == "_hermes"
     for number, home in enumerate([synced, other] * 2):
         home.learn(f"Later {number}")
-        assert "another Hermes home" not in home.run("sync", *share, code=None).stdout
+        assert "another Hermes seems" not in home.run("sync", *share, code=None).stdout
     assert (FOUR[3] in other.memory()) == copied
     assert not any("chess" in path.read_text() for path in synced.vault.rglob("shared.md"))
 
@@ -172,7 +172,7 @@ def test_a_new_home_takes_no_name_that_is_in_use(trio):
     new = trio[0].but(home="new")
     for name in ("server", "laptop"):
         refusal = new.run("init", "--no-cron", "--share", "--machine", name, code=1).stderr
-        assert f"another home called {name}" in refusal
+        assert f"another machine called {name}" in refusal
     shutil.copy(trio[1].home / ".env", new.home)
     init(new)
     assert folder(new) == "_hermes/machines/sari-s-macbook"

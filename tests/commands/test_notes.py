@@ -61,17 +61,17 @@ def test_a_title_without_a_body_is_pointed_out_and_kept(synced):
 DAMAGE = {
     "USER.md:15: holds a conflict marker": lambda t: t.replace("Lives", "<<<<<<< HEAD\nLives"),
     "USER.md:3: holds a conflict marker": lambda t: t.replace("type", "<<<<<<< HEAD\ntype"),
-    "USER.md:1: the frontmatter is not closed": lambda t: t.replace(
+    "USER.md:1: the properties are not closed": lambda t: t.replace(
         "---\n\n## Entry 1", "## Entry"
     ),
-    "USER.md:2: the frontmatter is doubled": lambda t: t[3:],
-    "USER.md:28: the frontmatter is doubled": lambda t: t + t,
-    "USER.md:8: the frontmatter is doubled": lambda t: t.replace("## Entry 1", "---\na: b\n---\n#"),
+    "USER.md:2: the properties are doubled": lambda t: t[3:],
+    "USER.md:28: the properties are doubled": lambda t: t + t,
+    "USER.md:8: the properties are doubled": lambda t: t.replace("## Entry 1", "---\na: b\n---\n#"),
     "USER.md:15: a code fence is still open at the Entry": lambda t: t.replace("Liv", "```\nLiv"),
     "USER.md:27: a code fence is still open at the end": lambda t: t + "~~~\n",
     "USER.md:15: a %% comment is still open at the Entry": lambda t: t.replace("Liv", "%%Liv"),
     "USER.md:27: a %% comment is still open at the end": lambda t: t + "%% oops\n",
-    "USER.md:1: has neither frontmatter nor Entry heading": lambda t: "Shopping list\n",
+    "USER.md:1: has neither properties nor an Entry heading": lambda t: "Shopping list\n",
     "USER.md:15: holds bytes that are not UTF-8": lambda t: t.replace("Liv", "é").encode("latin-1"),
     "USER.md:1: is not UTF-8 text": lambda t: t.encode("utf-16-le"),
     "USER.md: is locked by git-crypt": lambda t: b"\0GITCRYPT\0abc",

@@ -94,7 +94,7 @@ def new(shared):
 def test_a_sync_on_the_new_home_leaves_what_rebuild_needs(new, learned):
     new.learn(*learned)
     add_skill(new.home / "skills", "fresh")
-    assert "2 skills that this home lacks" in new.run("init", code=3).stdout
+    assert "2 skills that this Hermes lacks" in new.run("init", code=3).stdout
     shutil.rmtree(new.home / "skills/fresh")
     new.run("sync", "--two-way", code=3)
     shutil.rmtree(new.vault / ".git")

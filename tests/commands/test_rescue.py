@@ -58,7 +58,7 @@ def test_a_refused_fact_reaches_the_agent_in_the_end(world):
     assert first.count("% full, and 1 fact was refused") == 1 and "refused" not in second
     [entry] = world.found("search", "staging")
     assert (entry["text"], entry["reason"]) == (FACT, "refused by a full memory")
-    assert "suggest" in world.archive("promote", "MEMORY", "staging", code=3).stdout
+    assert "tidy MEMORY" in world.archive("promote", "MEMORY", "staging", code=3).stdout
     world.archive("suggest", "--apply")
     world.archive("promote", "MEMORY", "staging database")
     assert FACT in world.memory("MEMORY") and rescued(world) == sorted(done)

@@ -163,7 +163,7 @@ def test_a_second_run_days_later_takes_another_entry(synced, laptop):
         os.utime(path, (time.time() - 3 * 24 * 3600,) * 2)
     for_good(synced, "coffee")
     assert not re.search(b"chess|coffee", synced.git_objects() + on_remote(synced))
-    assert "None of our files has it" in for_good(synced, "coffee")
+    assert "None of this tool's files has it" in for_good(synced, "coffee")
 
 
 def test_a_second_run_does_not_go_on_to_the_words_unless_asked(synced):

@@ -103,7 +103,7 @@ def test_a_file_of_the_owners_is_never_replaced(world):
     add_skill(world.home / "skills", "mine", "name: mine")
     (world.folder / "skills").mkdir(parents=True)
     (world.folder / "skills/mine.md").write_text("The owner's")
-    assert "not made by us" in world.run("sync", code=3).stdout
+    assert "not made by this tool" in world.run("sync", code=3).stdout
     assert (world.folder / "skills/mine.md").read_text() == "The owner's"
 
 

@@ -28,6 +28,7 @@ def make_full(world, *entries):
     ("name", "found"), [("suggest.tsv", 10), ("suggest-fresh.tsv", 7), ("suggest-larger.tsv", 14)]
 )
 def test_labelled_entries(world, name, found):
+    """The word lists are tuned on the first set alone. Most misses have a clause that lasts."""
     lines = (PROJECT / "tests/samples" / name).read_text().splitlines()[2:]
     labelled = {"protect": set(), "keep": set(), "move": set()}
     world.set_limits(USER=8000, MEMORY=8000)
@@ -119,7 +120,7 @@ def test_the_printed_commands_do_what_they_say(world):
     before = snapshot(world.root)
     output = world.archive("suggest", "USER", "--target", 45).stdout
     assert snapshot(world.root) == before and "peanut" not in output
-    shell("sh", "-c", printed_command(output, "To move those with evidence, run"))
+    shell("sh", "-c", printed_command(output, "To archive those that are over, run"))
     assert world.archived() == [FINISHED] and world.memory() == [ALLERGY, *TASTES]
     assert world.found("list")[0]["reason"] == 'finished work ("finished")'
     assert "--prompt" in shell("sh", "-c", printed_command(output, "shorten it")).stdout
@@ -179,7 +180,7 @@ def test_the_entry_that_contains_another_stays(world):
 
 def test_the_only_entry_is_not_offered(world):
     make_full(world, FINISHED)
-    assert "no entry has evidence" in world.archive("suggest", "--apply").stdout
+    assert "no entry is plainly over" in world.archive("suggest", "--apply").stdout
     assert world.memory() == [FINISHED]
 
 

@@ -1,7 +1,7 @@
 """Seeded histories in which the features cross, checked by a witness that stands outside.
 
 CROSSINGS=200 tests/run tests/promises/test_crossing.py runs more of them. A failure prints its
-seed and its steps.
+seed and its steps. CARRIED_CROSSINGS is for those over Syncthing. support/story.py has the steps.
 """
 
 import pytest

@@ -1,4 +1,7 @@
-"""A disk that really fills, and one that really loses its power. Mounting them needs root."""
+"""A disk that really fills, and one that really loses its power. Mounting them needs root.
+
+A power cut keeps what ext4 has written at one moment. Disks that reorder writes are untested.
+"""
 
 import os
 import shutil

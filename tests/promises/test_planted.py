@@ -1,6 +1,7 @@
 """Values that are planted by every way in never show, and what is forgotten is gone or named.
 
 The tests know nothing of the code. They search the files, git's objects and the remote as bytes.
+PLANTINGS sets the number of seeds.
 """
 
 import json

@@ -237,7 +237,7 @@ DECISIONS = [
     ),
     in_chat(
         "StoreNotices.paused",
-        "a note that this home has not written",
+        "a note that this Hermes has not written",
         then(lambda server: shutil.rmtree(server.records / "revisions"), typed(CAT)),
         remembers(*FOUR, CAT),
     ),
@@ -449,7 +449,7 @@ FILES = [
     ),
     no_command(
         "PageWriter.inspect 1",
-        "not made by us",
+        "not made by this tool",
         then(
             lambda server: add_skill(server.home / "skills", "deploy"),
             lambda server: add_skill(server.folder, "skills").rename(
@@ -535,7 +535,9 @@ MACHINES = [
         ),
         shows("daily"),
     ),
-    Case("StoreNotices.lost_on_joining", "this home loses", join_with_a_removed_entry, shows(CAT)),
+    Case(
+        "StoreNotices.lost_on_joining", "this machine loses", join_with_a_removed_entry, shows(CAT)
+    ),
     no_command(
         "Sharing.unread_notices",
         "so nothing is taken from it",
@@ -550,7 +552,7 @@ MACHINES = [
     ),
     Case(
         "two_homes_notices",
-        "another Hermes home seems to write",
+        "another Hermes seems to write",
         then(lambda server: server.init("--no-two-way"), write_from_another_home),
         lambda server, _: "/machines/" in server.json("status")["folder"],
     ),
