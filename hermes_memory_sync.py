@@ -3560,10 +3560,10 @@ class Overview(NamedTuple):
         where = f" on {as_text(self.machine)}" if self.machine else ""
         sections = [
             f"# What {who} knows{where}",
+            *self.callouts(),  # First, as a phone shows little else without scrolling.
             self.gauges(agent_wrote),
             *self.profile_gauges(),
             self.navigation(),
-            *self.callouts(),
             f"## Changes in the {DAYS_SHOWN} days up to {max(fullness)}",
             *(list(self.days(changes)) or ["None."]),
             "## Fullness over time",
@@ -6176,11 +6176,19 @@ class Remote:
                     repo.config[name] = value
         return repo.resolve(self.upstream)
 
+    def drop_lost_upstream(self) -> None:
+        """Forget what the remote had, if it has lost the branch, as one that was made anew has."""
+        listing = "ls-remote", "--exit-code", self.name, f"refs/heads/{self.branch}"
+        if self.repo.resolve(self.upstream) and self.repo.attempt(*listing, slow=True).code == 2:
+            with GitWriteGuard(self.repo).on_refs():
+                self.repo.git("update-ref", "-d", self.upstream)
+
     def push(self, masks: Mapping[Path, Masks]) -> bool:
         """Push, unless that would publish memory. Returns whether there was anything.
 
         `masks` has those of each of our folders, and of each profile's folder in them.
         """
+        self.drop_lost_upstream()
         repo, theirs = self.repo, self.follow()
         tracked = f"branch.{repo.branch}.remote" in repo.config
         if tracked and repo.resolve("HEAD") == theirs:
@@ -11747,7 +11755,7 @@ class Doctor:
 
     UNCHECKED = "Who can read or change the files is not checked on Windows."
     CHECKS = {
-        "permissions": UNCHECKED if WINDOWS else "Memory files and notes are private.",
+        "permissions": UNCHECKED if WINDOWS else "Memory, notes and history are private.",
         "memory": "The installed Hermes can read and change the memory files.",
         "limits": "The limits can be read.",
         "notes": "The notes can be read, and none waits for a decision.",
@@ -11822,8 +11830,10 @@ class Doctor:
                 problem = f"{memory} has another owner than its home."
                 risk = "Hermes overwrites what it cannot open."
                 yield failure(f"{problem} {risk}", f"Run: {quoted('chown', owner, memory)}")
-            for path in (memory, self.place.note(store)):
-                yield from too_open(path, 0o077, warning(f"{path} is open to other users."))
+        # Git gives each file that it pulls the usual mode, so only a folder stays private.
+        paths = [*map(self.profile.memory_file, MEMORIES), self.place.tool_dir]
+        for path in (*paths, self.place.vault_dir / ".git"):
+            yield from too_open(path, 0o077, warning(f"{path} is open to other users."))
 
     def check_memory(self) -> Iterator[Notice]:
         for store in MEMORIES:
@@ -11952,7 +11962,9 @@ class Doctor:
 
 
 def doctor_command(options: argparse.Namespace) -> Report:
-    return report_on_places(options, lambda place, report: Doctor(place).examine(options, report))
+    report = report_on_places(options, lambda place, report: Doctor(place).examine(options, report))
+    Selection.of(options).name_left_out(report)
+    return report
 
 
 # ==================================================================================================

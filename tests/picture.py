@@ -62,4 +62,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, pytest.MonkeyPatch.context() as patches:
         patches.setenv("HOME", scratch)
         server = live_a_month(World(Path(scratch)), patches)
+        server.run("init", "--no-cron", "--chat", "--all-profiles")
         draw(as_html(server.overview()), PROJECT / "docs/overview.png", Path(scratch), 1180)

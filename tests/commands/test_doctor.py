@@ -77,7 +77,8 @@ FAULTS = {
     "scripts: out of date": write("scripts/hermes_memory_sync.py", "old"),
     "scripts: writable by others": lambda w: (w.home / "scripts").chmod(0o777),
     "permissions: memories/USER.md is open": lambda w: w.memory_file().chmod(0o644),
-    "permissions: _hermes/USER.md is open": lambda w: w.note().chmod(0o644),
+    "permissions: _hermes is open": lambda w: w.folder.chmod(0o755),
+    "permissions: .git is open": lambda w: (w.vault / ".git").chmod(0o755),
     "memory: byte order mark": write(USER, "\ufeffone"),
     "memory: has stray spacing": write(USER, "one \n§\ntwo"),
     "memory: over the whole limit": write(USER, "x" * 1400),
@@ -158,6 +159,17 @@ def test_fix_mends_permissions_a_bom_and_drift_after_a_backup(healthy):
     assert troubles(healthy) == [] and healthy.memory() == FOUR
     assert backups(healthy.memory_file())[0].read_bytes() == damaged
     healthy.forget("chess")
+
+
+def test_a_note_that_git_has_written_is_no_fault_in_a_private_folder(healthy):
+    healthy.note().chmod(0o644)
+    assert troubles(healthy) == []
+
+
+def test_it_names_the_profiles_that_it_did_not_check(synced):
+    (work := synced.but(profile="work")).learn("Uses Jira")
+    work.run("sync")
+    assert "--all-profiles" in synced.run("doctor", code=3).stdout.splitlines()[-1]
 
 
 def test_fix_needs_neither_the_vault_nor_a_readable_config(synced):

@@ -17,6 +17,7 @@ def test_it_shows_fullness_what_waits_and_what_changed(synced):
     synced.edit("Surabaya", "Bandung")
     synced.run("sync")
     page = synced.overview()
+    assert page.index("[!warning]") < page.index("| Store")
     assert "90%" in page and "90 of 100" in page and "10 characters left" in page
     assert "**USER**, edited: Lives in Bandung" in page and "added by the agent: Owns a cat" in page
     assert "bar [90, 90]" in page

@@ -1,5 +1,7 @@
 """--pull and --push, with bare repositories in a folder and an HTTP server on loopback."""
 
+import shutil
+
 import pytest
 from support.programs import git, script, shell
 from support.server import serving
@@ -81,6 +83,27 @@ def test_a_corrupt_remote_is_not_blamed_on_the_vault(synced, remote, laptop):
     path.write_text("junk")
     errors = synced.run("sync", "--pull", code=1).stderr
     assert "git fetch failed" in errors and "move it away" not in errors
+
+
+@pytest.mark.parametrize("flags", [["--push"], ["--pull", "--push"]])
+def test_a_remote_that_was_made_anew_is_filled_by_an_idle_run(synced, remote, flags):
+    synced.run("sync", *flags)
+    shutil.rmtree(remote)
+    git(synced.root, "init", "--bare", remote)
+    assert "Pushed" in synced.run("sync", *flags).stdout
+    assert git(remote, "rev-parse", "HEAD") == synced.head()
+    assert "Pushed" not in synced.run("sync", *flags).stdout
+
+
+def test_what_an_earlier_remote_had_is_checked_again_for_a_new_one(synced, remote):
+    synced.append("wifi password: hunter2000")
+    synced.run("sync")
+    synced.git("push", "--set-upstream", "origin", "HEAD")
+    git(synced.root, "init", "--bare", new := synced.root / "new.git")
+    synced.git("remote", "set-url", "origin", new)
+    synced.edit("wifi password: hunter2000", "")
+    assert "holds a credential" in synced.run("sync", "--push", code=1).stderr
+    assert git(new, "for-each-ref") == ""
 
 
 def test_a_credential_in_unpushed_history_is_not_pushed(synced, remote):
