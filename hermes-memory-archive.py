@@ -4330,7 +4330,8 @@ class GitSearch(Search):
         if not (folder / "objects").is_dir():
             self.report.info(
                 f"The host of {remote} keeps the old commits, which no ref leads to, until it "
-                "prunes them. To be sure, delete the repository there, make it anew and push."
+                "prunes them. To be sure, delete the repository there and make it anew, with its "
+                f"keys. Then run: {repo.command('push', remote, 'HEAD')}"
             )
             return
         bare = Repo(folder, GIT_DIR=str(folder))
@@ -4345,9 +4346,9 @@ class GitSearch(Search):
 # ==================================================================================================
 
 ALWAYS_REMAINS = (
-    "Hermes's sessions and logs still have the conversation (see hermes sessions --help), and a "
-    "memory provider may have its own copy. forget does not reach clones, sync services, system "
-    "backups or a --pipe target."
+    "Hermes's sessions and logs still have the conversation (run hermes sessions delete, and then "
+    "hermes sessions optimize), and a memory provider may have its own copy. forget does not reach "
+    "clones, sync services, system backups or a --pipe target."
 )
 
 

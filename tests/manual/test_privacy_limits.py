@@ -1,13 +1,15 @@
 """The limits that docs/privacy.md states. Its promises are tested with their commands."""
 
 import hashlib
+import re
+import shutil
 
 import pytest
 from support.chats import chatting
 from support.forgetting import CAT, for_good
 from support.machines import settle
 from support.phone import send
-from support.programs import git, needs
+from support.programs import git, needs, shell
 from support.world import FOUR, add_skill
 
 import hermes_memory_sync as engine
@@ -76,9 +78,13 @@ def test_forget_leaves_the_sessions_as_they_are(synced):
 @needs("git-filter-repo")
 def test_a_remote_that_is_no_folder_keeps_the_old_commits_and_that_is_said(synced, remote, laptop):
     synced.git("remote", "set-url", "origin", synced.root / "remote")  # Git adds the ending.
-    assert "The host of origin keeps the old commits" in for_good(synced, "chess")
+    assert "The host of origin keeps the old commits" in (said := for_good(synced, "chess"))
     assert b"chess" in synced.but(vault=remote.name).git_objects()
     assert "chess" not in git(remote, "log", "-p", "--all")
+    shutil.rmtree(remote)
+    git(synced.root, "init", "--bare", remote)
+    shell("sh", "-c", re.search("Then run: (.*)", said)[1])
+    assert git(remote, "rev-parse", "HEAD") == synced.head()
 
 
 @needs("git-filter-repo")
