@@ -7384,6 +7384,20 @@ class StoreNotices:
         facts = self.comparison.snapshot.last.revision
         return self.notice(Kind.OLD_COPY, Level.ATTENTION, problem, remedy, facts=facts)
 
+    def has_forgotten_entry(self) -> bool:
+        """Tell whether the note is an old copy with an entry that has been forgotten since."""
+        comparison, snapshot = self.comparison, self.comparison.snapshot
+        if not snapshot.forgotten or comparison.state not in (NoteState.OLD, NoteState.OLD_EDITED):
+            return False
+        entries = self.place.stores.old_entries(self.store, snapshot.note_data) or []
+        return any(digest(e) in snapshot.forgotten and e not in comparison.hermes for e in entries)
+
+    def forgotten_is_back(self) -> Notice:
+        problem = "an old copy of the note has put a forgotten entry into git again."
+        remedy = f"To take it out: {self.place.command('forget', '--rewrite-history', '--yes')}"
+        facts = self.comparison.snapshot.last.revision
+        return self.notice(Kind.OLD_COPY, Level.ATTENTION, problem, remedy, facts=f"{facts} back")
+
     def agent_removal(self, lost: list[str], backup: Path) -> Notice:
         comparison = self.comparison
         total = len(comparison.last_synced)
@@ -9015,7 +9029,9 @@ class Transaction:
             backup = self.committer.preserve(path, old)
         # Where the note is about to lose much of its text, say how to get that back.
         remedies, repo = [], self.committer.repo
-        if before.state is NoteState.OLD and not before.importing:
+        if notices.has_forgotten_entry():
+            remedies.append(notices.forgotten_is_back())
+        elif before.state is NoteState.OLD and not before.importing:
             version = repo.resolve("HEAD") if repo and not backup else backup
             remedies.append(notices.stale_copy(version))
         if lost := before.agent_mass_removal:

@@ -7,7 +7,7 @@ import time
 
 import pytest
 from support.forgetting import CAT, FIRST, for_good, spread, traces
-from support.programs import git, needs, rewrite, script
+from support.programs import git, needs, printed_command, rewrite, script, shell
 from support.world import FOUR, add_skill, snapshot
 
 pytestmark = needs("git-filter-repo")
@@ -201,6 +201,19 @@ def test_a_retired_machines_folder_and_an_old_copy_of_a_skill_are_cleared(trio):
     assert "still in use: laptop, desk" in for_good(server, "chess", code=3)
     assert b"chess" not in b"".join([server.git_objects(), *snapshot(server.folder).values()])
     assert b"Keep this" in server.git_objects() and laptop.entries() == FOUR[:3]
+
+
+@pytest.mark.parametrize("town", ["Surabaya", "Bandung"])
+def test_an_old_copy_that_brings_it_into_git_again_is_reported(synced, remote, town):
+    synced.run("sync", "--push")
+    old = synced.text()
+    assert "git again" not in for_good(synced, "chess")
+    synced.note().write_text(old.replace("Surabaya", town))
+    said = synced.run("sync", "--two-way", "--push", "--quiet").stdout
+    assert "restore" not in said
+    shell("sh", "-c", printed_command(said, "To take it out"))
+    assert b"chess" not in synced.git_objects() + synced.but(vault=remote.name).git_objects()
+    assert synced.memory() == [FOUR[0], f"Lives in {town}", FOUR[2]]
 
 
 def test_a_credential_in_a_files_name_goes(synced):

@@ -100,6 +100,12 @@ def replace_all_entries(server):
     server.learn("Keeps " + "very " * 12 + "many bees")
 
 
+def put_back_forgotten_entry(server):
+    old = server.text()
+    server.archive("forget", "chess", "--rewrite-history", "--yes", code=None)
+    server.note().write_text(old)
+
+
 def put_back_old_note(edit=lambda text: text, meanwhile=lambda server: server.learn(CAT)):
     def bring_about(server):
         old = server.text()
@@ -364,6 +370,12 @@ LOSSES = [
         "an old copy, and is now up to date",
         put_back_old_note(),
         remembers(*FOUR),
+    ),
+    Case(
+        "StoreNotices.forgotten_is_back",
+        "a forgotten entry into git again",
+        put_back_forgotten_entry,
+        lambda server, _: CHESS.encode() not in server.git_objects(),
     ),
     no_command(
         "StoreNotices.note_state 3",
