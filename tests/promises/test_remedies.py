@@ -11,7 +11,7 @@ import pytest
 from support.alerts import CASES, WORDY
 from support.household import Server, set_up_household
 from support.phone import follow
-from support.programs import ARCHIVE, script, shell
+from support.programs import ARCHIVE, needs, script, shell
 from support.tidy import archive
 
 import hermes_memory_sync as engine
@@ -100,7 +100,12 @@ def with_plugin(world):
 @pytest.mark.parametrize(
     ("case", "has_plugin"),
     [
-        pytest.param(case, has_plugin, id=f"{case.words}{' in a chat' * has_plugin}")
+        pytest.param(
+            case,
+            has_plugin,
+            id=f"{case.words}{' in a chat' * has_plugin}",
+            marks=needs(case.program),
+        )
         for case in CASES
         for has_plugin in ([False, True] if case.has_line else [False])
     ],

@@ -28,6 +28,7 @@ class Case(NamedTuple):
     by_hand: Callable | None = None  # What the alert tells the owner to do before any command.
     afterwards: Callable | None = None  # What the command leaves to the owner.
     hold: HoldKind | None = None
+    program: str = "git"  # Without it, the case is skipped.
 
 
 def in_chat(*arguments, **more):
@@ -376,6 +377,7 @@ LOSSES = [
         "a forgotten entry into git again",
         put_back_forgotten_entry,
         lambda server, _: CHESS.encode() not in server.git_objects(),
+        program="git-filter-repo",
     ),
     no_command(
         "StoreNotices.note_state 3",
