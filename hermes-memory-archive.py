@@ -4346,9 +4346,9 @@ class GitSearch(Search):
 # ==================================================================================================
 
 ALWAYS_REMAINS = (
-    "Hermes's sessions and logs still have the conversation (run hermes sessions delete, and then "
-    "hermes sessions optimize), and a memory provider may have its own copy. forget does not reach "
-    "clones, sync services, system backups or a --pipe target."
+    "Hermes's logs may still have it, and so does each session that began while it was in memory. "
+    'To clear those, see "What remains" in the manual.\nA memory provider may have its own copy. '
+    "forget does not reach clones, sync services, system backups or a --pipe target."
 )
 
 
@@ -4680,7 +4680,7 @@ class Reply:
         if notice.kind in (Kind.PROGRESS, Kind.APPLIED) and re.match(ROUTINE, headline):
             return ""
         if notice.kind is Kind.NEW_SESSION:
-            whose = f" in the chat of {self.place.profile.name}" if " in " in self.start else ""
+            whose = f" in any chat of {self.place.profile.name}" if " in " in self.start else ""
             return f"Send /new{whose} for the agent to see it."
         if notice.kind is Kind.UNDO:
             return self.remedy(headline)

@@ -11540,7 +11540,8 @@ class ChatPlugin(InstalledFiles):
         self.list_in(wanted)
         if self.found() != files or config.loads_plugin() != (lists == {"enabled"}):
             restart = self.profile.hermes_command("gateway", "restart")
-            report.info(f"For the chat to {'get' if is_wanted else 'lose'} /mem, run: {restart}")
+            effect = f"{'gets' if is_wanted else 'loses'} /mem"
+            report.info(f"If this profile has a gateway, its chat {effect} after: {restart}")
 
     def list_in(self, wanted: set[str]) -> None:
         """Have just these of config.yaml's lists of plugins name ours."""

@@ -69,7 +69,7 @@ def test_the_root_looks_after_another_profile_whichever_is_active(chat_home, wor
     assert "The profile work: USER 100%, MEMORY 0%. To make room, send /mem in work tidy" in reply
     proposal = follow(chat_home, reply, [archive("Keeps the ledger")])
     done = follow(chat_home, send(chat_home, next_line(proposal).replace(" in work", ""), code=1))
-    assert "Send /new in the chat of work" in done and work.memory() == ["Runs the payroll"]
+    assert "Send /new in any chat of work" in done and work.memory() == ["Runs the payroll"]
     assert follow(chat_home, done).startswith("Undone.") and chat_home.memory() == FOUR
     assert "name one of: default, work" in send(chat_home, "in wrok show", code=1)
 

@@ -8,6 +8,7 @@ import pytest
 from support.chats import chatting
 from support.forgetting import CAT, for_good
 from support.machines import settle
+from support.manual import section
 from support.phone import send
 from support.programs import git, needs, shell
 from support.world import FOUR, add_skill
@@ -66,13 +67,20 @@ def test_a_guess_at_a_shared_entry_can_be_checked_against_the_ledger(trio):
     assert hashlib.sha256(FOUR[3].encode()).hexdigest()[:16] in trio[1].ledger.read_text()
 
 
-def test_forget_leaves_the_sessions_as_they_are(synced):
+def test_forget_leaves_the_sessions_as_they_are_and_the_manuals_steps_clear_them(synced):
     with chatting(synced) as chat:
         chat.turn(CAT)
     sessions = (synced.home / "state.db").read_bytes()
     synced.archive("why", "cat")
     synced.archive("forget", "cat", "--yes")
     assert (synced.home / "state.db").read_bytes() == sessions and CAT.encode() in sessions
+
+    search = re.search("`(hermes sessions export .*?)`", section("docs/privacy.md", "What remains"))
+    listed = shell("sh", "-c", search[1].replace("tulip7788", f"'{CAT}'")).stdout
+    for session in re.findall(r'"id": "(.+?)"', listed):
+        synced.hermes("sessions", "delete", session, "--yes")
+    synced.hermes("sessions", "optimize")
+    assert not any(CAT.encode() in path.read_bytes() for path in synced.home.glob("state.db*"))
 
 
 @needs("git-filter-repo")
