@@ -3708,7 +3708,9 @@ class Forgetting:
                 yield f"  - {shown}  [{'removed earlier' if state == 'gone' else state}]"
         if self.words:
             yield f"{self.place.label('Words')} to be replaced by {FORGOTTEN}, with no undo:"
-            yield from (f"  - {redact(word)}" for word in sorted(self.words))
+            for word in sorted(self.words):
+                is_hidden = redact(word) != word
+                yield f"  - {redact(word)}{'  [what you typed, hidden here]' * is_hidden}"
         yield "It is removed from Hermes's memory, its notes, and this tool's backups and records."
         files = [version.file.path for version in self.edits(self.holdings.on_disk)]
         for store in STORES:

@@ -11820,7 +11820,7 @@ class Doctor:
         if notice.fix and fix:
             with report.guard():
                 notice.fix()
-                return "fixed", f"No longer so: {notice.headline}", ""
+                return "fixed", f"Mended this fault: {notice.headline}", ""
         remedy = f"Run: {self.place.command('doctor', '--fix')}" if notice.fix else notice.remedy
         return "fail" if notice.level is Level.ERROR else "warn", notice.headline, remedy
 

@@ -69,6 +69,12 @@ def test_on_a_terminal_it_asks(synced, answer, code):
     assert synced.memory() == (FOUR if code else FOUR[:3])
 
 
+def test_the_plan_hides_a_typed_password_and_says_what_stands_for_it(synced):
+    synced.learn("wifi password: hunter2000")
+    plan = synced.archive("forget", "hunter2000", "--dry-run").stdout
+    assert "- ⟦credential⟧  [what you typed, hidden here]" in plan and "hunter" not in plan
+
+
 def test_text_that_is_in_two_entries_forgets_neither(synced):
     synced.forget("coffee")
     assert "is in 2 entries" in synced.archive("forget", "USER", "la", "--yes", code=1).stderr
