@@ -26,7 +26,7 @@ def test_no_trace_is_left_and_the_diary_has_its_history(world, encrypted):
     world.run("sync", "--push")
     world.edit("Surabaya", "Bandung")
     output = world.archive("forget", "fridays", "--yes").stdout
-    assert FIRST in output and "sessions" in output
+    assert FIRST in output and "each session" in output
     assert world.memory() == [*FOUR, CAT] and traces(world) == ([] if encrypted else ["git"])
     (world.vault / "Diary.md").write_text("Not committed")
     rewrite(world, output)

@@ -135,7 +135,7 @@ def test_an_old_note_does_not_bring_the_forgotten_entry_back(old):
     old.git("checkout", "ef69abd~", "--", "_hermes/USER.md")
     assert FORGOTTEN in old.text()
     old.append("Swims on Sundays")
-    old.run("import", "USER")
+    assert "a forgotten entry into git again" in old.run("import", "USER", code=3).stdout
     assert old.memory() == [*SHARED, "Swims on Sundays"]
     assert b"migraines" not in b"".join(snapshot(old.folder).values())
 
