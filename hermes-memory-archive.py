@@ -3707,10 +3707,10 @@ class Forgetting:
                 shown = redact(text).replace("\n", "\n    ")
                 yield f"  - {shown}  [{'removed earlier' if state == 'gone' else state}]"
         if self.words:
-            yield f"{self.place.label('Words')} to be replaced by {FORGOTTEN}, with no undo:"
+            where = "wherever else they stand" if self.entries else "wherever they stand"
+            yield f"{self.place.label('Words')} that become {FORGOTTEN} {where}, with no undo:"
             for word in sorted(self.words):
-                is_hidden = redact(word) != word
-                yield f"  - {redact(word)}{'  [what you typed, hidden here]' * is_hidden}"
+                yield f"  - {word if redact(word) == word else 'the credential that you typed'}"
         yield "It is removed from Hermes's memory, its notes, and this tool's backups and records."
         files = [version.file.path for version in self.edits(self.holdings.on_disk)]
         for store in STORES:
@@ -4531,7 +4531,7 @@ NEEDS_TERMINAL = r"(?<![\w-])--[a-z]|hermes.memory|\b(git|hermes) [a-z]|\b[Rr]un
 # The progress of a command that a chat does without.
 ROUTINE = r"""(?x)
     Committed: | Archived[ ]as | Up[ ]to[ ]date | Nothing[ ](to[ ]import|was[ ]undone)
-    | \S+[ ](tidied[ ]|archived[ ]|--two-way) | Entry[ ]\w+[ ]went[ ]
+    | \S+[ ](tidied[ ]|archived[ ]|--two-way) | Entry[ ]\w+[ ]went[ ] | Pulled[ ]from | Pushed[ ]to
 """
 # What Hermes takes out of a reply or obeys, even in a code span. A space goes after the match.
 DIRECTIVE = r"(?i)MEDIA(?=:)|\[(?=\[|SILENT\])|!(?=\[)|<(?=img)"

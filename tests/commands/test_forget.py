@@ -72,7 +72,7 @@ def test_on_a_terminal_it_asks(synced, answer, code):
 def test_the_plan_hides_a_typed_password_and_says_what_stands_for_it(synced):
     synced.learn("wifi password: hunter2000")
     plan = synced.archive("forget", "hunter2000", "--dry-run").stdout
-    assert "- ⟦credential⟧  [what you typed, hidden here]" in plan and "hunter" not in plan
+    assert "- the credential that you typed" in plan and "hunter" not in plan
 
 
 def test_text_that_is_in_two_entries_forgets_neither(synced):

@@ -34,7 +34,7 @@ def test_a_server_and_a_laptop(user, host):
     laptop.git("pull", "--no-rebase", "--no-edit")
     assert laptop.entries() == [*FOUR, "Owns a cat", "Runs at dawn", "Owns a dog"]
     laptop.git("push")
-    send(user, "sync", code=0)
+    assert "reached the agent:\nUSER, added: Runs at dawn" in send(user, "sync", code=0)
     assert "Runs at dawn" in user.memory()
 
 

@@ -28,6 +28,15 @@ def test_these_credentials_are_missed(synced, text):
     assert text in synced.text()
 
 
+def test_plain_words_get_a_mark_once_the_settings_have_them(synced):
+    synced.learn("The garage opens with open sesame now")
+    synced.run("sync")
+    (synced.home / ".env").write_text('GARAGE_PASSWORD="open sesame now"')
+    synced.run("sync")
+    assert "The garage opens with ⟦credential-" in synced.text()
+    assert b"open sesame now" in synced.git_objects()
+
+
 def test_a_key_that_left_the_settings_before_a_sync_saw_it_in_memory_is_missed(synced):
     (synced.home / ".env").write_text("NAS_TOKEN=zq81kkd02ma")
     synced.run("sync")
