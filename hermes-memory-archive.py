@@ -4348,7 +4348,7 @@ class GitSearch(Search):
 # ==================================================================================================
 
 ALWAYS_REMAINS = (
-    "Hermes's logs may still have it, and so does each session that began while it was in memory. "
+    "Hermes's logs may still have it, and so may each session that began while it was in memory. "
     'To clear those, see "What remains" in the manual.\nA memory provider may have its own copy. '
     "forget does not reach clones, sync services, system backups or a --pipe target."
 )
